@@ -1,0 +1,20 @@
+"""Logitry: an LLM inference engine in which every decoding control works with every other.
+
+The names exported here are the public interface. Every submodule is private.
+"""
+
+from logitry.errors import InvalidRequest, LogitryError
+from logitry.llm import LLM, AsyncLLM
+from logitry.outputs import CompletionOutput, Delta, RequestOutput
+from logitry.params import SamplingParams
+
+__all__ = [
+    "LLM",
+    "AsyncLLM",
+    "CompletionOutput",
+    "Delta",
+    "InvalidRequest",
+    "LogitryError",
+    "RequestOutput",
+    "SamplingParams",
+]

@@ -1,0 +1,102 @@
+"""A request's controls as data. These records are immutable and compare by identity, so that a backend can keep
+its own copy of each in a WeakKeyDictionary: equal biases and a catalogue's trie are one object across requests.
+
+docs/reference.md states what each control does, and tests/backends/plain.py restates that in numpy.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+NO_ITEM = -1
+
+
+@dataclass(frozen=True, eq=False)
+class Bias:
+    ids: np.ndarray  # int32, ascending
+    values: np.ndarray  # float32
+
+    @property
+    def nbytes(self) -> int:
+        return self.ids.nbytes + self.values.nbytes
+
+
+@dataclass(frozen=True, eq=False)
+class BadWords:
+    """Word w is tokens[starts[w] : starts[w + 1]]. Its last token is banned where the sequence ends with the rest."""
+
+    tokens: np.ndarray  # int32
+    starts: np.ndarray  # int32 [words + 1]
+
+
+@dataclass(frozen=True, eq=False)
+class Trie:
+    """Node 0 is the root. The children of node n are the nodes first_child[n] to first_child[n + 1], by token.
+
+    A node with an item is satisfied, and one with no children is exhausted.
+    """
+
+    first_child: np.ndarray  # int32 [nodes + 1]
+    tokens: np.ndarray  # int32 [nodes]: the token that leads to the node
+    items: np.ndarray  # int32 [nodes]: the item that ends here, or NO_ITEM
+
+    @property
+    def nbytes(self) -> int:
+        return self.first_child.nbytes + self.tokens.nbytes + self.items.nbytes
+
+
+@dataclass(frozen=True, eq=False)
+class TokenBytes:
+    """Token t adds data[starts[t] : starts[t + 1]] to an output's text."""
+
+    data: np.ndarray  # uint8
+    starts: np.ndarray  # int32 [vocabulary + 1]
+
+
+@dataclass(frozen=True, eq=False)
+class StopTable:
+    """An automaton over an output's bytes, from state 0.
+
+    A candidate ends if one of its bytes leads to a completing state, and min_tokens tokens came before it.
+    """
+
+    next_state: np.ndarray  # int32 [states, 256]
+    completes: np.ndarray  # bool [states]
+    token_bytes: TokenBytes
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Controls:
+    """Under a constraint (a trie or a grammar), an end id is legal exactly where the row is satisfied, whatever the
+    mask or the children say, and the other bans still apply to it. An exhausted row may take only the
+    `eos_ids`, no ban applies to them, and it ends.
+    """
+
+    max_tokens: int
+    min_tokens: int
+    end_ids: np.ndarray  # int32, distinct and ascending
+    eos_ids: np.ndarray  # int32: the model's
+    stops: StopTable | None  # only for beams with no constraint; the engine finds all other stop strings
+
+    bias: Bias | None
+    repetition_penalty: float
+    frequency_penalty: float
+    presence_penalty: float
+    allowed: np.ndarray | None  # a mask as in Guidance: allowed_token_ids, less the ids that the tokenizer lacks
+    bad_words: BadWords | None
+    no_repeat_ngram_size: int
+    trie: Trie | None
+    has_grammar: bool
+
+    temperature: float  # 0 is greedy; otherwise its inverse is a finite float32
+    top_k: int  # 0 is off; ties go to the lower id
+    top_p: float  # a token stays if the tokens likelier than it hold less than this share
+    min_p: float
+    seed: int  # 64 bits: the key of Philox4x32-10, whose counter is (position in the output, sample index, attempt, 0)
+
+    beams: bool
+    candidates: int  # 1 for a sample
+
+    normalise: bool  # whether the raw log-probabilities are needed
+    logprobs: int  # how many alternatives; -1 if not even the rank is needed
+    prompt_logprobs: int  # how many alternatives in scored spans

@@ -1,0 +1,72 @@
+"""A logit bias as two arrays, made once."""
+
+import contextlib
+import hashlib
+import numbers
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from logitry import checks
+from logitry.errors import InvalidRequest
+
+_NAME = "logit_bias"
+
+
+class LogitBias(Mapping[int, float]):
+    """An immutable mapping from token id to bias. Equal biases have equal digests."""
+
+    def __init__(self, entries: Any) -> None:
+        if not isinstance(entries, Mapping):
+            raise checks.refusal(_NAME, "a mapping from token id to bias", entries)
+        ids = np.array(checks.token_ids(_NAME, _numbered(list(entries))), np.int32)
+        order = np.argsort(ids)
+        self._ids = ids[order]
+        self._biases = _checked_biases(list(entries.values()))[order]
+        if (repeats := self._ids[1:][np.diff(self._ids) == 0]).size:
+            raise InvalidRequest(f"{_NAME} gives token id {repeats[0]} twice", _NAME)
+        self._digest = hashlib.sha256(self._ids.tobytes() + self._biases.tobytes()).digest()
+
+    def __getitem__(self, token: int) -> float:
+        place = np.searchsorted(self._ids, token)
+        if place == len(self._ids) or self._ids[place] != token:
+            raise KeyError(token)
+        return float(self._biases[place])
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(self._ids.tolist())
+
+    def __len__(self) -> int:
+        return len(self._ids)
+
+    def __hash__(self) -> int:
+        return hash(self._digest)
+
+    def __repr__(self) -> str:
+        return repr(dict(self))
+
+
+def bias_arrays(bias: LogitBias) -> tuple[bytes, np.ndarray, np.ndarray]:
+    """The digest, the ids in ascending order, and their biases."""
+    return bias._digest, bias._ids, bias._biases
+
+
+def _numbered(keys: list[Any]) -> list[Any]:
+    """JSON spells a key as a string of digits."""
+    if str not in set(map(type, keys)):
+        return keys
+    try:
+        return [int(key) if isinstance(key, str) else key for key in keys]
+    except ValueError as error:
+        raise InvalidRequest(f"{_NAME} must have token ids for keys ({error})", _NAME) from None
+
+
+def _checked_biases(values: list[Any]) -> np.ndarray:
+    if all(issubclass(kind, numbers.Real) and kind is not bool for kind in set(map(type, values))):
+        with contextlib.suppress(OverflowError):
+            biases = np.array(values, np.float64)
+            if (np.abs(biases) <= 100).all():
+                return biases
+    # Something is wrong, and the slow way names it.
+    return np.array([checks.number(_NAME, value, -100, 100) for value in values])

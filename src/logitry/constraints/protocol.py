@@ -1,0 +1,39 @@
+"""What the engine asks of a request's constraint.
+
+A row's state is a node of `trie`, which the backend advances, or else a Matcher, which the engine does.
+"""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+from logitry.backends.controls import Trie
+from logitry.backends.protocol import Guidance
+
+
+class Matcher(Protocol):
+    """One row's place in a grammar. Only the engine's thread uses it."""
+
+    def copy(self) -> "Matcher": ...
+
+    def advance(self, token: int) -> None:
+        """Take a token that the last mask allowed, or the next of `forced_tokens`. Never an end token."""
+
+    def fill(self, guidance: Guidance, row: int) -> str | None:
+        """Write the row's mask and flags. If the grammar has hit a limit, allow nothing and return the message."""
+
+    def forced_tokens(self) -> list[int]:
+        """The next tokens, for as long as each mask would allow exactly one and the text would not be complete."""
+
+
+class Constraint(Protocol):
+    @property
+    def trie(self) -> Trie | None: ...
+
+    def start(self) -> Matcher | None:
+        """A matcher at the start of the output, or None under a trie."""
+
+    def match(self, tokens: Sequence[int], text: bytes) -> int | None:
+        """Check what a stop string would leave of an output: `text` is a prefix of what `tokens` spell.
+
+        None if it does not satisfy the constraint. Otherwise the item's index, or NO_ITEM under a grammar.
+        """

@@ -1,0 +1,69 @@
+"""A request as the engine holds it, and the updates that it sends back."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from logitry.backends.controls import Controls
+from logitry.constraints.protocol import Constraint
+from logitry.outputs import CompletionOutput, Delta, RequestOutput, TokenLogprobs
+from logitry.params import SamplingParams
+from logitry.text.stops import StopStrings
+from logitry.text.vocabulary import Vocabulary
+
+
+class Update(NamedTuple):
+    """A request's last update has a `result`, or else a `failure`: the engine has closed or died."""
+
+    request: "Request"
+    deltas: list[Delta]
+    result: RequestOutput | None = None
+    failure: str | None = None
+
+
+Listener = Callable[[list[Update]], None]
+
+
+@dataclass(eq=False, kw_only=True)
+class Request:
+    """One prompt with its controls. `prompt_logprobs` and `num_cached_tokens` are final by its first update."""
+
+    prompt: np.ndarray  # int32
+    params: SamplingParams
+    controls: Controls
+    constraint: Constraint | None
+    stops: StopStrings | None
+    vocabulary: Vocabulary
+    stream: bool
+
+    prompt_logprobs: list[TokenLogprobs | None] | None = None
+    num_cached_tokens: int = 0
+    outputs: list[CompletionOutput] = field(default_factory=list)  # those that have finished
+    deltas: list[Delta] = field(default_factory=list)  # those not yet sent
+    arrived_at: float = field(default_factory=time.monotonic)
+    first_token_at: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.params.prompt_logprobs is not None:
+            self.prompt_logprobs = [None]
+        self.end_ids = frozenset(self.controls.end_ids.tolist())
+        self.pieces = self.vocabulary.visible_pieces if self.params.skip_special_tokens else self.vocabulary.pieces
+
+    @property
+    def samples(self) -> int:
+        return self.params.best_of or self.params.n
+
+    @property
+    def picks_best(self) -> bool:
+        """Whether the outputs are ranked by score."""
+        return self.controls.beams or self.samples > self.params.n
+
+    @property
+    def needs_prompt_scores(self) -> bool:
+        return self.prompt_logprobs is not None and len(self.prompt_logprobs) < len(self.prompt)
+
+    def score(self, total: float, length: int) -> float:
+        return total / max(length, 1) ** self.params.length_penalty

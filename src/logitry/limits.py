@@ -1,0 +1,10 @@
+"""The limits on one prompt's request. Each may rise in a later release, and none may fall."""
+
+MAX_ROWS_PER_PROMPT = 1024
+MAX_LOGPROBS = 20
+MAX_STOP_STRINGS = 64
+MAX_STOP_BYTES = 16_384  # of all stop strings together: each byte is a state of the automaton
+MAX_STOP_TOKEN_IDS = 64
+MAX_BAD_WORDS = 100_000
+MAX_INLINE_CHOICES = 100_000
+MAX_LENGTH_PENALTY = 20  # keeps length ** penalty finite at any context length

@@ -1,0 +1,176 @@
+"""LLM and AsyncLLM: the library's two front doors."""
+
+import asyncio
+import contextlib
+import numbers
+import os
+import sys
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from logitry import checks
+from logitry.engine.request import Request, Update
+from logitry.errors import InvalidRequest
+from logitry.feed import AsyncFeed, Feed
+from logitry.options import EngineOptions
+from logitry.outputs import Delta, RequestOutput
+from logitry.params import SamplingParams
+from logitry.runtime import Prompt, Runtime
+
+Conversation = Sequence[Mapping[str, Any]]
+Params = SamplingParams | Sequence[SamplingParams] | None
+
+
+class _BaseLLM:
+    def __init__(self, model: str | os.PathLike[str], **options: Any) -> None:
+        """Load `model`, a hub name or a folder. docs/reference.md lists the options."""
+        self._runtime = Runtime(model, EngineOptions.checked(options))
+
+    def render_chat(self, conversation: Conversation, **template: Any) -> list[int]:
+        """The conversation's token ids, ready for `generate` or `stream`."""
+        return self._runtime.render_chat(conversation, **template)
+
+    def tokenize(self, text: str) -> list[int]:
+        """The token ids that `text` has as a prompt."""
+        return self._runtime.tokenize(text)
+
+    def detokenize(self, ids: Sequence[int]) -> str:
+        return self._runtime.detokenize(ids)
+
+    def add_catalog(self, name: str, items: Sequence[str] | Sequence[Sequence[int]] | np.ndarray) -> None:
+        """Index `items` for `guided_catalog=name`. Adding a name again replaces it for later requests."""
+        self._runtime.add_catalog(name, items)
+
+    def remove_catalog(self, name: str) -> None:
+        self._runtime.remove_catalog(name)
+
+    def stats(self) -> dict[str, Any]:
+        return self._runtime.engine.stats()
+
+    def close(self) -> None:
+        """Stop the engine and free its memory. Unfinished requests raise LogitryError."""
+        self._runtime.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _requests(self, prompts: Any, sampling_params: Params) -> list[Request]:
+        if not isinstance(prompts, str):
+            prompts = checks.listed("prompts", prompts)
+        if isinstance(prompts, str) or (prompts and isinstance(prompts[0], numbers.Number)):
+            prompts = [prompts]
+        if not isinstance(sampling_params, Sequence):
+            return self._runtime.prepare(prompts, sampling_params)
+        if len(sampling_params) != len(prompts):
+            message = f"sampling_params has {len(sampling_params)} entries for {len(prompts)} prompts"
+            raise InvalidRequest(message, "sampling_params")
+        pairs = zip(prompts, sampling_params, strict=True)
+        return [request for prompt, params in pairs for request in self._runtime.prepare([prompt], params)]
+
+    def _chat_prompts(self, conversations: Any, template: Mapping[str, Any]) -> list[list[int]]:
+        conversations = checks.listed("messages", conversations)
+        if conversations and isinstance(conversations[0], Mapping):
+            conversations = [conversations]
+        return [self.render_chat(conversation, **template) for conversation in conversations]
+
+
+class LLM(_BaseLLM):
+    """An engine behind blocking calls, which are safe from any number of threads."""
+
+    def generate(
+        self, prompts: Prompt | Sequence[Prompt], sampling_params: Params = None, *, progress: bool | None = None
+    ) -> list[RequestOutput]:
+        """One result per prompt, in order. `progress=None` shows a bar on a terminal only."""
+        requests = self._requests(prompts, sampling_params)
+        with Feed(self._runtime.engine, requests) as feed, _collecting(requests, progress) as (collect, results):
+            for updates in feed:
+                collect(updates)
+        return [results[request] for request in requests]
+
+    def chat(
+        self,
+        conversations: Conversation | Sequence[Conversation],
+        sampling_params: Params = None,
+        *,
+        progress: bool | None = None,
+        **template: Any,
+    ) -> list[RequestOutput]:
+        return self.generate(self._chat_prompts(conversations, template), sampling_params, progress=progress)
+
+    def stream(self, prompt: Prompt, sampling_params: SamplingParams | None = None) -> Iterator[Delta]:
+        """The outputs piece by piece. Closing the iterator frees the request."""
+        return self._deltas(self._runtime.prepare([prompt], sampling_params, stream=True))
+
+    def _deltas(self, requests: list[Request]) -> Iterator[Delta]:
+        with Feed(self._runtime.engine, requests) as feed:
+            for updates in feed:
+                for update in updates:
+                    yield from update.deltas
+
+
+class AsyncLLM(_BaseLLM):
+    """An engine for an event loop. Cancelling a call frees its requests."""
+
+    async def generate(
+        self, prompts: Prompt | Sequence[Prompt], sampling_params: Params = None, *, progress: bool | None = None
+    ) -> list[RequestOutput]:
+        requests = await asyncio.to_thread(self._requests, prompts, sampling_params)
+        with AsyncFeed(self._runtime.engine, requests) as feed, _collecting(requests, progress) as (collect, results):
+            async for updates in feed:
+                collect(updates)
+        return [results[request] for request in requests]
+
+    async def chat(
+        self,
+        conversations: Conversation | Sequence[Conversation],
+        sampling_params: Params = None,
+        *,
+        progress: bool | None = None,
+        **template: Any,
+    ) -> list[RequestOutput]:
+        prompts = await asyncio.to_thread(self._chat_prompts, conversations, template)
+        return await self.generate(prompts, sampling_params, progress=progress)
+
+    async def stream(self, prompt: Prompt, sampling_params: SamplingParams | None = None) -> AsyncIterator[Delta]:
+        requests = await asyncio.to_thread(self._runtime.prepare, [prompt], sampling_params, stream=True)
+        with AsyncFeed(self._runtime.engine, requests) as feed:
+            async for updates in feed:
+                for update in updates:
+                    for delta in update.deltas:
+                        yield delta
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await asyncio.to_thread(self.close)
+
+
+@contextlib.contextmanager
+def _collecting(
+    requests: list[Request], progress: bool | None
+) -> Iterator[tuple[Callable[[list[Update]], None], dict[Request, RequestOutput]]]:
+    """A function that files the results among some updates and moves the progress bar, and the results so far."""
+    results: dict[Request, RequestOutput] = {}
+    bar = None
+
+    def collect(updates: list[Update]) -> None:
+        results.update((update.request, update.result) for update in updates if update.result is not None)
+        if bar is not None:
+            bar.update(bar.task_ids[0], completed=len(results))
+
+    with contextlib.ExitStack() as stack:
+        if sys.stderr is not None and (sys.stderr.isatty() if progress is None else progress):
+            from rich.console import Console
+            from rich.progress import Progress
+
+            console = Console(stderr=True)
+            bar = Progress(console=console, transient=not progress, redirect_stdout=False, redirect_stderr=False)
+            bar.add_task("Generating", total=len(requests))
+            stack.enter_context(bar)
+        yield collect, results

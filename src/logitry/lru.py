@@ -1,0 +1,38 @@
+"""A thread-safe cache with a limit in bytes."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Hashable
+from typing import Generic, Protocol, TypeVar
+
+_ENTRY_OVERHEAD = 1024  # so that many tiny entries are bounded too
+
+
+class Sized(Protocol):
+    @property
+    def nbytes(self) -> int: ...
+
+
+Value = TypeVar("Value", bound=Sized)
+
+
+class ByteLimitedCache(Generic[Value]):
+    def __init__(self, limit: int) -> None:
+        self._limit = limit
+        self._entries: OrderedDict[Hashable, Value] = OrderedDict()
+        self._lock = threading.Lock()
+        self.nbytes = 0
+
+    def get(self, key: Hashable, build: Callable[[], Value]) -> Value:
+        with self._lock:
+            if key in self._entries:
+                self._entries.move_to_end(key)
+                return self._entries[key]
+        built = build()  # outside the lock: a slow build holds up no other request
+        with self._lock:
+            value = self._entries.setdefault(key, built)
+            if value is built:
+                self.nbytes += built.nbytes + _ENTRY_OVERHEAD
+            while self.nbytes > self._limit:
+                self.nbytes -= self._entries.popitem(last=False)[1].nbytes + _ENTRY_OVERHEAD
+            return value

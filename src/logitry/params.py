@@ -1,0 +1,152 @@
+"""SamplingParams: every control of a request, checked as far as that is possible without a model."""
+
+import json
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, fields
+from functools import partial
+from typing import Any, Literal
+
+from logitry import checks, limits
+from logitry.bias import LogitBias
+from logitry.errors import InvalidRequest
+
+CONSTRAINT_FIELDS = ("guided_regex", "guided_json", "guided_grammar", "guided_choice", "guided_catalog")
+
+
+@dataclass(frozen=True, kw_only=True)
+class SamplingParams:
+    """How to decode. `None` leaves a field at its default. docs/reference.md describes each field."""
+
+    # Length
+    max_tokens: int | None = None
+    min_tokens: int = 0
+    stop: str | Sequence[str] = ()
+    stop_token_ids: Sequence[int] = ()
+    ignore_eos: bool = False
+    include_stop_str_in_output: bool = False
+    skip_special_tokens: bool = True
+    # Shaping
+    logit_bias: Mapping[int, float] | None = None
+    repetition_penalty: float = 1.0
+    frequency_penalty: float = 0.0
+    presence_penalty: float = 0.0
+    allowed_token_ids: Sequence[int] | None = None
+    bad_words: Sequence[str] = ()
+    no_repeat_ngram_size: int = 0
+    # Drawing
+    temperature: float = 1.0
+    top_k: int = 0
+    top_p: float = 1.0
+    min_p: float = 0.0
+    seed: int | None = None
+    # Several outputs
+    n: int = 1
+    best_of: int | None = None
+    beam_width: int | None = None
+    length_penalty: float = 1.0
+    early_stopping: bool | Literal["never"] = False
+    # Constraint
+    guided_regex: str | None = None
+    guided_json: Any = None
+    guided_grammar: str | None = None
+    guided_choice: Sequence[str] | None = None
+    guided_catalog: str | None = None
+    # Reporting
+    logprobs: int | None = None
+    prompt_logprobs: int | None = None
+
+    def __post_init__(self) -> None:
+        for field in fields(self):
+            value = getattr(self, field.name)
+            if value is not field.default:
+                checked = field.default if value is None else _CHECKS[field.name](field.name, value)
+                object.__setattr__(self, field.name, checked)
+        _check_together(self)
+
+
+def _check_together(params: SamplingParams) -> None:
+    if params.max_tokens is not None and params.min_tokens > params.max_tokens:
+        raise InvalidRequest(f"min_tokens ({params.min_tokens}) exceeds max_tokens ({params.max_tokens})", "min_tokens")
+    for name, rows in (("best_of", params.best_of), ("beam_width", params.beam_width)):
+        if rows is not None and params.n > rows:
+            raise InvalidRequest(f"n ({params.n}) may not exceed {name} ({rows})", "n")
+    if params.beam_width and params.best_of not in (None, params.beam_width):
+        raise InvalidRequest("under beam search, best_of must be left out or equal beam_width", "best_of")
+    given = [name for name in CONSTRAINT_FIELDS if getattr(params, name) is not None]
+    if len(given) > 1:
+        raise InvalidRequest(f"a request takes one constraint, but this has {' and '.join(given)}", given[1])
+
+
+def _phrases(name: str, value: Any, most: int) -> tuple[str, ...]:
+    phrases = checks.texts(name, value, most)
+    if "" in phrases:
+        raise InvalidRequest(f"{name} may not hold an empty string", name)
+    return phrases
+
+
+def _stop_strings(name: str, value: Any) -> tuple[str, ...]:
+    stops = _phrases(name, [value] if isinstance(value, str) else value, limits.MAX_STOP_STRINGS)
+    if (size := sum(len(stop.encode()) for stop in stops)) > limits.MAX_STOP_BYTES:
+        raise InvalidRequest(f"{name} holds {size} bytes in all, and the limit is {limits.MAX_STOP_BYTES}", name)
+    return stops
+
+
+def _not_empty(name: str, items: Sequence[Any]) -> tuple[Any, ...]:
+    if not items:
+        raise InvalidRequest(f"{name} may not be an empty list", name)
+    return tuple(items)
+
+
+def _schema_text(name: str, value: Any) -> str:
+    """The schema as JSON text, so that a later change to the caller's dict cannot reach the request."""
+    try:
+        if isinstance(value, str):
+            value = json.loads(value)
+        elif hasattr(value, "model_json_schema"):
+            value = value.model_json_schema()
+        text = json.dumps(value, allow_nan=False, ensure_ascii=False)
+    except (ValueError, TypeError, RecursionError) as error:
+        raise InvalidRequest(f"{name} is not a JSON schema: {error}", name) from None
+    if not isinstance(value, dict):
+        raise checks.refusal(name, "a JSON schema: a dict, its JSON text or a pydantic class", value)
+    return checks.text(name, text)
+
+
+_count = partial(checks.integer, low=0)
+_rows = partial(checks.integer, low=1, high=limits.MAX_ROWS_PER_PROMPT)
+_alternatives = partial(checks.integer, low=0, high=limits.MAX_LOGPROBS)
+_additive_penalty = partial(checks.number, low=-2, high=2)
+
+_CHECKS: dict[str, Callable[[str, Any], Any]] = {
+    "max_tokens": _count,
+    "min_tokens": _count,
+    "stop": _stop_strings,
+    "stop_token_ids": lambda name, value: tuple(checks.token_ids(name, value, limits.MAX_STOP_TOKEN_IDS)),
+    "ignore_eos": checks.boolean,
+    "include_stop_str_in_output": checks.boolean,
+    "skip_special_tokens": checks.boolean,
+    "logit_bias": lambda _, value: value if isinstance(value, LogitBias) else LogitBias(value),
+    "repetition_penalty": partial(checks.number, low=1e-30, high=1e30),
+    "frequency_penalty": _additive_penalty,
+    "presence_penalty": _additive_penalty,
+    "allowed_token_ids": lambda name, value: _not_empty(name, checks.token_ids(name, value)),
+    "bad_words": partial(_phrases, most=limits.MAX_BAD_WORDS),
+    "no_repeat_ngram_size": _count,
+    "temperature": partial(checks.number, low=0, high=1e30),
+    "top_k": partial(checks.integer, low=-1),
+    "top_p": partial(checks.number, low=0, high=1),
+    "min_p": partial(checks.number, low=0, high=1),
+    "seed": partial(checks.integer, low=-(2**63), high=2**64 - 1),
+    "n": _rows,
+    "best_of": _rows,
+    "beam_width": _rows,
+    "length_penalty": partial(checks.number, low=-limits.MAX_LENGTH_PENALTY, high=limits.MAX_LENGTH_PENALTY),
+    "early_stopping": partial(checks.one_of, allowed=(False, True, "never")),
+    "guided_regex": checks.text,
+    "guided_json": _schema_text,
+    "guided_grammar": checks.text,
+    "guided_choice": lambda name, value: _not_empty(name, checks.texts(name, value, limits.MAX_INLINE_CHOICES)),
+    "guided_catalog": checks.text,
+    "logprobs": _alternatives,
+    "prompt_logprobs": _alternatives,
+}

@@ -1,0 +1,79 @@
+"""A loaded model with its engine: what LLM, the server and batch jobs are built on."""
+
+import os
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+from logitry import checks
+from logitry.admission import Admission, Prompt
+from logitry.backends import load_backend
+from logitry.backends.protocol import ModelSetup
+from logitry.checkpoint import open_checkpoint
+from logitry.constraints.compiler import ConstraintCompiler
+from logitry.engine.core import Engine
+from logitry.engine.request import Request
+from logitry.errors import InvalidRequest
+from logitry.options import EngineOptions
+from logitry.params import SamplingParams
+from logitry.text.chat import ChatTemplate
+from logitry.text.tokenizer import Tokenizer
+
+__all__ = ["Prompt", "Runtime"]
+
+
+class Runtime:
+    """Every method is thread-safe. All but `close` may take a while on large input, so keep them off an event loop."""
+
+    def __init__(self, model: str | os.PathLike[str], options: EngineOptions) -> None:
+        checkpoint = open_checkpoint(model, options.revision, dummy=options.load_format == "dummy")
+        self.max_model_len = _context_length(options.max_model_len, checkpoint.architecture.max_positions)
+        self.tokenizer = Tokenizer(checkpoint)
+        self.chat_template = ChatTemplate(checkpoint, options.chat_template)
+        backend = load_backend(ModelSetup(checkpoint, self.max_model_len, self.tokenizer.vocabulary.known), options)
+        self._constraints = ConstraintCompiler(self.tokenizer)
+        self._admission = Admission(
+            self.tokenizer, self._constraints, self.max_model_len, backend.num_slots, options.max_num_seqs
+        )
+        self.engine = Engine(backend, options)
+        self.close = weakref.finalize(self, self.engine.close)  # also when dropped, and at exit
+
+    def prepare(
+        self,
+        prompts: Sequence[Prompt],
+        params: SamplingParams | None,
+        *,
+        stream: bool = False,
+        add_special_tokens: bool = True,
+    ) -> list[Request]:
+        """One request per prompt, checked and compiled, for a Feed to run. Only `stream` requests get deltas."""
+        if not isinstance(params, SamplingParams | None):
+            raise checks.refusal("sampling_params", "a SamplingParams", params)
+        return self._admission.requests(prompts, params or SamplingParams(), stream, add_special_tokens)
+
+    def render_chat(self, conversation: Any, **template: Any) -> list[int]:
+        text = self.chat_template.render(conversation, template)
+        return self._admission.prompt_tokens(text, add_special_tokens=False, name="messages").tolist()
+
+    def tokenize(self, text: str, add_special_tokens: bool = True) -> list[int]:
+        return self.tokenizer.encode(checks.text("prompt", text), add_special_tokens)
+
+    def detokenize(self, ids: Sequence[int]) -> str:
+        size = self.tokenizer.vocabulary.size
+        return self.tokenizer.decode(checks.in_vocabulary("tokens", checks.token_ids("tokens", ids), size).tolist())
+
+    def token_bytes(self, token: int) -> bytes:
+        """What the token adds to a text, special or not. It may be a part of a character."""
+        return self.tokenizer.vocabulary.pieces[token]
+
+    def add_catalog(self, name: str, items: Any) -> None:
+        self._constraints.add_catalog(name, items)
+
+    def remove_catalog(self, name: str) -> None:
+        self._constraints.remove_catalog(name)
+
+
+def _context_length(requested: int | None, supported: int) -> int:
+    if requested is not None and requested > supported:
+        raise InvalidRequest(f"max_model_len ({requested}) exceeds the model's {supported} positions", "max_model_len")
+    return requested or supported
