@@ -64,6 +64,10 @@ class SamplingParams:
         _check_together(self)
 
 
+def constraint_field(params: SamplingParams) -> str | None:
+    return next((name for name in CONSTRAINT_FIELDS if getattr(params, name) is not None), None)
+
+
 def _check_together(params: SamplingParams) -> None:
     if params.max_tokens is not None and params.min_tokens > params.max_tokens:
         raise InvalidRequest(f"min_tokens ({params.min_tokens}) exceeds max_tokens ({params.max_tokens})", "min_tokens")

@@ -1,0 +1,166 @@
+"""From prompts and SamplingParams to requests. Kernels check no bounds, so every index is checked here."""
+
+import functools
+import itertools
+import secrets
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from logitry import checks
+from logitry.backends.controls import BadWords, Bias, Controls, Trie
+from logitry.bias import LogitBias, bias_arrays
+from logitry.constraints.compiler import ConstraintCompiler
+from logitry.engine.request import Request
+from logitry.errors import InvalidRequest
+from logitry.lru import ByteLimitedCache
+from logitry.params import SamplingParams, constraint_field
+from logitry.text.stops import StopStrings
+from logitry.text.tokenizer import Tokenizer
+
+Prompt = str | Sequence[int]
+
+_BIAS_CACHE_BYTES = 64 << 20
+_LEAST_TEMPERATURE = 2 / float(np.finfo(np.float32).max)
+
+
+class Admission:
+    def __init__(
+        self,
+        tokenizer: Tokenizer,
+        constraints: ConstraintCompiler,
+        max_model_len: int,
+        num_slots: int,
+        max_num_seqs: int,
+    ) -> None:
+        self._tokenizer = tokenizer
+        self._vocabulary = tokenizer.vocabulary
+        self._constraints = constraints
+        self._max_model_len = max_model_len
+        self._num_slots = num_slots
+        self._max_num_seqs = max_num_seqs
+        self._biases: ByteLimitedCache[Bias] = ByteLimitedCache(_BIAS_CACHE_BYTES)
+
+    def requests(
+        self, prompts: Sequence[Prompt], params: SamplingParams, stream: bool, add_special_tokens: bool
+    ) -> list[Request]:
+        if (params.beam_width or 0) > self._max_num_seqs:
+            message = f"beam_width ({params.beam_width}) exceeds max_num_seqs ({self._max_num_seqs})"
+            raise InvalidRequest(message, "beam_width")
+        tokens = [self.prompt_tokens(prompt, add_special_tokens=add_special_tokens) for prompt in prompts]
+        budgets = [self._max_tokens(len(prompt), params) for prompt in tokens]
+        if not tokens:
+            return []
+        if params.stop:
+            self._tokenizer.require("stop")
+        stops = StopStrings(tuple(params.stop)) if params.stop else None
+        constraints = self._constraints.compile(params, len(tokens))
+        shared = self._controls(params, stops, constraints[0].trie if constraints[0] else None)
+        controls = functools.cache(lambda max_tokens, seed: replace(shared, max_tokens=max_tokens, seed=seed))
+        unseeded = params.seed is None and shared.temperature > 0
+        return [
+            Request(
+                prompt=prompt,
+                params=params,
+                controls=controls(budget, secrets.randbits(64) if unseeded else shared.seed),
+                constraint=constraint,
+                stops=stops,
+                vocabulary=self._vocabulary,
+                stream=stream,
+            )
+            for prompt, budget, constraint in zip(tokens, budgets, constraints, strict=True)
+        ]
+
+    def prompt_tokens(self, prompt: Prompt, *, add_special_tokens: bool, name: str = "prompt") -> np.ndarray:
+        limit = self._max_model_len
+        if isinstance(prompt, str):
+            if self._tokenizer.plainly_exceeds(checks.text(name, prompt), limit, name):
+                raise InvalidRequest(f"{name} is longer than the maximum context length of {limit} tokens", name)
+            ids = self._tokenizer.encode(prompt, add_special_tokens, name)
+        else:
+            ids = checks.listed(name, prompt)
+        if len(ids) > limit:
+            raise InvalidRequest(f"{name} has {len(ids)} tokens, and the maximum context length is {limit}", name)
+        if not ids:
+            raise InvalidRequest(f"{name} may not be empty", name)
+        return self._checked(name, checks.token_ids(name, ids))
+
+    def _max_tokens(self, length: int, params: SamplingParams) -> int:
+        width = params.beam_width or 1
+        in_context, in_cache = self._max_model_len - length, (self._num_slots - length) // width
+        wanted = max(min(in_context, in_cache), 1) if params.max_tokens is None else params.max_tokens
+        asked = f"the prompt's {length} tokens plus max_tokens ({wanted})"
+        param = "prompt" if params.max_tokens is None else "max_tokens"
+        if wanted > in_context:
+            raise InvalidRequest(f"{asked} exceed the maximum context length of {self._max_model_len}", param)
+        if wanted > in_cache:
+            if width > 1 and length + wanted <= self._num_slots:
+                asked, param = f"{asked} times beam_width ({width})", "beam_width"
+            raise InvalidRequest(f"{asked} can never fit the KV cache: kv_cache_tokens is {self._num_slots}", param)
+        if params.min_tokens > wanted:
+            message = f"min_tokens ({params.min_tokens}) exceeds the {wanted} tokens that fit after the prompt"
+            raise InvalidRequest(message, "min_tokens")
+        return wanted
+
+    def _controls(self, params: SamplingParams, stops: StopStrings | None, trie: Trie | None) -> Controls:
+        """All but max_tokens and an unset seed, which depend on the prompt."""
+        vocabulary, width = self._vocabulary, params.beam_width
+        stop_ids = self._checked("stop_token_ids", params.stop_token_ids)
+        eos_ids = np.array(vocabulary.eos_ids, np.int32)
+        end_ids = np.array(sorted({*stop_ids, *(() if params.ignore_eos else eos_ids)}), np.int32)
+        constrained = constraint_field(params) is not None
+        table = None
+        if stops and width and not constrained:
+            table = stops.table(vocabulary.token_bytes(params.skip_special_tokens))
+        greedy = bool(width) or params.temperature < _LEAST_TEMPERATURE or params.top_k == 1
+        return Controls(
+            max_tokens=0,
+            min_tokens=params.min_tokens,
+            end_ids=end_ids,
+            eos_ids=eos_ids,
+            stops=table,
+            bias=self._bias(params.logit_bias) if isinstance(params.logit_bias, LogitBias) else None,
+            repetition_penalty=params.repetition_penalty,
+            frequency_penalty=params.frequency_penalty,
+            presence_penalty=params.presence_penalty,
+            allowed=self._allowed(params.allowed_token_ids) if params.allowed_token_ids else None,
+            bad_words=self._bad_words(params.bad_words) if params.bad_words else None,
+            no_repeat_ngram_size=params.no_repeat_ngram_size,
+            trie=trie,
+            has_grammar=constrained and trie is None,
+            temperature=0.0 if greedy else params.temperature,
+            top_k=params.top_k if 0 < params.top_k < vocabulary.size else 0,
+            top_p=params.top_p,
+            min_p=params.min_p,
+            seed=(params.seed or 0) % 2**64,
+            beams=bool(width),
+            candidates=max(2, 1 + len(end_ids)) * width if width else 1,
+            normalise=bool(width) or params.logprobs is not None or (params.best_of or 0) > params.n,
+            logprobs=-1 if params.logprobs is None else min(params.logprobs, vocabulary.size),
+            prompt_logprobs=min(params.prompt_logprobs or 0, vocabulary.size),
+        )
+
+    def _checked(self, name: str, ids: Sequence[int] | np.ndarray) -> np.ndarray:
+        return checks.in_vocabulary(name, ids, self._vocabulary.size)
+
+    def _bias(self, bias: LogitBias) -> Bias | None:
+        if not bias:
+            return None
+        digest, ids, values = bias_arrays(bias)
+        return self._biases.get(digest, lambda: Bias(self._checked("logit_bias", ids), values.astype(np.float32)))
+
+    def _allowed(self, ids: Sequence[int]) -> np.ndarray:
+        tokens = self._checked("allowed_token_ids", ids)
+        bits = np.zeros(-(-self._vocabulary.size // 32) * 32, bool)
+        bits[tokens] = self._vocabulary.known[tokens]
+        return np.packbits(bits, bitorder="little").view(np.int32)
+
+    def _bad_words(self, words: Sequence[str]) -> BadWords:
+        bare = [word.lstrip(" ") for word in words if word.strip(" ")]
+        forms = list({*words, *bare, *(f" {word}" for word in bare)})
+        # A word that no prompt and output could hold bans nothing.
+        forms = [form for form in forms if not self._tokenizer.plainly_exceeds(form, self._max_model_len, "bad_words")]
+        spelled = sorted(filter(None, self._tokenizer.spell(forms, "bad_words")))
+        tokens = self._checked("bad_words", list(itertools.chain.from_iterable(spelled)))
+        return BadWords(tokens, np.cumsum([0, *map(len, spelled)], dtype=np.int32))

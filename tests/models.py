@@ -1,0 +1,65 @@
+"""Tiny random checkpoints, saved by transformers."""
+
+import json
+from pathlib import Path
+
+from logitry.checkpoint.files import model_folder
+
+SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
+GPT2 = "openai-community/gpt2"
+EOS = 2  # SmolLM2's <|im_end|>
+
+_SHAPE = {
+    "vocab_size": 49152,
+    "hidden_size": 32,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "max_position_embeddings": 512,
+    "bos_token_id": 1,
+    "eos_token_id": EOS,
+    "pad_token_id": None,
+}
+_LLAMA_SHAPE = {"intermediate_size": 64, "num_key_value_heads": 2, "head_dim": 8, "tie_word_embeddings": True}
+
+
+def save_tiny_model(folder, family="llama", *, dtype="float32", max_shard_size="1GB", seed=0, **config):
+    """A random model with SmolLM2's tokenizer and chat template, cut down to `vocab_size` where that is smaller.
+
+    `config` overrides the keys of config.json. Logits have a spread of about 2, and no weight is left at 0 or 1.
+    """
+    import torch
+    import transformers
+
+    settings = _SHAPE | ({} if family == "gpt2" else _LLAMA_SHAPE) | config
+    model = transformers.AutoModelForCausalLM.from_config(transformers.AutoConfig.for_model(family, **settings))
+    random = torch.Generator().manual_seed(seed)
+    for name, weight in model.named_parameters():
+        if weight.ndim == 2:
+            spread = 2 / settings["hidden_size"] ** 0.5
+            weight.data.normal_(
+                0, spread if weight.shape[0] == settings["vocab_size"] else spread / 2, generator=random
+            )
+        else:
+            weight.data.normal_(0 if name.endswith("bias") else 1, 0.2, generator=random)
+    model.to(getattr(torch, dtype)).save_pretrained(folder, max_shard_size=max_shard_size)
+    _save_tokenizer(Path(folder), settings["vocab_size"])
+    return str(folder)
+
+
+def _save_tokenizer(folder, size):
+    source = model_folder(SMOLLM, None, with_weights=False)
+    stored = json.loads((source / "tokenizer.json").read_bytes())
+    bpe = stored["model"]
+    kept = bpe["vocab"] = {piece: token for piece, token in bpe["vocab"].items() if token < size}
+    pairs = (merge.split(" ") if isinstance(merge, str) else merge for merge in bpe["merges"])
+    bpe["merges"] = [[left, right] for left, right in pairs if left in kept and right in kept and left + right in kept]
+    (folder / "tokenizer.json").write_text(json.dumps(stored))
+    (folder / "tokenizer_config.json").write_bytes((source / "tokenizer_config.json").read_bytes())
+
+
+def load_oracle(model, dtype="float32"):
+    """The same checkpoint in transformers."""
+    import transformers
+
+    folder = model_folder(model, None, with_weights=True)
+    return transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=dtype).eval()
