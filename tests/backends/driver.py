@@ -1,0 +1,237 @@
+"""Drives a backend through its protocol alone, and checks each step's log against plain.py."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.testing import assert_allclose
+from scipy.special import log_softmax
+
+from logitry.backends.controls import Controls
+from logitry.backends.protocol import GROUP, NO_TOKEN, SPAN, Guidance, Window
+from tests.backends import plain
+from tests.backends.plain import Row
+
+ROUNDING = 1e-4
+
+
+@dataclass(eq=False)
+class Prompt:
+    tokens: list
+    slots: list = field(default_factory=list)
+    computed: int = 0
+    scored: bool = False
+    chunk: int = 10**6  # a window that leaves some of the prompt uncomputed selects nothing for it
+
+
+@dataclass(eq=False)
+class Group:
+    prompt: Prompt
+    controls: Controls
+    width: int = 1
+    sample_index: int = 0
+    rows: list = field(default_factory=lambda: [Row()])  # the live ones
+    generated: int = 0
+    output: list = field(default_factory=list)  # the best token of each step
+
+
+class Driver:
+    def __init__(self, backend, subject, seed=0, check=True):
+        self.backend, self.subject, self.check = backend, subject, check
+        self.rng = np.random.default_rng(seed)
+        self.seen = Counter()  # of the rarer events, so that a test can tell that they happened
+        self._free_slots = self.rng.permutation(backend.num_slots).tolist()
+
+    def run(self, groups, steps, stop_after=None, retire=0.0):
+        """One window over the groups that have not ended."""
+        if not (groups := [group for group in groups if group.rows]):
+            return
+        window, fresh = self._window(groups, steps)
+        layout, spans = window.groups.copy(), window.spans.copy()
+        running = {index for index, place in enumerate(layout) if place["live"]}
+        self.backend.begin(window)
+        self.backend.forward([])
+        for step in range(stop_after or steps):
+            pending = self.backend.select(self._guidance(groups, layout))
+            retired = [index for index in sorted(running) if self.rng.random() < retire]
+            if step + 1 < (stop_after or steps):
+                self.backend.forward(retired)  # as under overlap: before the last step's log is read
+            log = pending()
+            if step == 0:
+                self._check_prompt_scores(log.prompt, groups, spans)
+            for index in sorted(running):
+                self._follow(groups[index], layout[index], log, fresh[index])
+                if index in retired:
+                    groups[index].rows = []
+                if not groups[index].rows:
+                    running.remove(index)
+
+    def preempt(self, groups):
+        """Move the groups' KV to other slots, which the next window recomputes, with shared tokens once."""
+        for group in groups:
+            group.prompt.slots, group.prompt.computed, group.prompt.scored = [], 0, False
+            for row in group.rows:
+                row.slots = []
+
+    def _slots(self, count):
+        return [self._free_slots.pop() for _ in range(count)]
+
+    def _window(self, groups, steps):
+        layout, spans, fresh = np.zeros(len(groups), GROUP), [], []
+        prompt_tokens, prompt_slots, own_tokens, own_slots, rows, candidates = [], [], [], [], [], 0
+        for index, group in enumerate(groups):
+            prompt, length = group.prompt, len(group.prompt.tokens)
+            if first := (index == 0 or groups[index - 1].prompt is not prompt):
+                prompt.slots = prompt.slots or self._slots(length)
+                prompt_tokens += prompt.tokens
+                prompt_slots += prompt.slots
+                needed = length - (group.generated == 0)
+                stop = needed if group.generated else min(needed, prompt.computed + prompt.chunk)
+                if stop > prompt.computed:
+                    spans.append((index, 0, prompt.computed, stop, prompt.scored))
+                prompt.computed, ready = length if stop == needed else stop, stop == needed
+            spans += [(index, beam, length + start, length + stop, 0) for beam, start, stop in self._restore(group)]
+
+            stride, stored = group.generated + steps, max(group.generated - 1, 0)
+            runnable = min(stride, group.controls.max_tokens) - 1 if ready else stored
+            tokens = np.zeros((group.width, stride), int)
+            slots = np.full_like(tokens, prompt_slots[0])  # a write to an unspecified slot spoils the first prompt
+            slots[:, stored:runnable] = np.reshape(self._slots(group.width * (runnable - stored)), (group.width, -1))
+            for beam, row in enumerate(group.rows):
+                tokens[beam, : group.generated], slots[beam, :stored] = row.tokens, row.slots
+            fresh.append(slots)
+            follows = ready and not first and group.generated == 0
+            places = (len(prompt_tokens) - length, length, len(own_tokens), stride, group.generated, len(rows))
+            layout[index] = (*places, group.width, len(group.rows) * ready, candidates, group.sample_index, follows)
+            own_tokens += tokens.ravel().tolist()
+            own_slots += slots.ravel().tolist()
+            rows += group.rows + [Row()] * (group.width - len(group.rows))
+            candidates += group.controls.candidates
+        window = Window(
+            steps,
+            layout,
+            [group.controls for group in groups],
+            np.array(spans, SPAN),
+            *(np.array(values, np.int32) for values in (prompt_tokens, prompt_slots, own_tokens, own_slots)),
+            sums=np.array([row.sum for row in rows], np.float32),
+            nodes=np.array([row.node for row in rows], np.int32),
+            stop_states=np.array([row.stop_state for row in rows], np.int32),
+            candidates=candidates,
+        )
+        return window, fresh
+
+    def _restore(self, group):
+        """(beam, start, stop) of the own tokens whose KV was dropped."""
+        slots, stored = {}, group.generated - 1
+        for beam, row in enumerate(group.rows):
+            if len(row.slots) < stored:
+                prefixes = [tuple(row.tokens[: end + 1]) for end in range(stored)]
+                if new := [prefix for prefix in prefixes if prefix not in slots]:
+                    slots.update(zip(new, self._slots(len(new)), strict=True))
+                    yield beam, stored - len(new), stored
+                row.slots = [slots[prefix] for prefix in prefixes]
+
+    def _constraint(self, controls, row):
+        if controls.trie:
+            return plain.trie_constraint(controls.trie, row.node, self.subject.size)
+        if not controls.has_grammar:
+            return None
+        rng = np.random.default_rng([controls.seed, len(row.tokens), *row.tokens])  # a made-up grammar
+        state = rng.choice(["open", "satisfied", "exhausted", "failed"], p=[0.45, 0.4, 0.1, 0.05])
+        density = 0 if state == "failed" else rng.choice([0.05, 0.6])
+        return rng.random(self.subject.size) < density, state in ("satisfied", "exhausted"), state == "exhausted"
+
+    def _guidance(self, groups, layout):
+        if not any(group.controls.has_grammar for group in groups):
+            return None
+        rows, words = layout["width"].sum(), -(-self.subject.size // 32)
+        stale = self.rng.integers(2**31, size=(rows, words), dtype=np.int32)
+        guidance = Guidance(stale, self.rng.random(rows) < 0.5, self.rng.random(rows) < 0.5)
+        for group, first_row in zip(groups, layout["first_row"], strict=True):
+            for index, row in enumerate(group.rows * group.controls.has_grammar, first_row):
+                legal, guidance.satisfied[index], guidance.exhausted[index] = self._constraint(group.controls, row)
+                guidance.masks[index] = plain.pack(legal)
+        return guidance
+
+    def _follow(self, group, place, log, fresh):
+        """Check the group's candidates, and make the survivors its rows."""
+        controls, first = group.controls, place["first_candidate"]
+        tokens, parents = (values[first : first + controls.candidates] for values in (log.tokens, log.parents))
+        group.output.append(int(tokens[0]))
+        constraints = [self._constraint(controls, row) for row in group.rows]
+        logits = [self.subject.logits(group.prompt.tokens + row.tokens) for row in group.rows]
+        if self.check:
+            self._check_choice(group, logits, constraints, tokens, parents, log.sums[first : first + len(tokens)])
+        for beam, row in enumerate(group.rows):
+            row.slots += fresh[beam, len(row.slots) : group.generated].tolist()  # of the token that it has just run
+
+        survivors = []
+        for index in first + np.flatnonzero(tokens != NO_TOKEN):
+            token, parent = int(log.tokens[index]), log.parents[index]
+            child, ended = plain.extended(group.rows[parent], token, controls, constraints[parent])
+            assert log.ended[index] == ended
+            assert not controls.trie or log.nodes[index] == child.node
+            assert not controls.stops or ended or log.stop_states[index] == child.stop_state
+            if controls.normalise and self.check:
+                self._check_report(logits[parent], token, log.logprobs[index], log.ranks[index], controls.logprobs)
+                row = place["first_row"] + parent
+                self._check_alternatives(logits[parent], log.alternatives, row, controls.logprobs)
+            child.sum = float(log.sums[index]) if controls.beams else 0.0
+            survivors += [child] * (not ended)
+            self.seen["forced"] += bool(constraints[parent] and constraints[parent][2])
+            self.seen["stopped"] += bool(controls.stops and ended and token not in controls.end_ids)
+        self.seen["no token"] += bool(tokens[0] == NO_TOKEN)
+        group.rows, group.generated = survivors[: group.width], group.generated + 1
+
+    def _check_choice(self, group, logits, constraints, tokens, parents, sums):
+        controls, known = group.controls, self.subject.setup.known_tokens
+        bases = map(log_softmax, logits) if controls.beams else logits
+        scores = np.concatenate(
+            [
+                row.sum + plain.shaped(base, controls, known, group.prompt.tokens, row.tokens, constraint)
+                for row, base, constraint in zip(group.rows, bases, constraints, strict=True)
+            ]
+        )
+        count = min(len(tokens), np.isfinite(scores).sum())
+        assert (tokens[count:] == NO_TOKEN).all()
+        assert ((tokens[:count] >= 0) & (tokens[:count] < len(known))).all()
+        chosen = parents[:count] * len(known) + tokens[:count]
+        if count and controls.temperature and not controls.beams:
+            assert plain.distribution(scores, controls)[chosen[0]] > 0
+            return
+        self._check_best(scores, chosen)
+        if controls.beams:
+            self._check_close(sums[:count], scores[chosen])
+            assert (np.diff(sums[:count]) <= 0).all()
+
+    def _check_best(self, scores, chosen):
+        """Rounding may swap scores that are close, but of equal ones the lower index comes first."""
+        self._check_close(scores[chosen], scores[plain.best_first(scores)[: len(chosen)]])
+        assert len(set(chosen)) == len(chosen)
+        for place, index in enumerate(chosen):
+            equals = np.flatnonzero(scores[:index] == scores[index])
+            assert set(equals) <= set(chosen[:place])
+            self.seen["tie"] += len(equals)
+
+    def _check_close(self, actual, expected):
+        assert_allclose(actual, expected, rtol=0, atol=ROUNDING + self.subject.tolerance)
+
+    def _check_report(self, logits, token, logprob, rank, alternatives):
+        self._check_close(logprob, log_softmax(logits)[token])
+        if alternatives >= 0:
+            margin = self.subject.tolerance
+            assert (logits > logits[token] + margin).sum() < rank <= 1 + (logits > logits[token] - margin).sum()
+
+    def _check_alternatives(self, logits, alternatives, row, count):
+        if count > 0:
+            self._check_best(logits, alternatives.tokens[row, :count])
+            self._check_close(alternatives.logprobs[row, :count], log_softmax(logits)[alternatives.tokens[row, :count]])
+
+    def _check_prompt_scores(self, scores, groups, spans):
+        positions = [(groups[s["group"]], p) for s in spans[spans["scored"] == 1] for p in range(s["start"], s["stop"])]
+        for index, (group, position) in enumerate(positions):
+            tokens, count = group.prompt.tokens, group.controls.prompt_logprobs
+            logits = self.subject.logits(tokens[: position + 1])
+            self._check_report(logits, tokens[position + 1], scores.logprobs[index], scores.ranks[index], count)
+            self._check_alternatives(logits, scores.alternatives, index, count)
+            self.seen["scored"] += 1
