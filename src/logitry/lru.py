@@ -23,11 +23,15 @@ class ByteLimitedCache(Generic[Value]):
         self._lock = threading.Lock()
         self.nbytes = 0
 
-    def get(self, key: Hashable, build: Callable[[], Value]) -> Value:
+    def find(self, key: Hashable) -> Value | None:
         with self._lock:
-            if key in self._entries:
+            if (value := self._entries.get(key)) is not None:
                 self._entries.move_to_end(key)
-                return self._entries[key]
+            return value
+
+    def get(self, key: Hashable, build: Callable[[], Value]) -> Value:
+        if (found := self.find(key)) is not None:
+            return found
         built = build()  # outside the lock: a slow build holds up no other request
         with self._lock:
             value = self._entries.setdefault(key, built)

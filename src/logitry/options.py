@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 from logitry import checks
 from logitry.errors import unknown_name
@@ -11,38 +11,38 @@ from logitry.errors import unknown_name
 _positive = partial(checks.integer, low=1)
 
 
-def _option(default: Any, check: Callable[[str, Any], Any], description: str) -> Any:
+def option(default: Any, check: Callable[[str, Any], Any], description: str) -> Any:
     return field(default=default, metadata={"check": check, "help": description})
 
 
 def _choice(default: str | None, allowed: tuple[str, ...], description: str) -> Any:
-    return _option(default, partial(checks.one_of, allowed=allowed), description)
+    return option(default, partial(checks.one_of, allowed=allowed), description)
 
 
 @dataclass(frozen=True, kw_only=True)
 class EngineOptions:
-    device: str = _option("auto", checks.text, "auto, cpu, cuda, or any other torch device.")
+    device: str = option("auto", checks.text, "auto, cpu, cuda, or any other torch device.")
     backend: str = _choice("auto", ("auto", "native", "torch"), "auto, native (CPU kernels) or torch.")
     dtype: str = _choice("auto", ("auto", "bfloat16", "float32"), "auto, bfloat16 or float32.")
     quantization: str | None = _choice(None, ("int8",), "int8 quantises the weights while loading.")
-    threads: int | None = _option(
+    threads: int | None = option(
         None, partial(checks.integer, low=1, high=1024), "Compute threads. Default: the cores this process may use."
     )
-    max_model_len: int | None = _option(None, _positive, "Most tokens in prompt plus output. Default: the model's.")
-    max_num_seqs: int = _option(2048, _positive, "Most rows (samples and beams) in a step.")
-    max_num_batched_tokens: int = _option(512, _positive, "Most prompt tokens computed in a step.")
-    kv_cache_tokens: int | None = _option(None, _positive, "Size of the KV cache. Default: from free memory.")
-    num_scheduler_steps: int = _option(16, _positive, "Most decode steps per scheduler pass.")
-    overlap: bool = _option(True, checks.boolean, "Commit a step's tokens while the next step runs.")
-    enable_prefix_caching: bool = _option(True, checks.boolean, "Reuse the KV of prefixes seen before.")
+    max_model_len: int | None = option(None, _positive, "Most tokens in prompt plus output. Default: the model's.")
+    max_num_seqs: int = option(2048, _positive, "Most rows (samples and beams) in a step.")
+    max_num_batched_tokens: int = option(512, _positive, "Most prompt tokens computed in a step.")
+    kv_cache_tokens: int | None = option(None, _positive, "Size of the KV cache. Default: from free memory.")
+    num_scheduler_steps: int = option(16, _positive, "Most decode steps per scheduler pass.")
+    overlap: bool = option(True, checks.boolean, "Commit a step's tokens while the next step runs.")
+    enable_prefix_caching: bool = option(True, checks.boolean, "Reuse the KV of prefixes seen before.")
     load_format: str = _choice("auto", ("auto", "dummy"), "auto, or dummy for random weights from config.json.")
-    revision: str | None = _option(None, checks.text, "The branch, tag or commit of a hub model.")
-    chat_template: str | None = _option(None, checks.text, "A Jinja chat template, or the path of one.")
+    revision: str | None = option(None, checks.text, "The branch, tag or commit of a hub model.")
+    chat_template: str | None = option(None, checks.text, "A Jinja chat template, or the path of one.")
 
     @classmethod
-    def checked(cls, given: Mapping[str, Any]) -> "EngineOptions":
+    def checked(cls, given: Mapping[str, Any]) -> Self:
         """`None` leaves an option at its default."""
-        known = {option.name: option.metadata["check"] for option in fields(cls)}
+        known = {entry.name: entry.metadata["check"] for entry in fields(cls)}
         for name in given:
             if name not in known:
                 raise unknown_name("engine option", name, known)
