@@ -10,4 +10,6 @@ MAX_INLINE_CHOICES = 100_000
 MAX_LENGTH_PENALTY = 20  # keeps length ** penalty finite at any context length
 MAX_ITEM_TOKENS = 8192  # of one choice or catalogue item
 MAX_REGEX_LENGTH = 100_000
-MAX_GRAMMAR_LENGTH = 1_000_000  # of a grammar or a schema, in characters
+MAX_GRAMMAR_LENGTH = 500_000  # of a grammar or a schema, in characters
+MAX_GBNF_RULES = 2000
+MAX_COMPILE_SECONDS = 10

@@ -14,11 +14,13 @@ import numpy as np
 from llguidance import LLMatcher, LLTokenizer, TokenizerWrapper
 from llguidance.gbnf_to_lark import gbnf_to_lark
 
+from logitry import limits
 from logitry.backends.controls import NO_ITEM
 from logitry.backends.protocol import Guidance
 from logitry.constraints import regex
+from logitry.constraints.guards import PARSER_LIMITS, brief, check_length, guarded
 from logitry.constraints.places import Place, Places
-from logitry.constraints.schema import PARSER_LIMITS, brief, check_length, checked_schema
+from logitry.constraints.schema import checked_schema
 from logitry.errors import InvalidRequest
 from logitry.lru import ByteLimitedCache
 from logitry.text.tokenizer import Tokenizer
@@ -33,6 +35,7 @@ class _Grammar(NamedTuple):
     digest: bytes
     lark: str
     places: Places | None
+    any_spelling: bool  # whether a forced text may be spelled in other ways than the tokenizer's
 
     @property
     def nbytes(self) -> int:
@@ -90,7 +93,7 @@ class GrammarCompiler:
         """Copies of a matcher share a lexer, and fail together when it hits a limit. So each request has its own."""
         digest = hashlib.sha256(f"{field} {any_spelling} {source}".encode()).digest()
         grammar = self._grammars.get(digest, lambda: _translated(field, source, any_spelling, digest))
-        return [GrammarConstraint(self, grammar) for _ in range(copies)]
+        return [guarded(lambda: GrammarConstraint(self, grammar), field) for _ in range(copies)]
 
 
 def _translated(field: str, source: str, any_spelling: bool, digest: bytes) -> _Grammar:
@@ -102,12 +105,18 @@ def _translated(field: str, source: str, any_spelling: bool, digest: bytes) -> _
         lark = f"start: %json {json.dumps(checked_schema(json.loads(source), field))}"
     else:
         check_length(source, field)
-        try:
-            lark = source if _LARK_START.search(source) else gbnf_to_lark(source)
-        except Exception as error:  # the converter has no narrower class
-            message = f"{field} has no Lark rule `start`, and is not valid GBNF: {brief(str(error))}"
-            raise InvalidRequest(message, field) from None
-    return _Grammar(field, digest, lark + '\n%llguidance {"no_forcing": true}' * any_spelling, places)
+        lark = source if _LARK_START.search(source) else _from_gbnf(source, field)
+    return _Grammar(field, digest, lark + '\n%llguidance {"no_forcing": true}' * any_spelling, places, any_spelling)
+
+
+def _from_gbnf(source: str, field: str) -> str:
+    if source.count("::=") > limits.MAX_GBNF_RULES:
+        raise InvalidRequest(f"{field} has more than the limit of {limits.MAX_GBNF_RULES} GBNF rules", field)
+    try:
+        return gbnf_to_lark(source)
+    except Exception as error:  # the converter has no narrower class
+        message = f"{field} has no Lark rule `start`, and is not valid GBNF: {brief(str(error))}"
+        raise InvalidRequest(message, field) from None
 
 
 class GrammarConstraint:
@@ -126,7 +135,8 @@ class GrammarConstraint:
             raise InvalidRequest(failure, grammar.field)
 
     def start(self) -> "GrammarMatcher":
-        return GrammarMatcher(self, self._origin.deep_copy(), self.grammar.places and self.grammar.places.start)
+        places = self.grammar.places
+        return GrammarMatcher(self, self._origin.deep_copy(), places.start if places else None)
 
     def match(self, tokens: Sequence[int], text: bytes) -> int | None:
         whole, length = 0, 0
@@ -173,14 +183,15 @@ class GrammarMatcher:
         if not satisfied and matcher.is_stopped():
             words[:] = 0
             return self._failure()
-        if key and not matcher.compute_ff_bytes():  # the spelling of a forced text depends on the token before it
+        # The spelling of a forced text depends on the token before it, which is no part of the key.
+        if key and (self._constraint.grammar.any_spelling or not matcher.compute_ff_bytes()):
             masks.get(key, lambda: _Mask(words.copy(), satisfied, exhausted))
         return None
 
     def forced_tokens(self) -> list[int]:
         # Asked again after each token, as the masks would be: a spelling can change with the token before it.
         forced: list[int] = []
-        if upcoming := self._matcher.compute_ff_tokens():
+        if not self._constraint.grammar.any_spelling and (upcoming := self._matcher.compute_ff_tokens()):
             ahead = self._matcher.deep_copy()
             while upcoming and len(forced) < _MOST_FORCED_BYTES and ahead.consume_token(upcoming[0]):
                 forced.append(upcoming[0])

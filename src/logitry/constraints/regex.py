@@ -114,6 +114,7 @@ class _Reader:
 
 
 def _members(operation: str, argument: Any, flags: int) -> Characters:
+    items: list[tuple[str, Any]]
     if operation == "ANY":
         items, negated = [] if flags & re.DOTALL else [("LITERAL", ord("\n"))], True
     elif operation == "IN":

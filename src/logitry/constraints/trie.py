@@ -32,9 +32,9 @@ class TrieConstraint:
         for pieces in (vocabulary.visible_pieces, vocabulary.pieces):
             ends = list(itertools.accumulate((len(pieces[token]) for token in tokens), initial=0))
             for count in reversed(range(len(ends))):
-                if ends[count] == len(text) and b"".join(pieces[token] for token in tokens[:count]) == text:
-                    if (item := self._item(tokens[:count])) is not None:
-                        return item
+                spells_it = ends[count] == len(text) and b"".join(pieces[token] for token in tokens[:count]) == text
+                if spells_it and (item := self._item(tokens[:count])) is not None:
+                    return item
         # The cut may fall inside a token, and leave a text that another item spells in its own way.
         return self._item(self.tokenizer.spell([text.decode(errors="replace")], "stop")[0])
 
@@ -74,7 +74,8 @@ def build_trie(tokens: np.ndarray, lengths: np.ndarray) -> Trie:
     members = np.arange(len(lengths), dtype=np.int32)
     nodes = np.zeros(len(lengths), np.int64)
     places = np.cumsum(lengths, dtype=np.int64) - lengths
-    level_tokens, level_items, child_counts = [np.zeros(1, np.int32)], [], []
+    level_tokens, child_counts = [np.zeros(1, np.int32)], []
+    level_items: list[np.ndarray] = []
     while level_size := len(level_tokens[-1]):
         goes_on = lengths[members] > len(level_items)
         items = np.full(level_size, NO_ITEM, np.int32)

@@ -28,7 +28,7 @@ class ChatTemplate:
             stored = _read(file)
         named = {entry["name"]: entry["template"] for entry in stored} if isinstance(stored, list) else {}
         self.source: str | None = named.get("default") if named else stored
-        self._tool_source = named.get("tool_use", self.source)
+        self.tool_source = named.get("tool_use", self.source)
 
     def render(self, messages: Any, options: Mapping[str, Any]) -> str:
         for name in options:
@@ -63,7 +63,7 @@ class ChatTemplate:
 
     @cached_property
     def _tool_template(self) -> Any:
-        return _compiled(self._tool_source)
+        return _compiled(self.tool_source)
 
 
 def _compiled(source: str | None) -> Any:

@@ -108,8 +108,8 @@ def _vocabulary(loaded: tokenizers.Tokenizer, checkpoint: Checkpoint) -> Vocabul
     if to_bytes is _byte_level_piece:
         for token, entry in added.items():
             pieces[token] = entry.content.encode()
-    named = {name: loaded.token_to_id(text) for name, text in named_tokens(tokenizer_config(checkpoint.folder)).items()}
-    named = {name: token for name, token in named.items() if token is not None and token < size}
+    ids = {name: loaded.token_to_id(text) for name, text in named_tokens(tokenizer_config(checkpoint.folder)).items()}
+    named = {name: token for name, token in ids.items() if token is not None and token < size}
     special_ids = {token for token, entry in added.items() if entry.special} | set(named.values())
     eos_ids = [*checkpoint.eos_ids, *([named["eos_token"]] if "eos_token" in named else [])]
     return Vocabulary(pieces, np.array([spelling is not None for spelling in spellings]), special_ids, eos_ids)

@@ -11,7 +11,9 @@ from logitry.backends.controls import TokenBytes
 class Vocabulary:
     """One entry for each of the model's ids. A piece may be a part of a character."""
 
-    def __init__(self, pieces: list[bytes], known: np.ndarray, special_ids: Collection[int], eos_ids: Sequence[int]):
+    def __init__(
+        self, pieces: list[bytes], known: np.ndarray, special_ids: Collection[int], eos_ids: Sequence[int]
+    ) -> None:
         self.size = len(pieces)
         self.pieces = pieces
         self.known = known  # bool [size]: false for the ids that the tokenizer lacks, whose pieces are empty
