@@ -1,0 +1,1 @@
+"""Batch jobs: OpenAI's Batch lines in and out."""

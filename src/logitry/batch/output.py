@@ -1,0 +1,46 @@
+"""A job's output file, which is also its only record of what is done."""
+
+import fcntl
+import os
+from pathlib import Path
+from typing import BinaryIO
+
+from logitry.batch.records import RECORD_START, has_failed, record_id, trimmed
+from logitry.errors import LogitryError
+
+
+class Output:
+    """Reads what earlier runs left in `file`, and changes nothing until `resume`."""
+
+    def __init__(self, path: Path, file: BinaryIO) -> None:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise LogitryError(f"another job is writing to {path}") from None
+        self._file = file
+        self._whole_bytes = 0
+        self.earlier: set[str] = set()
+        self.written = self.failed = 0
+        file.seek(0)
+        for number, raw in enumerate(file, 1):
+            record = trimmed(raw)
+            if not raw.endswith(b"\n") and RECORD_START.startswith(record[: len(RECORD_START)]):
+                break  # the job was killed while it wrote this
+            if record:
+                if (found := record_id(record)) is None or found in self.earlier:
+                    raise LogitryError(f"{path} is not the output of a batch job (line {number}): choose another file")
+                self.earlier.add(found)
+                self.failed += has_failed(record)
+            self._whole_bytes += len(raw)
+
+    def resume(self) -> None:
+        self._file.truncate(self._whole_bytes)
+
+    def write(self, record: bytes) -> None:
+        self._file.write(record + b"\n")
+        self._file.flush()
+        self.written += 1
+        self.failed += has_failed(record)
+
+    def finish(self) -> None:
+        os.fsync(self._file.fileno())

@@ -1,0 +1,67 @@
+"""A flag for each field of a record, so that a new option or control needs no work here."""
+
+import argparse
+import dataclasses
+import json
+import types
+import typing
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+_SPECIAL: dict[str, dict[str, Any]] = {
+    "early_stopping": {
+        "nargs": "?",
+        "const": True,
+        "type": lambda word: {"true": True, "false": False}.get(word.lower(), word),
+        "metavar": "true|false|never",
+    },
+    "catalog": {"action": "append", "metavar": "NAME=FILE"},
+    "guided_json": {"metavar": "SCHEMA"},
+}
+_METAVARS: dict[Any, str] = {int: "N", float: "X", str: "TEXT"}
+
+
+def add_flags(parser: argparse.ArgumentParser, title: str, record: Any) -> None:
+    group = parser.add_argument_group(title)
+    for field in dataclasses.fields(record):
+        default = "" if field.default in (None, ()) else f"Default: {field.default}."
+        description = f"{field.metadata.get('help', '')} {default}".strip()
+        group.add_argument(
+            _flag(field.name), default=None, help=description, **_SPECIAL.get(field.name) or _form(field)
+        )
+
+
+def given(arguments: argparse.Namespace, record: Any) -> dict[str, Any]:
+    values = {field.name: getattr(arguments, field.name) for field in dataclasses.fields(record)}
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def with_flag_name(error: Exception, arguments: argparse.Namespace) -> str:
+    """The error's message, led by the flag at fault if one was given."""
+    param = getattr(error, "param", None)
+    is_flag = param not in (None, "prompt", "model") and getattr(arguments, str(param), None) is not None
+    return f"{_flag(str(param))}: {error}" if is_flag else str(error)
+
+
+def _flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def _form(field: dataclasses.Field[Any]) -> dict[str, Any]:
+    is_union = typing.get_origin(field.type) in (typing.Union, types.UnionType)
+    *_, kind = (kind for kind in (typing.get_args(field.type) if is_union else [field.type]) if kind is not type(None))
+    if kind is bool:
+        return {"action": argparse.BooleanOptionalAction}
+    if typing.get_origin(kind) is Mapping:
+        return {"type": _json, "metavar": "JSON"}
+    if typing.get_origin(kind) in (Sequence, tuple):
+        item = typing.get_args(kind)[0]
+        return {"action": "extend", "nargs": "+", "type": item, "metavar": _METAVARS[item]}
+    return {"type": kind, "metavar": _METAVARS[kind]}
+
+
+def _json(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise argparse.ArgumentTypeError(f'expected JSON such as {{"42": -100}}: {error}') from None

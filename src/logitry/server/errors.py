@@ -1,0 +1,28 @@
+"""Errors in OpenAI's shape."""
+
+from typing import Any
+
+from logitry.errors import InvalidRequest, LogitryError
+
+
+class Refusal(InvalidRequest):
+    """Bad input whose status is not 400."""
+
+    def __init__(self, status: int, code: str | None, message: str, param: str | None = None) -> None:
+        super().__init__(message, param)
+        self.status = status
+        self.code = code
+
+
+def described(error: LogitryError) -> tuple[int, dict[str, Any]]:
+    """The status and the body. An error that is not the request's fault means that the engine is gone."""
+    status = getattr(error, "status", 400 if isinstance(error, InvalidRequest) else 503)
+    kind = {401: "authentication_error", 429: "rate_limit_error", 503: "server_error"}.get(status)
+    return status, {
+        "error": {
+            "message": str(error),
+            "type": kind or "invalid_request_error",
+            "param": getattr(error, "param", None),
+            "code": getattr(error, "code", None),
+        }
+    }

@@ -1,0 +1,10 @@
+"""The limits on one HTTP request or batch line. Each may rise in a later release, and none may fall."""
+
+MAX_BODY_BYTES = 32 * 2**20
+MAX_NESTING = 100
+MAX_JSON_NODES = 2**20  # arrays, objects and keys: the parser holds the GIL, and these are what it is slow at
+MAX_PROMPTS = 2048
+MAX_ROWS = 65_536
+MAX_TOOLS = 1024
+MAX_TOKENIZE_LENGTH = 2**20  # characters for /tokenize, tokens for /detokenize
+MAX_STALL_SECONDS = 30  # for a client that has stopped sending or reading

@@ -1,0 +1,73 @@
+"""What the commands take besides the engine's options."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from logitry import checks
+from logitry.errors import InvalidRequest
+from logitry.options import EngineOptions, option
+
+_positive = partial(checks.integer, low=1)
+
+
+def _matching(pattern: str, expected: str, name: str, value: Any) -> str:
+    if not re.fullmatch(pattern, checks.text(name, value)):
+        raise checks.refusal(name, expected, value)
+    return str(value)
+
+
+def _key(name: str, value: Any) -> str:
+    if not isinstance(value, str) or not re.fullmatch(r"[!-~]+", value):
+        raise InvalidRequest(f"{name} must be printable ASCII with no spaces, and not empty", name)
+    return value
+
+
+def _origins(name: str, value: Any) -> tuple[str, ...]:
+    expected = "* or an origin such as https://example.com, with no path"
+    origins = checks.listed(name, [value] if isinstance(value, str) else value)
+    return tuple(_matching(r"\*|[\w+.-]+://[^/\s,]+", expected, name, origin).lower() for origin in origins)
+
+
+def _catalogs(name: str, value: Any) -> tuple[str, ...]:
+    if isinstance(value, Mapping):
+        value = [f"{key}={path}" for key, path in value.items()]
+    given = checks.listed(name, [value] if isinstance(value, str) else value)
+    entries = tuple(_matching(r"[^=]+=.+", "NAME=FILE", name, entry) for entry in given)
+    if len({entry.partition("=")[0] for entry in entries}) < len(entries):
+        raise InvalidRequest(f"{name} gives one name twice", name)
+    return entries
+
+
+_word = partial(_matching, r"\S(.*\S)?", "a name")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelOptions(EngineOptions):
+    catalog: tuple[str, ...] = option((), _catalogs, "NAME=FILE: text with an item a line, or .jsonl. Repeatable.")
+
+    def catalog_files(self) -> dict[str, Path]:
+        return {name: Path(file).expanduser() for name, file in (entry.split("=", 1) for entry in self.catalog)}
+
+
+@dataclass(frozen=True, kw_only=True)
+class BatchOptions(ModelOptions):
+    replicas: int | None = option(None, _positive, "Run this many engines on Ray.")
+    ray_address: str | None = option(None, _word, "The Ray cluster to use. Default: start a local one.")
+
+    @property
+    def uses_ray(self) -> bool:
+        return self.replicas is not None or self.ray_address is not None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ServeOptions(BatchOptions):
+    host: str = option("127.0.0.1", _word, "The address to listen on.")
+    port: int = option(8000, partial(checks.integer, low=0, high=65535), "The port, or 0 for any free one.")
+    api_key: str | None = option(None, _key, "The key that clients must send. Default: $LOGITRY_API_KEY, or none.")
+    allowed_origins: tuple[str, ...] = option((), _origins, "Origins whose pages may call the server. Repeatable.")
+    served_model_name: str | None = option(None, _word, "The model's name in requests. Default: MODEL.")
+    max_waiting_requests: int = option(4096, _positive, "Most prompts in an engine's queue before it answers 429.")

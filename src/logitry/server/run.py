@@ -1,0 +1,69 @@
+"""`logitry serve` in one process."""
+
+import contextlib
+import logging
+import os
+import signal
+import socket
+import types
+
+import uvicorn
+
+from logitry.errors import LogitryError
+from logitry.server.app import create_app
+from logitry.server.endpoints import Endpoints
+from logitry.server.loading import load_runtime
+from logitry.server.options import ServeOptions
+from logitry.server.service import LocalService, Service
+
+_log = logging.getLogger("logitry")
+_IDLE_CONNECTION_SECONDS = 75  # longer than clients and proxies keep theirs, so that they close first
+
+
+def serve(model: str, options: ServeOptions) -> None:
+    # The port comes first, so that nobody waits for a model to learn that it is taken.
+    with listening(options.host, options.port) as listener:
+        service = local_service(model, options)
+        with contextlib.closing(service):
+            run(listener, service, model, options)
+
+
+def local_service(model: str, options: ServeOptions) -> LocalService:
+    endpoints = Endpoints(load_runtime(model, options), options.served_model_name or model)
+    return LocalService(endpoints, options.max_waiting_requests)
+
+
+def listening(host: str, port: int) -> socket.socket:
+    try:
+        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "there is no such host"
+        raise LogitryError(f"cannot listen on {host} port {port}: {cause}") from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)  # connections inherit it
+    return listener
+
+
+def run(listener: socket.socket, service: Service, model: str, options: ServeOptions) -> None:
+    """Serve until a signal comes and the requests under way have ended."""
+    handler = logging.StreamHandler()
+    handler.setFormatter(logging.Formatter("%(asctime)s %(message)s"))
+    _log.addHandler(handler)
+    _log.setLevel(logging.INFO)
+    _log.propagate = False
+    config = uvicorn.Config(
+        create_app(service, model, options),
+        log_level="warning",
+        access_log=False,
+        timeout_keep_alive=_IDLE_CONNECTION_SECONDS,
+    )
+    host = f"[{options.host}]" if ":" in options.host else options.host
+    _log.info("Serving %s on http://%s:%d", options.served_model_name or model, host, listener.getsockname()[1])
+    _DrainingServer(config).run([listener])
+
+
+class _DrainingServer(uvicorn.Server):
+    def handle_exit(self, sig: int, frame: types.FrameType | None) -> None:
+        """The first signal starts the drain, after which the exit is a success. A second one kills."""
+        self.should_exit = True
+        for each in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(each, signal.SIG_DFL)

@@ -1,0 +1,121 @@
+"""What the HTTP app asks of the engines behind it, in values that can cross between processes."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncGenerator
+from typing import Any, NamedTuple, Protocol
+
+from logitry.engine.request import Update
+from logitry.errors import LogitryError
+from logitry.feed import AsyncFeed
+from logitry.server import wire
+from logitry.server.endpoints import Endpoints
+from logitry.server.errors import Refusal, described
+from logitry.server.generation import Generation
+
+_DONE = b"data: [DONE]\n\n"
+_MOST_TOKENS_ON_THE_LOOP = 512
+
+
+class Piece(NamedTuple):
+    """A part of a reply. The first decides the status, and whether it is a stream of events or the whole reply."""
+
+    data: bytes
+    status: int = 200
+    streamed: bool = False
+    note: str = ""  # for the request's line in the log
+
+
+class Service(Protocol):
+    def respond(self, route: str, body: bytes) -> AsyncGenerator[Piece, None]:
+        """The reply to a POST, errors included. Closing the generator frees the request."""
+
+    async def failure(self) -> str | None:
+        """Why requests cannot be served, or None if they can."""
+
+    async def stats(self) -> dict[str, Any]:
+        """As LLM.stats has them."""
+
+    async def max_model_len(self) -> int: ...
+
+
+def error_piece(error: LogitryError, streamed: bool = False) -> Piece:
+    """The whole reply to a failed request or, once a stream has started, its end."""
+    status, body = described(error)
+    if streamed:
+        return Piece(wire.event(body) + _DONE, streamed=True, note=f"error={status}")
+    return Piece(wire.encoded(body), status)
+
+
+class LocalService:
+    """The engine in this process."""
+
+    def __init__(self, endpoints: Endpoints, max_waiting_requests: int) -> None:
+        self._endpoints = endpoints
+        self._engine = endpoints.runtime.engine
+        self._max_waiting = max_waiting_requests
+        self._preparing = 0
+
+    async def respond(self, route: str, body: bytes) -> AsyncGenerator[Piece, None]:
+        streamed = False
+        try:
+            work = await self._prepared(route, body)
+            if isinstance(work, bytes):
+                yield Piece(work)
+                return
+            async with contextlib.aclosing(self._generated(work)) as pieces:
+                async for piece in pieces:
+                    streamed = piece.streamed
+                    yield piece
+        except LogitryError as error:
+            yield error_piece(error, streamed)
+
+    async def failure(self) -> str | None:
+        return self._engine.failure
+
+    async def stats(self) -> dict[str, Any]:
+        return self._engine.stats()
+
+    async def max_model_len(self) -> int:
+        return self._endpoints.runtime.max_model_len
+
+    def close(self) -> None:
+        self._endpoints.runtime.close()
+
+    async def _prepared(self, route: str, body: bytes) -> Generation | bytes:
+        def prepare() -> Generation | bytes:
+            work = self._endpoints.call(route, wire.parsed(body))
+            return work if isinstance(work, Generation) else wire.encoded(work)
+
+        if self._engine.failure is not None:
+            raise LogitryError(self._engine.failure)
+        if self._preparing + self._engine.stats()["requests_waiting"] >= self._max_waiting:
+            raise Refusal(429, "queue_full", f"the queue is full, with {self._max_waiting} requests waiting")
+        self._preparing += 1
+        try:
+            return await asyncio.to_thread(prepare)
+        finally:
+            self._preparing -= 1
+
+    async def _generated(self, work: Generation) -> AsyncGenerator[Piece, None]:
+        def written(updates: list[Update]) -> Piece:
+            events = b"".join(map(wire.event, work.take(updates)))
+            if not work.finished:
+                return Piece(events, streamed=True)
+            note = "prompt_tokens={prompt_tokens} completion_tokens={completion_tokens}".format_map(work.usage())
+            return Piece(events + _DONE if work.stream else wire.encoded(work.reply()), 200, work.stream, note)
+
+        with AsyncFeed(self._engine, work.requests) as feed:
+            if work.stream:
+                yield Piece(b"", streamed=True)
+            async for updates in feed:
+                piece = await asyncio.to_thread(written, updates) if _is_long(work, updates) else written(updates)
+                if piece.data:
+                    yield piece
+
+
+def _is_long(work: Generation, updates: list[Update]) -> bool:
+    """Whether writing these out could hold up the other streams."""
+    if not work.stream or work.params.prompt_logprobs is not None:
+        return True
+    return sum(len(delta.token_ids) for update in updates for delta in update.deltas) > _MOST_TOKENS_ON_THE_LOOP
