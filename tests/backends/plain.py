@@ -85,8 +85,8 @@ def distribution(scores, controls):
     if controls.top_k:
         scores[best_first(scores)[controls.top_k :]] = -np.inf
     chances = softmax(scores)
-    likelier = (chances[None, :] > chances[:, None]) @ chances
     if controls.top_p < 1:
+        likelier = (chances[None, :] > chances[:, None]) @ chances
         chances = np.where((likelier < controls.top_p) | (chances == chances.max()), chances, 0)
     chances = np.where(chances >= controls.min_p * chances.max(), chances, 0)
     return chances / chances.sum()

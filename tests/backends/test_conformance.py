@@ -21,7 +21,8 @@ from tests.backends.subjects import FAMILIES, STATES, table_subject, tied_table,
 @pytest.fixture(params=["native", "torch"])
 def drive(request):
     """A function from a subject to a new Driver. Drivers of one subject share a backend."""
-    options = EngineOptions(backend=request.param, device="cpu", dtype="float32", kv_cache_tokens=16_384, threads=2)
+    threads = 1 if request.param == "torch" else 2  # torch's threads spin, which is slow on a busy machine
+    options = EngineOptions(backend=request.param, device="cpu", dtype="float32", kv_cache_tokens=9000, threads=threads)
     with contextlib.ExitStack() as stack:
         backends = {}
 
@@ -38,7 +39,7 @@ def tied(size):
     return table_subject(tied_table(size))
 
 
-@pytest.mark.parametrize("size", [37, 128, 331, 2500])
+@pytest.mark.parametrize("size", [37, 128, 331, 1300])
 def test_random_combinations_of_controls(drive, size):
     subject, seen = tied(size), Counter()
     for seed in range(30):

@@ -1,0 +1,125 @@
+"""Controls as numbers. Their arrays are uploaded once, into one int32 buffer that every request shares."""
+
+from collections.abc import Callable
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from logitry.backends.controls import BadWords, Bias, Controls, StopTable, TokenBytes, Trie
+from logitry.backends.torch.memory import Memory, padded_vocabulary
+
+Fields = dict[str, float]  # by their names in batch.Rows; those left out are 0
+_LEAST_LIMIT = 1 << 24  # words
+_TINY = 1e-30  # stands for what would be zero in float32
+
+
+class Arena:
+    def __init__(self, memory: Memory, known_tokens: np.ndarray) -> None:
+        self._memory = memory
+        self._known = np.packbits(np.pad(known_tokens, (0, -len(known_tokens) % 32)), bitorder="little").view(np.int32)
+        self._mask_words = padded_vocabulary(len(known_tokens)) // 32
+        self._placed: WeakKeyDictionary[Any, Fields] = WeakKeyDictionary()
+        self._pending: list[np.ndarray] = []
+        self._used, self._limit = 0, -1
+
+    def place(self, controls: list[Controls]) -> tuple[list[Fields], Tensor]:
+        """Each one's fields, and the buffer into which their offsets point."""
+        # Dead records leave holes, so start again once the buffer has twice what was needed at the last start.
+        if restart := self._used > self._limit:
+            self._placed.clear()
+            self._used = 0
+            self._add(np.zeros(2))  # offset 0 means that there is no array, and is safe to read
+            self._known_at = self._add_mask(self._known)
+        fields = [self._once(each, self._controls) for each in controls]
+        if restart:
+            self._limit = max(2 * self._used, _LEAST_LIMIT)
+        if self._pending:
+            words, self._pending = np.concatenate(self._pending), []
+            self._memory.write("arena", words, self._used - len(words))
+        return fields, self._memory.buffer("arena", self._used, torch.int32)
+
+    def _add(self, array: np.ndarray) -> int:
+        self._pending.append(array.astype(np.int32, copy=False).ravel())
+        self._used += array.size
+        return self._used - array.size
+
+    def _add_mask(self, mask: np.ndarray) -> int:
+        return self._add(np.pad(mask, (0, self._mask_words - len(mask))))
+
+    def _once(self, record: Any, place: Callable[[Any], Fields]) -> Fields:
+        if record is None:
+            return {}
+        if record not in self._placed:
+            self._placed[record] = place(record)
+        return self._placed[record]
+
+    def _controls(self, controls: Controls) -> Fields:
+        draws = controls.temperature > 0 and not controls.beams
+        return {
+            "max_tokens": controls.max_tokens,
+            "min_tokens": controls.min_tokens,
+            "end_ids": self._add(controls.end_ids),
+            "end_count": len(controls.end_ids),
+            "eos_ids": self._add(np.sort(controls.eos_ids)),
+            "eos_count": len(controls.eos_ids),
+            "repetition_penalty": np.clip(controls.repetition_penalty, _TINY, 1 / _TINY),
+            "frequency_penalty": controls.frequency_penalty,
+            "presence_penalty": controls.presence_penalty,
+            "allowed": self._known_at if controls.allowed is None else self._add_mask(controls.allowed),
+            "ngram_size": min(controls.no_repeat_ngram_size, 2**31),
+            "has_grammar": controls.has_grammar,
+            "inverse_temperature": max(1 / controls.temperature, _TINY) if draws else 0,
+            "top_k": controls.top_k if draws and controls.top_k < 32 * self._mask_words else 0,
+            "top_p": max(controls.top_p, _TINY) if draws else 1,
+            "min_p": controls.min_p,
+            "seed_low": controls.seed & 0xFFFFFFFF,
+            "seed_high": controls.seed >> 32 & 0xFFFFFFFF,
+            "beams": controls.beams,
+            "candidates": controls.candidates,
+            "normalise": controls.normalise or controls.beams,
+            "logprobs": controls.logprobs,
+            **self._once(controls.bias, self._bias),
+            **self._once(controls.bad_words, self._bad_words),
+            **self._once(controls.trie, self._trie),
+            **self._once(controls.stops, self._stops),
+        }
+
+    def _bias(self, bias: Bias) -> Fields:
+        return {
+            "bias_ids": self._add(bias.ids),
+            "bias_values": self._add(bias.values.view(np.int32)),
+            "bias_count": len(bias.ids),
+        }
+
+    def _bad_words(self, words: BadWords) -> Fields:
+        return {
+            "word_tokens": self._add(words.tokens),
+            "word_starts": self._add(words.starts),
+            "word_count": len(words.starts) - 1,
+            "longest_word": np.diff(words.starts).max(initial=0),
+        }
+
+    def _trie(self, trie: Trie) -> Fields:
+        return {
+            "first_child": self._add(trie.first_child),
+            "node_tokens": self._add(trie.tokens),
+            "node_items": self._add(trie.items),
+            "most_children": np.diff(trie.first_child).max(),
+        }
+
+    def _stops(self, stops: StopTable) -> Fields:
+        return {
+            "next_state": self._add(stops.next_state),
+            "completes": self._add(stops.completes),
+            **self._once(stops.token_bytes, self._token_bytes),
+        }
+
+    def _token_bytes(self, spelling: TokenBytes) -> Fields:
+        return {
+            "byte_data": self._add(spelling.data),
+            "byte_starts": self._add(spelling.starts),
+            "longest_token": np.diff(spelling.starts).max(),
+        }

@@ -1,0 +1,155 @@
+"""The Backend protocol on a torch device."""
+
+import importlib
+import importlib.util
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import psutil
+import torch
+from torch import Tensor
+
+from logitry.backends.protocol import NO_TOKEN, Alternatives, Guidance, ModelSetup, PromptScores, StepLog, Window
+from logitry.backends.torch import ranking
+from logitry.backends.torch.arena import Arena
+from logitry.backends.torch.batch import Batch, Log
+from logitry.backends.torch.decoder import Decoder
+from logitry.backends.torch.memory import Memory, padded_vocabulary, repeat_last
+from logitry.backends.torch.queries import Queries
+from logitry.backends.torch.runners import CudaReplayer, Replayer, Runner
+from logitry.errors import InvalidRequest
+from logitry.limits import MAX_LOGPROBS
+from logitry.options import EngineOptions
+
+_BYTES_PER_LOGIT = 32  # a step's few copies of its logits, once in the graphs' pool and once outside
+
+
+class TorchBackend:
+    def __init__(self, setup: ModelSetup, options: EngineOptions, device: str) -> None:
+        if options.quantization:
+            raise InvalidRequest("the torch backend has no quantization; only the native backend does", "quantization")
+        if options.threads:
+            torch.set_num_threads(options.threads)
+        self._memory = Memory(_usable_device(device))
+        on_cuda, fused = self._memory.device.type == "cuda", runs_triton(self._memory.device)
+        self._operations = importlib.import_module(f"{__package__}.{'fused' if fused else 'portable'}")
+        self._decoder = Decoder(setup, self._operations, self._memory.device, _dtype(options, self._memory.device))
+        self._columns = padded_vocabulary(len(setup.known_tokens))
+        self.num_slots = self._allocate_cache(options, setup.max_model_len)
+        self._arena = Arena(self._memory, setup.known_tokens)
+        self._selector = self._operations.Selector(self._memory)
+        self._runner = (Runner if not fused else CudaReplayer if on_cuda else Replayer)(self._memory)
+
+    def begin(self, window: Window) -> None:
+        self._runner.enter()
+        memory, shape = self._memory, self._decoder.architecture
+        self._batch = batch = Batch(window, memory, self._arena, self._columns // 32)
+        self._step = 0
+        size = batch.size * shape.width
+        self._hidden = memory.buffer("hidden", size, self._decoder.dtype)[:size].view(batch.size, -1)
+        self._selector.plan(batch)
+
+        def planned(queries: Queries) -> tuple[Queries, Any]:
+            return queries, self._operations.Attention(batch, queries, memory, shape)
+
+        self._decoding = planned(Queries(batch, memory))
+        self._opening, self._scored_count = None, 0
+        if len(window.spans) or window.groups["follows"].any():
+            self._opening = planned(Queries(batch, memory, window))
+            scored = np.flatnonzero(window.spans["scored"].repeat(window.spans["stop"] - window.spans["start"]))
+            if len(scored):
+                self._scored, self._scored_count = memory.upload(repeat_last(batch.size + scored)), len(scored)
+
+    def forward(self, retired: list[int]) -> None:
+        """Retired rows run on, since the step's shapes are fixed and dropping them would save nothing."""
+        self._prompt_scores: list[Tensor] = []
+        if self._step == 0 and self._opening:
+            self._decode(self._batch, *self._opening, self._hidden, scored=self._scored_count > 0)
+        else:
+            self._runner.run(self._batch.size, partial(self._decode, self._batch, *self._decoding, self._hidden))
+
+    def select(self, guidance: Guidance | None) -> Callable[[], StepLog]:
+        batch = self._batch
+        if guidance:
+            batch.guide(guidance)
+        if batch.host.live.any():
+            shapes = (batch.size, len(batch.owners), batch.widest, batch.wants_ranks, batch.wants_alternatives)
+            self._runner.run(shapes, partial(self._select, batch, self._hidden, self._step))
+        self._step += 1
+        wait, scored = self._runner.fetch([batch.log_words, *self._prompt_scores]), self._scored_count
+        return lambda: _step_log(wait(), batch.size, scored)
+
+    def close(self) -> None:
+        device = self._memory.device if vars(self) else None
+        vars(self).clear()  # the engine may outlive its closing, and the device's memory must not
+        if device and device.type == "cuda":
+            torch.cuda.empty_cache()
+
+    def _decode(self, batch: Batch, queries: Queries, attention: Any, hidden: Tensor, scored: bool = False) -> None:
+        inputs = queries.inputs(batch, spare_slot=self.num_slots)
+        outputs = self._decoder(inputs, attention)
+        hidden.copy_(outputs.index_select(0, queries.sources))
+        if scored:
+            chunks = []
+            for part in self._scored.split(ranking.CHUNK):
+                following = batch.tokens[batch.places(queries.rows[part], inputs.positions[part] + 1)]
+                chunks.append(ranking.report_prompt(self._decoder.logits(outputs[part]), following))
+            self._prompt_scores = [torch.cat(parts) for parts in zip(*chunks, strict=True)]
+
+    def _select(self, batch: Batch, hidden: Tensor, step: int) -> None:
+        batch.log.tokens.fill_(NO_TOKEN)
+        batch.log.parents.zero_()
+        logits = self._decoder.logits(hidden)
+        ranking.report_candidates(batch, logits, self._selector.select(batch, logits, step))
+
+    def _allocate_cache(self, options: EngineOptions, max_model_len: int) -> int:
+        decoder, shape, device = self._decoder, self._decoder.architecture, self._memory.device
+        slot_bytes = 2 * shape.layers * shape.kv_heads * shape.head_width * decoder.dtype.itemsize
+        if not (slots := options.kv_cache_tokens):
+            if memory_info := getattr(torch.get_device_module(device), "mem_get_info", None):
+                free = memory_info(device)[0] * 0.9
+            else:  # a CPU, or a device that shares its memory
+                free = psutil.virtual_memory().available * 0.5
+            working = min(options.max_num_seqs * self._columns * _BYTES_PER_LOGIT, free / 2)
+            slots = min(int(free - working) // slot_bytes, options.max_num_seqs * max_model_len)
+        try:
+            decoder.allocate_cache(slots + 1)
+        except RuntimeError:
+            message = f"kv_cache_tokens ({slots}) needs {slots * slot_bytes / 2**30:.1f} GiB, more than {device} has"
+            raise InvalidRequest(message, "kv_cache_tokens") from None
+        return slots
+
+
+def runs_triton(device: torch.device) -> bool:
+    if device.type != "cuda" or importlib.util.find_spec("triton") is None:
+        return False
+    return torch.cuda.get_device_capability(device) >= (8, 0)
+
+
+def _usable_device(name: str) -> torch.device:
+    try:
+        probe = torch.zeros(1, device=name)
+        probe.item()
+    except (RuntimeError, AssertionError, ImportError) as error:  # by what this build of torch lacks
+        raise InvalidRequest(f"device {name!r} cannot be used: {str(error).splitlines()[0][:200]}", "device") from None
+    return probe.device
+
+
+def _dtype(options: EngineOptions, device: torch.device) -> torch.dtype:
+    if options.dtype != "auto":
+        return getattr(torch, options.dtype)
+    # Many CPUs, and NVIDIA's GPUs before Ampere, only emulate bfloat16.
+    emulated = device.type == "cpu" or (device.type == "cuda" and torch.cuda.get_device_capability(device) < (8, 0))
+    return torch.float32 if emulated else torch.bfloat16
+
+
+def _step_log(fetched: list[Tensor], rows: int, scored: int) -> StepLog:
+    tokens, parents, sums, ended, nodes, stop_states, logprobs, ranks, *likeliest = (
+        part.numpy() for part in Log.within(fetched[0], rows)
+    )
+    alternatives = Alternatives(*(part.reshape(rows, MAX_LOGPROBS) for part in likeliest))
+    prompt = [part.numpy()[:scored] for part in fetched[1:]] or [part[:0] for part in (logprobs, ranks, *alternatives)]
+    prompt_scores = PromptScores(prompt[0], prompt[1], Alternatives(*prompt[2:]))
+    return StepLog(tokens, parents, sums, ended != 0, nodes, stop_states, logprobs, ranks, alternatives, prompt_scores)

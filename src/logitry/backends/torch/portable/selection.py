@@ -1,0 +1,130 @@
+"""From logits to a step's candidates, and from those to the next step's rows."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from logitry.backends.protocol import NO_TOKEN
+from logitry.backends.torch import ranking
+from logitry.backends.torch.batch import NOWHERE, Batch
+from logitry.backends.torch.memory import Memory, power_of_two, repeat_last
+from logitry.backends.torch.portable import drawing
+from logitry.backends.torch.portable.shaping import Shaping, exhausted_rows, lists, trie_children
+
+
+class Selector:
+    def __init__(self, memory: Memory) -> None:
+        self._memory = memory
+        self._banned = torch.full((), -torch.inf, dtype=torch.float32, device=memory.device)
+
+    def plan(self, batch: Batch) -> None:
+        host = batch.host
+        self._uniforms = self._memory.upload(drawing.uniforms(batch)) if host.inverse_temperature.any() else None
+        leaders = np.flatnonzero((host.beam == 0) & (host.live > 0) & (host.beams > 0))
+        widths = np.array([power_of_two(width) for width in host.width[leaders]])
+        self._searches = [  # those of like width go together: their first rows, the width and the most candidates
+            (self._memory.upload(repeat_last(alike)), width, power_of_two(host.candidates[alike].max()))
+            for width in sorted(set(widths.tolist()))
+            for alike in [leaders[widths == width]]
+        ]
+
+    def select(self, batch: Batch, logits: Tensor, step: int) -> Tensor:
+        """Fill in the log's candidates and advance the rows. Returns the logsumexp of each row that needs it."""
+        host, rows = batch.host, batch.rows
+        scores = logits.to(torch.float32, copy=True)
+        normalisers = scores.logsumexp(1) if host.normalise.any() else torch.zeros_like(rows.sums)
+        if self._searches:
+            scores -= torch.where(rows.beams > 0, normalisers, 0)[:, None]
+        Shaping(batch, scores, step, self._banned).apply()
+        if (host.live > host.beams * host.live).any():
+            self._sample(batch, scores, step)
+        if self._searches:
+            scores += rows.sums[:, None]
+        for search in self._searches:
+            _search(batch, scores, *search)
+        _follow(batch)
+        _advance(batch)
+        return normalisers
+
+    def _sample(self, batch: Batch, scores: Tensor, step: int) -> None:
+        rows = batch.rows
+        top, tokens = scores.max(1)
+        if self._uniforms is not None:
+            drawn = drawing.draw(batch, scores, top, self._uniforms[step])
+            tokens = torch.where(rows.inverse_temperature > 0, drawn, tokens)
+        found = (rows.live > 0) & (rows.beams == 0) & (top > -torch.inf)
+        _record(batch, batch.log.tokens, rows.first_candidate, tokens, found, NO_TOKEN)
+
+
+def _record(batch: Batch, column: Tensor, places: Tensor, values: Tensor, found: Tensor, blank: int = 0) -> None:
+    places = torch.where(found, places, len(batch.owners) - 1)
+    column.scatter_(0, places.flatten(), torch.where(found, values, blank).flatten().to(column.dtype))
+
+
+def _search(batch: Batch, scores: Tensor, leaders: Tensor, width: int, count: int) -> None:
+    rows, log, leaders = batch.rows, batch.log, leaders[:, None]
+    beams = torch.arange(width, device=scores.device)
+    live = beams < rows.live[leaders]
+    sums, indices = ranking.best(scores, leaders + beams * live, live, count)
+    ranks = torch.arange(sums.shape[1], device=scores.device)
+    places, found = rows.first_candidate[leaders] + ranks, (ranks < rows.candidates[leaders]) & (sums > -torch.inf)
+    _record(batch, log.tokens, places, indices % scores.shape[1], found, NO_TOKEN)
+    _record(batch, log.parents, places, indices // scores.shape[1], found)
+    _record(batch, log.sums, places, sums, found)
+
+
+def _follow(batch: Batch) -> None:
+    """Each candidate's node, its stop state and whether it ends."""
+    host, rows, log, arena = batch.host, batch.rows, batch.log, batch.arena
+    parents, tokens = batch.owners + log.parents, log.tokens
+    ends = lists(batch, rows.end_ids[parents], rows.end_count[parents], host.end_count.max(), NO_TOKEN)
+    final = (ends == tokens[:, None]).any(1) | (tokens == NO_TOKEN) | exhausted_rows(batch)[parents]
+    ended = final | (rows.generated + 1 >= rows.max_tokens)[parents]
+    nodes, states = rows.nodes[parents], rows.stop_states[parents]
+
+    if host.first_child.any():  # a binary search among the children
+        child, count = (each[parents] for each in trie_children(batch))
+        stop, node_tokens = child + count, rows.node_tokens[parents]
+        for bit in reversed(range(int(host.most_children.max()).bit_length())):
+            ahead = child + (1 << bit)
+            child = torch.where(
+                (ahead < stop) & (arena[(node_tokens + ahead) * (ahead < stop)] <= tokens), ahead, child
+            )
+        nodes = torch.where(final, nodes, child)
+    if host.next_state.any():
+        table, completes, data = rows.next_state[parents], rows.completes[parents], rows.byte_data[parents]
+        spelling = (rows.byte_starts[parents] + tokens) * (~final & (table > 0))
+        start, counts = arena[spelling], (rows.generated >= rows.min_tokens)[parents]
+        for byte in lists(batch, data + start, arena[spelling + 1] - start, host.longest_token.max(), -1).unbind(1):
+            states = torch.where(byte >= 0, arena[(table + 256 * states + byte) * (byte >= 0)], states)
+            ended = ended | (byte >= 0) & counts & (arena[completes + states] > 0)
+    log.ended.copy_(ended)
+    log.nodes.copy_(nodes)
+    log.stop_states.copy_(states)
+
+
+def _advance(batch: Batch) -> None:
+    """Row b of a group becomes the group's b-th candidate that has not ended."""
+    host, rows, log = batch.host, batch.rows, batch.log
+    going_on = (1 - log.ended).cumsum(0)
+    before = going_on[rows.first_candidate] - (1 - log.ended[rows.first_candidate])
+    total = going_on[(rows.first_candidate + rows.candidates - 1) * (rows.live > 0)] - before
+    live = total.minimum(rows.width) * (rows.live > 0)
+    alive = rows.beam < live
+    chosen = torch.searchsorted(going_on, before + rows.beam + 1) * alive
+
+    if (host.width > 1).any():
+        columns = torch.arange(power_of_two(host.generated[host.width > 1].max() + batch.steps), device=live.device)
+        moved = alive[:, None] & (columns < rows.generated[:, None])
+        sources = rows.own_start[batch.owners[chosen] + log.parents[chosen]]
+        source, target = (
+            torch.where(moved, starts[:, None] + columns, NOWHERE) for starts in (sources, rows.own_start)
+        )
+        for sequences in batch.tokens, batch.slots:
+            sequences.scatter_(0, target.flatten(), sequences[source.flatten()])
+    newest = torch.where(alive, rows.own_start + rows.generated, NOWHERE)
+    batch.tokens.scatter_(0, newest, log.tokens[chosen].long() * alive)
+    for state, logged in (rows.sums, log.sums), (rows.nodes, log.nodes), (rows.stop_states, log.stop_states):
+        state.copy_(torch.where(alive, logged[chosen], 0))
+    rows.generated.add_(live > 0)
+    rows.live.copy_(live)

@@ -1,0 +1,61 @@
+"""The tokens that a step runs through the decoder: the last one of every row, then those of the spans."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from logitry.backends.protocol import Window
+from logitry.backends.torch.batch import Batch, ranges
+from logitry.backends.torch.memory import Memory, bucket
+
+_LAST, _IDLE = -1, -2
+
+
+class Inputs(NamedTuple):
+    tokens: Tensor
+    positions: Tensor
+    slots: Tensor  # for their keys and values
+
+
+class Queries:
+    def __init__(self, batch: Batch, memory: Memory, opening: Window | None = None) -> None:
+        """A step of decoding alone, or else the first step of `opening`, with its spans and followers."""
+        host = batch.host
+        rows, positions = np.arange(batch.size), np.full(batch.size, _LAST)
+        if opening:
+            positions[opening.groups["first_row"][opening.groups["follows"] == 1]] = _IDLE
+            spans, counts = opening.spans, opening.spans["stop"] - opening.spans["start"]
+            padding = bucket(batch.size + int(counts.sum())) - batch.size - counts.sum()
+            span_rows = (opening.groups["first_row"][spans["group"]] + spans["beam"]).repeat(counts)
+            rows = np.concatenate([rows, span_rows, np.zeros(padding, int)])
+            positions = np.concatenate([positions, ranges(spans["start"], counts), np.full(padding, _IDLE)])
+        # A follower has the output of the nearest row before it that runs.
+        sources = np.maximum.accumulate(np.arange(len(rows)) * (positions != _IDLE))
+
+        self.name = "opening" if opening else "decoding"
+        self.host_rows, self.host_positions = rows, positions
+        reach = (host.prompt_length + host.generated + batch.steps - 1) * (host.live > 0)
+        self.most_keys = np.where(positions == _LAST, reach[rows], positions + 1).clip(1)  # in any step of the window
+        self.rows, self._positions, sources = memory.table(self.name, [rows, positions, sources], np.int64)
+        self.sources = sources[: batch.size]
+
+    def inputs(self, batch: Batch, spare_slot: int) -> Inputs:
+        """What has nothing to run repeats its first position, and writes to the spare slot."""
+        rows = batch.rows
+        last = torch.where(rows.beam < rows.live, rows.prompt_length + rows.generated - 1, _IDLE)
+        wanted = torch.where(self._positions == _LAST, last[self.rows], self._positions)
+        positions = wanted.clamp(min=0)
+        places = batch.places(self.rows, positions)
+        return Inputs(batch.tokens[places], positions, torch.where(wanted < 0, spare_slot, batch.slots[places]))
+
+
+def tile_sizes(keys: np.ndarray, most: int) -> np.ndarray:
+    """Cut each run of equal keys into tiles. The result has a tile's size at its first place, and 0 elsewhere."""
+    places = np.arange(len(keys))
+    run_starts = np.maximum.accumulate(places * (keys != np.roll(keys, 1)))
+    starts = places[(places - run_starts) % most == 0]
+    sizes = np.zeros(len(keys), np.int64)
+    sizes[starts] = np.diff(starts, append=len(keys))
+    return sizes

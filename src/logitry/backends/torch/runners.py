@@ -1,0 +1,86 @@
+"""How a step's work reaches the device, and how its log comes back."""
+
+from collections.abc import Callable, Hashable
+
+import torch
+from torch import Tensor
+
+from logitry.backends.torch.memory import Memory
+
+Work = Callable[[], None]
+
+
+class Runner:
+    """Dispatches each operation as it comes."""
+
+    def __init__(self, memory: Memory) -> None:
+        self._memory = memory
+
+    def enter(self) -> None:
+        """Prepare the calling thread for a window."""
+
+    def run(self, shapes: Hashable, work: Work) -> None:
+        work()
+
+    def fetch(self, tensors: list[Tensor]) -> Callable[[], list[Tensor]]:
+        return lambda: [tensor.cpu() for tensor in tensors]
+
+
+class Replayer(Runner):
+    """Repeats the first work that it was given for the same shapes, so work may read only static buffers.
+
+    Off CUDA it keeps the function itself, which holds on to its first window's tensors just as a graph does.
+    """
+
+    def __init__(self, memory: Memory) -> None:
+        super().__init__(memory)
+        self._replays: dict[Hashable, Work] = {}
+        self._moves = memory.moves
+
+    def run(self, shapes: Hashable, work: Work) -> None:
+        if self._moves != self._memory.moves:
+            self._replays.clear()
+            self._moves = self._memory.moves
+        if shapes in self._replays:
+            self._replays[shapes]()
+        else:
+            work()  # this also compiles the kernels, which a capture must not do
+            self._replays[shapes] = self._capture(work)
+
+    def _capture(self, work: Work) -> Work:
+        return work
+
+
+class CudaReplayer(Replayer):
+    def __init__(self, memory: Memory) -> None:
+        super().__init__(memory)
+        self._compute, self._copies = torch.cuda.Stream(memory.device), torch.cuda.Stream(memory.device)
+        torch.cuda.synchronize(memory.device)  # the weights were loaded on another stream
+
+    def enter(self) -> None:
+        torch.cuda.set_device(self._compute.device)
+        torch.cuda.set_stream(self._compute)
+
+    def fetch(self, tensors: list[Tensor]) -> Callable[[], list[Tensor]]:
+        """Copy on a side stream, so that the wait does not include the forward pass that is queued next."""
+        self._copies.wait_stream(self._compute)
+        with torch.cuda.stream(self._copies):
+            copies = [torch.empty(each.shape, dtype=each.dtype, pin_memory=True) for each in tensors]
+            for copy, tensor in zip(copies, tensors, strict=True):
+                copy.copy_(tensor, non_blocking=True)
+                tensor.record_stream(self._copies)
+        done = self._copies.record_event()
+
+        def wait() -> list[Tensor]:
+            done.synchronize()
+            return copies
+
+        return wait
+
+    def _capture(self, work: Work) -> Work:
+        if not self._replays:  # a pool ends with its last graph
+            self._pool = torch.cuda.graph_pool_handle()
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph, self._pool, self._compute, capture_error_mode="thread_local"):
+            work()
+        return graph.replay
