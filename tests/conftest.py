@@ -1,8 +1,11 @@
 import pytest
 from hypothesis import HealthCheck, settings
 
+from logitry import LLM
+from logitry.checkpoint import open_checkpoint
 from logitry.checkpoint.files import model_folder
-from tests.models import SMOLLM, save_tiny_model
+from logitry.text.tokenizer import Tokenizer
+from tests.models import SMOLLM, load_oracle, save_tiny_model
 
 settings.register_profile(
     "repeatable", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
@@ -27,3 +30,19 @@ def tiny_model(tmp_path_factory):
 def micro_model(tmp_path_factory):
     """Like `tiny_model`, with only the first 500 tokens: single bytes and the commonest merges."""
     return save_tiny_model(tmp_path_factory.mktemp("micro"), vocab_size=500)
+
+
+@pytest.fixture(scope="session")
+def micro_llm(micro_model):
+    with LLM(micro_model, device="cpu", dtype="float32", threads=1, kv_cache_tokens=16384) as llm:
+        yield llm
+
+
+@pytest.fixture(scope="session")
+def micro_oracle(micro_model):
+    return load_oracle(micro_model)
+
+
+@pytest.fixture(scope="session")
+def micro_tokenizer(micro_model):
+    return Tokenizer(open_checkpoint(micro_model))

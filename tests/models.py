@@ -63,3 +63,32 @@ def load_oracle(model, dtype="float32"):
 
     folder = model_folder(model, None, with_weights=True)
     return transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=dtype).eval()
+
+
+def oracle_beams(oracle, prompt, width, **settings):
+    """transformers' beams as (tokens, score), best first, without its padding and filler rows."""
+    import torch
+
+    found = oracle.generate(
+        torch.tensor([prompt]),
+        attention_mask=torch.ones(1, len(prompt), dtype=torch.long),
+        num_beams=width,
+        num_return_sequences=width,
+        do_sample=False,
+        pad_token_id=0,
+        return_dict_in_generate=True,
+        output_scores=True,
+        **settings,
+    )
+    lengths = (found.beam_indices >= 0).sum(1).tolist()
+    rows = zip(found.sequences[:, len(prompt) :].tolist(), lengths, found.sequences_scores.tolist(), strict=True)
+    return [(tokens[:length], score) for tokens, length, score in rows if score > -1e6]
+
+
+def oracle_total(oracle, prompt, tokens):
+    """The sum of the tokens' log-probabilities after the prompt."""
+    import torch
+
+    with torch.no_grad():
+        logprobs = oracle(torch.tensor([prompt + tokens])).logits[0, len(prompt) - 1 :].log_softmax(-1)
+    return logprobs[range(len(tokens)), tokens].sum().item()

@@ -105,6 +105,7 @@ def _translated(field: str, source: str, any_spelling: bool, digest: bytes) -> _
         lark = f"start: %json {json.dumps(checked_schema(json.loads(source), field))}"
     else:
         check_length(source, field)
+        source = source.removeprefix("\ufeff")
         lark = source if _LARK_START.search(source) else _from_gbnf(source, field)
     return _Grammar(field, digest, lark + '\n%llguidance {"no_forcing": true}' * any_spelling, places, any_spelling)
 

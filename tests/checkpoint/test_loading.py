@@ -1,0 +1,149 @@
+import http.server
+import json
+import os
+import shutil
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+import huggingface_hub
+import pytest
+
+from logitry import LLM, LogitryError, SamplingParams
+from tests.models import save_tiny_model
+from tests.refusals import refused
+
+GREEDY = SamplingParams(temperature=0, max_tokens=6, ignore_eos=True)
+
+
+@pytest.fixture
+def folder(micro_model, tmp_path):
+    return Path(shutil.copytree(micro_model, tmp_path / "model"))
+
+
+@pytest.fixture
+def hub():
+    """A local hub that refuses everything: its address, and the paths that it was asked for."""
+    asked = []
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            asked.append(self.path)
+            self.send_response(403 if "gated" in self.path else 404)
+            self.send_header("X-Error-Code", "GatedRepo" if "gated" in self.path else "RepoNotFound")
+            self.send_header("Content-Length", "0")
+            self.end_headers()
+
+        do_HEAD = do_GET
+
+    with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        yield f"http://127.0.0.1:{server.server_port}", asked
+        server.shutdown()
+
+
+def run_python(code, **environment):
+    command = [sys.executable, "-c", code]
+    return subprocess.run(command, env=os.environ | environment, capture_output=True, text=True, timeout=300)
+
+
+def answer(model, prompt="Hello", **options):
+    with LLM(model, device="cpu", kv_cache_tokens=256, **options) as llm:
+        return llm.generate(prompt, GREEDY)[0].outputs[0]
+
+
+def edit_config(folder, **changes):
+    (folder / "config.json").write_text(json.dumps(json.loads((folder / "config.json").read_text()) | changes))
+
+
+def add_to_cache(cache, model, revision, commit):
+    shutil.copytree(model, cache / "models--tests--micro" / "snapshots" / commit)
+    (cache / "models--tests--micro" / "refs").mkdir(exist_ok=True)
+    (cache / "models--tests--micro" / "refs" / revision).write_text(commit)
+
+
+@pytest.mark.parametrize(
+    ("changes", "saying"),
+    [
+        ({"model_type": "mamba"}, "'mamba' is not supported"),
+        ({"architectures": ["LlamaForSequenceClassification"]}, "LlamaForSequenceClassification"),
+        ({"hidden_act": "relu"}, "hidden_act"),
+        ({"rope_parameters": {"rope_type": "yarn", "factor": 4}}, "yarn"),
+        ({"quantization_config": {"bits": 4}}, "quantization_config"),
+        ({"num_key_value_heads": 3}, "num_key_value_heads"),
+        ({"hidden_size": None}, "hidden_size"),
+        ({"intermediate_size": 65}, "has shape"),
+        ({"num_hidden_layers": 3}, "layers.2"),
+    ],
+)
+def test_a_config_that_cannot_be_run_is_named(folder, changes, saying):
+    edit_config(folder, **changes)
+    with pytest.raises(LogitryError, match=saying):
+        answer(folder)
+
+
+@pytest.mark.parametrize("name", ["model.safetensors", "config.json", "tokenizer.json"])
+def test_a_truncated_or_missing_file_is_named(folder, name):
+    os.truncate(folder / name, (folder / name).stat().st_size // 2)
+    with pytest.raises(LogitryError, match=name):
+        answer(folder)
+    (folder / name).unlink()
+    with pytest.raises(LogitryError, match=name):
+        answer(folder)
+
+
+def test_a_missing_shard_is_named(tmp_path):
+    save_tiny_model(tmp_path, vocab_size=500, max_shard_size="30KB")
+    (shard := max(tmp_path.glob("*.safetensors"))).unlink()
+    with pytest.raises(LogitryError, match=f"{shard.name} is missing"):
+        answer(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("option", "value"),
+    [("dtype", "float64"), ("threads", 0), ("max_model_len", 513), ("overlap", "yes"), ("kv_cache_token", 100)],
+)
+def test_a_bad_option_is_named(micro_model, option, value):
+    with refused(option):
+        LLM(micro_model, **{option: value})
+
+
+def test_dummy_weights_need_only_a_config(folder, tmp_path):
+    shutil.copy(folder / "config.json", tmp_path)
+    output = answer(tmp_path, [5, 6, 7], load_format="dummy")
+    assert len(output.token_ids) == 6 and output.text == ""
+
+
+def test_revision_picks_a_snapshot(micro_model, tmp_path, monkeypatch):
+    other = save_tiny_model(tmp_path / "other", vocab_size=500, seed=1)
+    add_to_cache(tmp_path, micro_model, "main", "a" * 40)
+    add_to_cache(tmp_path, other, "v2", "b" * 40)
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
+    assert answer("tests/micro") == answer(micro_model) != answer(other) == answer("tests/micro", revision="v2")
+
+
+def test_a_downloaded_model_needs_no_network_and_no_heavy_import(micro_model, tmp_path, hub):
+    address, asked = hub
+    add_to_cache(tmp_path, micro_model, "main", "a" * 40)
+    code = """if True:
+        import sys, logitry
+        logitry.LLM("tests/micro", device="cpu").generate("Hello", logitry.SamplingParams(max_tokens=2))
+        print({"torch", "transformers", "llguidance", "jinja2", "fastapi"}.intersection(sys.modules))
+    """
+    finished = run_python(code, HF_ENDPOINT=address, HF_HUB_CACHE=str(tmp_path))
+    assert (finished.returncode, finished.stdout, asked) == (0, "set()\n", []), finished.stderr
+
+
+def test_a_gated_or_misspelt_name_is_explained(tmp_path, hub):
+    code = """if True:
+        import logitry
+        for name in ("tests/gated", "tests/misspelt", "./no/such/folder"):
+            try:
+                logitry.LLM(name)
+            except logitry.LogitryError as error:
+                print(error)
+    """
+    environment = {"HF_ENDPOINT": hub[0], "HF_HOME": str(tmp_path), "HF_HUB_OFFLINE": "0", "HF_TOKEN": ""}
+    gated, misspelt, absent = run_python(code, **environment).stdout.splitlines()
+    assert "it is gated" in gated and "check the spelling" in misspelt and "not a folder" in absent

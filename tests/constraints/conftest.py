@@ -1,0 +1,26 @@
+import numpy as np
+import pytest
+
+from logitry import SamplingParams
+from logitry.backends.protocol import Guidance
+from logitry.constraints.compiler import ConstraintCompiler
+
+
+@pytest.fixture(scope="session")
+def compiled(micro_tokenizer):
+    """From SamplingParams' fields to their constraint."""
+    compiler = ConstraintCompiler(micro_tokenizer)
+    return lambda **fields: compiler.compile(SamplingParams(**fields), 1)[0]
+
+
+@pytest.fixture(scope="session")
+def look():
+    """From a matcher to (its allowed tokens, satisfied, exhausted, failure)."""
+
+    def look(matcher):
+        guidance = Guidance(np.full((2, 16), -1, np.int32), np.ones(2, bool), np.ones(2, bool))
+        failure = matcher.fill(guidance, 1)
+        allowed = np.flatnonzero(np.unpackbits(guidance.masks[1].view(np.uint8), bitorder="little")).tolist()
+        return allowed, guidance.satisfied[1], guidance.exhausted[1], failure
+
+    return look

@@ -1,0 +1,60 @@
+"""Random combinations of controls for `micro_model`, as SamplingParams' fields."""
+
+from hypothesis import strategies as st
+
+from tests.models import EOS
+
+TOKENS = st.integers(17, 499)  # those that are not special
+PROMPTS = st.lists(TOKENS, min_size=1, max_size=12)
+
+SHAPING = st.fixed_dictionaries(
+    {},
+    optional={
+        "logit_bias": st.dictionaries(TOKENS | st.just(EOS), st.integers(-8, 8), max_size=4),
+        "repetition_penalty": st.sampled_from([0.8, 1.5]),
+        "frequency_penalty": st.sampled_from([-0.5, 1.0]),
+        "presence_penalty": st.just(0.7),
+        "allowed_token_ids": st.just([EOS, *range(17, 400)]),
+        "bad_words": st.just(["the", "a b", "7"]),
+        "no_repeat_ngram_size": st.integers(2, 4),
+    },
+)
+ENDING = st.fixed_dictionaries(
+    {},
+    optional={
+        "min_tokens": st.integers(1, 6),
+        "stop": st.lists(st.text('aeint ,"', min_size=1, max_size=2), min_size=1, max_size=4),
+        "stop_token_ids": st.lists(TOKENS, max_size=8),
+        "ignore_eos": st.just(True),
+        "include_stop_str_in_output": st.just(True),
+        "skip_special_tokens": st.just(False),
+    },
+)
+SEARCH = st.sampled_from(
+    [
+        {"temperature": 0},
+        {"seed": 1},
+        {"seed": 2, "n": 3, "temperature": 1.4, "top_k": 40, "top_p": 0.9, "min_p": 0.01},
+        {"seed": 3, "n": 2, "best_of": 4},
+        {"beam_width": 1},
+        {"beam_width": 4, "n": 3},
+        {"beam_width": 7, "n": 2, "length_penalty": 0.3, "early_stopping": True},
+    ]
+)
+REPORTING = st.fixed_dictionaries({}, optional={"logprobs": st.integers(0, 3)})
+CONSTRAINTS = st.sampled_from(
+    [
+        {"guided_regex": "( [a-z]+){3} and that is the end"},
+        {"guided_json": {"properties": {"the name": {"type": "string", "maxLength": 5}}, "required": ["the name"]}},
+        {"guided_grammar": 'root ::= "(" root ")" | [0-9]'},
+        {"guided_choice": ["in", "in the", "in the beginning", "at an end", "é"]},
+    ]
+)
+
+
+def merged(*groups):
+    return st.tuples(*groups).map(lambda parts: {name: value for part in parts for name, value in part.items()})
+
+
+CONTROLS = merged(SEARCH, SHAPING, ENDING, REPORTING)
+GUIDED_OR_NOT = merged(CONTROLS, st.just({}) | CONSTRAINTS)

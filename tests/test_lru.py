@@ -1,0 +1,16 @@
+import numpy as np
+
+from logitry.lru import ByteLimitedCache
+
+
+def test_the_least_recently_used_entry_makes_room():
+    cache = ByteLimitedCache(250_000)
+    first, _, again, _ = (cache.get(key, lambda: np.zeros(100_000, np.uint8)) for key in "abac")
+    assert again is first and cache.find("a") is first
+    assert cache.find("b") is None and cache.nbytes <= 250_000
+
+
+def test_an_entry_over_the_limit_is_served_and_not_kept():
+    cache = ByteLimitedCache(10)
+    assert len(cache.get("a", lambda: np.zeros(100))) == 100
+    assert cache.nbytes == 0
