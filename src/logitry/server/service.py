@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import AsyncGenerator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple, Protocol
 
 from logitry.engine.request import Update
@@ -15,6 +16,7 @@ from logitry.server.generation import Generation
 
 _DONE = b"data: [DONE]\n\n"
 _MOST_TOKENS_ON_THE_LOOP = 512
+_PREPARERS = 32
 
 
 class Piece(NamedTuple):
@@ -55,6 +57,8 @@ class LocalService:
         self._engine = endpoints.runtime.engine
         self._max_waiting = max_waiting_requests
         self._preparing = 0
+        # Not the loop's own pool, where a few slow grammars would hold up every reply.
+        self._preparers = ThreadPoolExecutor(_PREPARERS, "logitry-prepare")
 
     async def respond(self, route: str, body: bytes) -> AsyncGenerator[Piece, None]:
         streamed = False
@@ -80,6 +84,7 @@ class LocalService:
         return self._endpoints.runtime.max_model_len
 
     def close(self) -> None:
+        self._preparers.shutdown(wait=False, cancel_futures=True)
         self._endpoints.runtime.close()
 
     async def _prepared(self, route: str, body: bytes) -> Generation | bytes:
@@ -93,7 +98,7 @@ class LocalService:
             raise Refusal(429, "queue_full", f"the queue is full, with {self._max_waiting} requests waiting")
         self._preparing += 1
         try:
-            return await asyncio.to_thread(prepare)
+            return await asyncio.get_running_loop().run_in_executor(self._preparers, prepare)
         finally:
             self._preparing -= 1
 
