@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from logitry.backends.controls import Controls
-from logitry.constraints.protocol import Constraint
+from logitry.constraints.protocol import Constraint, Matcher
 from logitry.outputs import CompletionOutput, Delta, RequestOutput, TokenLogprobs
 from logitry.params import SamplingParams
 from logitry.text.stops import StopStrings
@@ -64,6 +64,16 @@ class Request:
     @property
     def needs_prompt_scores(self) -> bool:
         return self.prompt_logprobs is not None and len(self.prompt_logprobs) < len(self.prompt)
+
+    def restart_prompt_scores(self) -> None:
+        """A prompt that lost its KV halfway is scored again from its start."""
+        if self.needs_prompt_scores:
+            self.prompt_logprobs = [None]
+
+    def start_matcher(self) -> Matcher:
+        matcher = self.constraint and self.constraint.start()
+        assert matcher is not None
+        return matcher
 
     def score(self, total: float, length: int) -> float:
         return total / max(length, 1) ** self.params.length_penalty

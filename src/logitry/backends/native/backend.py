@@ -1,0 +1,144 @@
+"""The Backend protocol on the CPU. A step is two programs, which the workers run with no Python in between."""
+
+from collections.abc import Callable
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from logitry.backends.controls import Controls
+from logitry.backends.native import records
+from logitry.backends.native.controls import packed_controls
+from logitry.backends.native.decoder import Decoder
+from logitry.backends.native.library import load_library
+from logitry.backends.native.memory import allocate
+from logitry.backends.native.packing import pad, padded
+from logitry.backends.native.records import BLOCK_ROWS, STRIP
+from logitry.backends.native.settings import choose_settings
+from logitry.backends.native.workers import Program, Workers
+from logitry.backends.protocol import Alternatives, Guidance, ModelSetup, PromptScores, StepLog, Window
+from logitry.limits import MAX_LOGPROBS
+from logitry.options import EngineOptions
+
+_WINDOW_ARRAYS = (
+    "groups",
+    "spans",
+    "prompt_tokens",
+    "prompt_slots",
+    "own_tokens",
+    "own_slots",
+    "sums",
+    "nodes",
+    "stop_states",
+)
+
+
+class NativeBackend:
+    def __init__(self, setup: ModelSetup, options: EngineOptions) -> None:
+        self._library = load_library()
+        self._settings = settings = choose_settings(setup, options)
+        self.num_slots = settings.num_slots
+        capacity = settings.token_capacity
+        self._window = records.Window()
+        batch = records.Batch(
+            window=self._window,
+            block_tokens=settings.block_tokens,
+            tokens=records.Token.array(capacity),
+            blocks=records.Block.array(capacity),
+            choices=records.Choice.array(capacity),
+            first_choice=allocate(capacity + 1, np.int64),
+        )
+        self._decoder = Decoder(setup.checkpoint, settings, self._library, batch)
+        self._forward = Program(self._library, self._decoder.phases)
+        self._selections: dict[int, Program] = {}  # by the number of chunks of logits
+        self._controls: WeakKeyDictionary[Controls, bytes] = WeakKeyDictionary()
+
+        size, threads = padded(len(setup.known_tokens)), settings.threads
+        self._logits = allocate((BLOCK_ROWS, size + 16), np.float32)  # rows that do not share cache sets
+        self._wanted = np.ones(size // STRIP, np.uint8)
+        self._log_record = records.Log()
+        self._selector = records.Selector(
+            batch=batch,
+            log=self._log_record,
+            vocabulary=len(setup.known_tokens),
+            padded=size,
+            known=np.packbits(pad(setup.known_tokens), bitorder="little").view(np.int32),
+            wanted=self._wanted,
+            logits=self._logits,
+            logits_stride=self._logits.shape[1],
+            shaped=allocate((threads, size), np.float32),
+            totals=allocate((threads, size // STRIP), np.float32),
+            counts=allocate((threads, size), np.int32),
+            keys=allocate((threads, size + MAX_LOGPROBS), np.int64),
+            key_capacity=size + MAX_LOGPROBS,
+            history=allocate((threads, settings.max_length), np.int32),
+            max_length=settings.max_length,
+        )
+        self._log_sizes = (0, 0, 0)
+        self._workers = Workers(self._library, threads)
+
+    def begin(self, window: Window) -> None:
+        groups, spans = window.groups, window.spans
+        self._decoder.cover(int((groups["prompt_length"] + groups["own_stride"]).max()))
+        for controls in window.controls:
+            if controls not in self._controls:
+                self._controls[controls] = packed_controls(controls)
+        self._retired = np.zeros(len(groups), np.uint8)
+        self._window.set(
+            **{name: getattr(window, name) for name in _WINDOW_ARRAYS},
+            group_count=len(groups),
+            span_count=len(spans),
+            controls=np.frombuffer(b"".join(map(self._controls.__getitem__, window.controls)), np.int64),
+            retired=self._retired,
+            steps_begun=0,
+            spare=np.empty_like(window.own_tokens),
+            keys=np.empty(window.candidates, np.int64),
+            kept=np.zeros(len(groups), np.int64),
+            locks=np.zeros(len(groups), np.int64),
+        )
+        self._alive = window.controls
+        self._rows = len(window.sums)
+        self._scored = int(((spans["stop"] - spans["start"]) * spans["scored"]).sum())
+        if (sizes := (window.candidates, self._rows, self._scored)) != self._log_sizes:
+            self._log_sizes = sizes
+            self._log = self._new_log(*sizes)
+
+    def forward(self, retired: list[int]) -> None:
+        for group in retired:
+            self._retired[group] = 1
+        self._workers.submit(self._forward)
+
+    def select(self, guidance: Guidance | None) -> Callable[[], StepLog]:
+        if guidance is not None:
+            self._window.set(**guidance._asdict())
+        mark = self._workers.submit(self._selection(-(-(self._rows + self._scored) // BLOCK_ROWS)))
+        self._scored = 0
+
+        def wait() -> StepLog:
+            self._workers.wait(mark)
+            return self._log
+
+        return wait
+
+    def close(self) -> None:
+        self._workers.close()
+
+    def _selection(self, chunks: int) -> Program:
+        if chunks not in self._selections:
+            phases = [("want_logits", self._selector)]
+            for first_row in range(0, chunks * BLOCK_ROWS, BLOCK_ROWS):
+                phases.append(self._decoder.head(first_row, self._logits, self._wanted))
+                phases.append(("select", records.Chunk(selector=self._selector, first_row=first_row)))
+            self._selections[chunks] = Program(self._library, [*phases, ("advance", self._selector)])
+        return self._selections[chunks]
+
+    def _new_log(self, candidates: int, rows: int, scored: int) -> StepLog:
+        def scores(count: int, rows: int) -> tuple[PromptScores, records.Scores]:
+            top = Alternatives(np.zeros((rows, MAX_LOGPROBS), np.int32), np.zeros((rows, MAX_LOGPROBS), np.float32))
+            made = PromptScores(np.zeros(count, np.float32), np.zeros(count, np.int32), top)
+            return made, records.Scores(logprobs=made[0], ranks=made[1], top_tokens=top[0], top_logprobs=top[1])
+
+        (chosen, chosen_record), (prompt, prompt_record) = scores(candidates, rows), scores(scored, scored)
+        arrays = {name: np.zeros(candidates, np.int32) for name in ("tokens", "parents", "nodes", "stop_states")}
+        arrays |= {"sums": np.zeros(candidates, np.float32), "ended": np.zeros(candidates, bool)}
+        self._log_record.set(**arrays, scores=chosen_record, prompt=prompt_record)
+        return StepLog(**arrays, **chosen._asdict(), prompt=prompt)

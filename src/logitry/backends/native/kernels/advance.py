@@ -1,0 +1,85 @@
+"""A step's last phase: log each group's candidates, and make the best that go on its next rows."""
+
+from logitry.backends.native.kernels.language import copy_bytes, kernel
+from logitry.backends.native.kernels.ranking import key_index, key_score
+from logitry.backends.native.kernels.shaping import is_exhausted
+from logitry.backends.native.memory import Ints
+from logitry.backends.native.records import COUNT_TASKS, Controls, Group, Log, Selector, Window
+from logitry.backends.protocol import NO_TOKEN
+
+_GROUPS_PER_TASK = 32
+
+
+@kernel
+def _find(ascending: Ints, low: int, high: int, token: int) -> int:
+    """The token's index, or -1."""
+    while low < high:
+        middle = (low + high) >> 1
+        if ascending[middle] == token:
+            return middle
+        low, high = (middle + 1, high) if ascending[middle] < token else (low, middle)
+    return -1
+
+
+@kernel
+def _log_candidate(
+    window: Window, log: Log, group: Group, controls: Controls, place: int, parent: int, token: int
+) -> None:
+    row = group.first_row + parent
+    node, state = window.nodes[row], window.stop_states[row]
+    ended = is_exhausted(window, controls, row) or _find(controls.end_ids, 0, controls.end_count, token) >= 0
+    if controls.first_child and not ended:
+        node = _find(controls.node_tokens, controls.first_child[node], controls.first_child[node + 1], token)
+    if controls.stop_next and not ended:
+        for i in range(controls.token_starts[token], controls.token_starts[token + 1]):
+            state = controls.stop_next[256 * state + controls.token_bytes[i]]
+            ended |= controls.stop_completes[state] != 0 and group.generated >= controls.min_tokens
+    log.tokens[place], log.parents[place], log.nodes[place], log.stop_states[place] = token, parent, node, state
+    log.ended[place] = ended or group.generated + 1 >= controls.max_tokens
+
+
+@kernel
+def _inherit(window: Window, log: Log, group: Group, own: Ints) -> None:
+    """Give each next row its parent's entries of own_tokens or own_slots. The KV itself stays where it is."""
+    rows, before, stride = own + group.own_start, window.spare + group.own_start, group.own_stride
+    copy_bytes(before, rows, 4 * group.width * stride)
+    place = group.first_candidate
+    for beam in range(group.live):
+        while log.ended[place]:
+            place += 1
+        copy_bytes(rows + beam * stride, before + log.parents[place] * stride, 4 * group.generated)
+        place += 1
+
+
+@kernel
+def advance(selector: Selector, task: int, thread: int) -> int:
+    window, log = selector.batch.window, selector.log
+    if task == COUNT_TASKS:
+        return -(-window.group_count // _GROUPS_PER_TASK)
+    for number in range(task * _GROUPS_PER_TASK, min((task + 1) * _GROUPS_PER_TASK, window.group_count)):
+        group, controls = window.groups + number, window.controls + number
+        if not group.live:
+            continue
+        first, end = group.first_candidate, group.first_candidate + window.kept[number]
+        window.kept[number] = going_on = 0
+        for place in range(first, end):
+            parent, token = divmod(key_index(window.keys[place]), selector.padded)
+            _log_candidate(window, log, group, controls, place, parent, token)
+            log.sums[place] = key_score(window.keys[place])
+            going_on += not log.ended[place]
+        for place in range(end, first + controls.candidates):
+            log.tokens[place] = NO_TOKEN
+        group.live = min(going_on, group.width)
+        if group.width > 1:
+            _inherit(window, log, group, window.own_tokens)
+            _inherit(window, log, group, window.own_slots)
+        beam = 0
+        for place in range(first, end):
+            if not log.ended[place] and beam < group.live:
+                row = group.first_row + beam
+                window.own_tokens[group.own_start + beam * group.own_stride + group.generated] = log.tokens[place]
+                window.sums[row], window.nodes[row] = log.sums[place], log.nodes[place]
+                window.stop_states[row] = log.stop_states[place]
+                beam += 1
+        group.generated += 1
+    return 0

@@ -1,0 +1,85 @@
+"""A step's first phase: from the window's rows and spans to a list of tokens."""
+
+from logitry.backends.native.kernels.language import kernel
+from logitry.backends.native.records import COUNT_TASKS, SCORED, Batch, Group
+
+
+@kernel
+def _add_token(batch: Batch, group: Group, beam: int, position: int) -> None:
+    window, token = batch.window, batch.tokens + batch.token_count
+    own_start, own = group.own_start + beam * group.own_stride, position - group.prompt_length
+    token.position, token.prompt_length = position, group.prompt_length
+    token.prompt_slots, token.own_slots = window.prompt_slots + group.prompt_start, window.own_slots + own_start
+    if own < 0:
+        token.id, token.slot = window.prompt_tokens[group.prompt_start + position], token.prompt_slots[position]
+    else:
+        token.id, token.slot = window.own_tokens[own_start + own], token.own_slots[own]
+    batch.token_count += 1
+
+
+@kernel
+def _add_to_block(batch: Batch, may_join: bool, shared_if_joined: int) -> None:
+    """Put the newest token into the last block, or else into one of its own."""
+    block = batch.blocks + (batch.block_count - 1)
+    if may_join and block.count < batch.block_tokens:
+        block.count += 1
+        block.shared = shared_if_joined
+    else:
+        block, newest = block + 1, batch.token_count - 1
+        block.first, block.count, block.shared = newest, 1, (batch.tokens + newest).position + 1
+        batch.block_count += 1
+
+
+@kernel
+def _add_choice(batch: Batch, group: int, beam: int, place: int, target: int) -> None:
+    """A use of the newest token's logits."""
+    outputs = batch.token_count
+    if batch.output_count < outputs:
+        batch.first_choice[outputs], batch.output_count = batch.first_choice[outputs - 1], outputs
+    choice = batch.choices + batch.first_choice[outputs]
+    choice.output, choice.group, choice.beam, choice.place, choice.target = outputs - 1, group, beam, place, target
+    batch.first_choice[outputs] += 1
+
+
+@kernel
+def _add_spans(batch: Batch, scored: int) -> None:
+    window, place = batch.window, 0
+    for number in range(window.span_count):
+        span = window.spans + number
+        if span.scored != scored:
+            continue
+        group = window.groups + span.group
+        for position in range(span.start, span.stop):
+            _add_token(batch, group, span.beam, position)
+            _add_to_block(batch, position > span.start, position + 1)
+            if scored:
+                _add_choice(batch, span.group, SCORED, place, window.prompt_tokens[group.prompt_start + position + 1])
+                place += 1
+
+
+@kernel
+def gather(batch: Batch, task: int, thread: int) -> int:
+    if task == COUNT_TASKS:
+        return 1
+    window = batch.window
+    is_first = window.steps_begun == 0
+    window.steps_begun += 1
+    batch.token_count = batch.output_count = batch.block_count = 0
+    last_prompt = -1
+    for number in range(window.group_count):
+        group = window.groups + number
+        if window.retired[number] and not is_first:
+            group.live = 0
+        for beam in range(group.live):
+            if not (is_first and group.follows):
+                _add_token(batch, group, beam, group.prompt_length + group.generated - 1)
+                # Attention may multiply two positions at once, so the shared part ends between pairs.
+                _add_to_block(batch, group.prompt_start == last_prompt, group.prompt_length & ~1)
+                last_prompt = group.prompt_start
+            _add_choice(batch, number, beam, 0, 0)
+    if is_first:
+        _add_spans(batch, 1)
+    batch.output_block_count = batch.block_count
+    if is_first:
+        _add_spans(batch, 0)
+    return 0

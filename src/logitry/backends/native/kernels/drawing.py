@@ -1,0 +1,90 @@
+"""Drawing a token from shaped scores, exactly, with no sort."""
+
+import math
+
+from logitry.backends.native.kernels.language import LANES, f32, kernel, wrapping_product
+from logitry.backends.native.kernels.ranking import best_keys, just_below, key_index, key_score, row_max
+from logitry.backends.native.kernels.vectors import exp, keep_above, lane_sum, load, splat, store
+from logitry.backends.native.memory import Floats
+from logitry.backends.native.records import STRIP, Controls, Group, Selector
+from logitry.backends.protocol import NO_TOKEN
+
+_LOW = 0xFFFFFFFF
+
+
+@kernel
+def philox(seed: int, position: int, sample: int, attempt: int) -> int:
+    """The first two words of Philox4x32-10, the first one low."""
+    key0, key1, c0, c1, c2, c3 = seed & _LOW, seed >> 32 & _LOW, position, sample, attempt, 0
+    for _ in range(10):
+        first, second = wrapping_product(0xD2511F53, c0), wrapping_product(0xCD9E8D57, c2)
+        c0, c1, c2, c3 = second >> 32 & _LOW ^ c1 ^ key0, second & _LOW, first >> 32 & _LOW ^ c3 ^ key1, first & _LOW
+        key0, key1 = key0 + 0x9E3779B9 & _LOW, key1 + 0xBB67AE85 & _LOW
+    return c1 << 32 | c0
+
+
+@kernel
+def _mass_above(weights: Floats, count: int, floor: float, totals: Floats) -> float:
+    """The sum of the weights above `floor`, with each strip's part in `totals`."""
+    mass = 0.0
+    for start in range(0, count, STRIP):
+        part = splat(0)
+        for i in range(0, STRIP, LANES):
+            part = part + keep_above(load(weights + start + i), floor)
+        totals[start // STRIP] = strip_mass = lane_sum(part)
+        mass += strip_mass
+    return mass
+
+
+@kernel
+def _pick(weights: Floats, count: int, floor: float, totals: Floats, mass: float, random_bits: int) -> int:
+    """If rounding leaves the draw past the end, it falls on the last weight above the floor."""
+    rest, strip, index = (random_bits & (1 << 53) - 1) / 2.0**53 * mass, 0, 0
+    for number in range(count // STRIP):
+        if totals[number] > 0:
+            strip = number
+            if rest < totals[number]:
+                break
+            rest -= totals[number]
+    for i in range(strip * STRIP, (strip + 1) * STRIP):
+        if weights[i] > floor:
+            index, rest = i, rest - weights[i]
+            if rest < 0:
+                break
+    return index
+
+
+@kernel
+def draw(selector: Selector, controls: Controls, group: Group, scores: Floats, thread: int) -> int:
+    """Overwrites the scores."""
+    count, keys = selector.padded, selector.keys + thread * selector.key_capacity
+    if controls.temperature == 0:
+        return key_index(keys[0]) if best_keys(scores, count, 0, -math.inf, 0, 1, keys) else NO_TOKEN
+    if controls.top_k:
+        found = best_keys(scores, count, 0, -math.inf, 0, controls.top_k, keys)
+        count = -(-found // STRIP) * STRIP
+        for i in range(count):
+            scores[i] = key_score(keys[i]) if i < found else f32(-math.inf)
+    peak, scale = row_max(scores, count), f32(1) / controls.temperature
+    if not math.isfinite(peak):
+        return NO_TOKEN
+    for i in range(0, count, LANES):
+        store(scores + i, exp((load(scores + i) - peak) * scale))
+
+    totals, floor = selector.totals + thread * (selector.padded // STRIP), f32(0)
+    mass = _mass_above(scores, count, floor, totals)
+    nucleus = controls.top_p * mass
+    if controls.min_p > 0:  # the peak's weight is 1
+        floor = max(just_below(controls.min_p), floor)
+        mass = _mass_above(scores, count, floor, totals)
+    # Top-p by rejection: a token outside the nucleus rules out every token that is no likelier.
+    attempt = 0
+    while True:
+        index = _pick(
+            scores, count, floor, totals, mass, philox(controls.seed, group.generated, group.sample_index, attempt)
+        )
+        if controls.top_p < 1:
+            floor, attempt = scores[index], attempt + 1
+            mass = _mass_above(scores, count, floor, totals)
+        if controls.top_p >= 1 or mass < nucleus or mass == 0:
+            return key_index(keys[index]) if controls.top_k else index

@@ -1,0 +1,95 @@
+"""Work on single rows of activations: embedding, norms, and encoding for the next product."""
+
+import math
+
+from logitry.backends.native.kernels.language import LANES, TARGET, Vector, as_floats, as_ints, f32, kernel
+from logitry.backends.native.kernels.vectors import (
+    fma,
+    keep_lanes,
+    lane_max,
+    lane_sum,
+    larger,
+    load,
+    load_bfloat16,
+    magnitude,
+    splat,
+    store,
+    store_bfloat16,
+    store_int8,
+)
+from logitry.backends.native.memory import Bytes, Floats
+from logitry.backends.native.records import BFLOAT16, COUNT_TASKS, FLOAT32, INT8, INT8_INPUT_BYTES, STRIP, Model, Norm
+
+PAIRED = TARGET.multiplies_bfloat16  # otherwise bfloat16 is only a way to store, and inputs stay floats
+_UNSIGNED_OFFSET = 128 if TARGET.has_vnni else 0
+_ROWS_PER_TASK = 8
+
+
+@kernel
+def load_stored(source: Bytes, index: int, precision: int) -> Vector:
+    return load(source + 4 * index) if precision == FLOAT32 else load_bfloat16(source + 2 * index)
+
+
+@kernel
+def encode(row: Bytes, group: int, values: Floats, precision: int) -> None:
+    """Write STRIP values as group number `group` of a row of inputs."""
+    if precision == INT8:
+        target, peak, total = row + group * INT8_INPUT_BYTES, splat(1e-30), splat(0)
+        for i in range(0, STRIP, LANES):
+            peak = larger(peak, magnitude(load(values + i)))
+        scale = lane_max(peak) / f32(127)
+        for i in range(0, STRIP, LANES):
+            total = total + store_int8(target + i, load(values + i) * (f32(1) / scale))
+        as_floats(target + STRIP)[0] = scale
+        as_ints(target + STRIP)[1] = -_UNSIGNED_OFFSET * int(lane_sum(total))
+    elif PAIRED and precision == BFLOAT16:
+        for i in range(0, STRIP, LANES):
+            store_bfloat16(row + 2 * (group * STRIP + i), load(values + i))
+    else:
+        for i in range(0, STRIP, LANES):
+            store(row + 4 * (group * STRIP + i), load(values + i))
+
+
+@kernel
+def inverse_deviation(values: Floats, count: int, width: int, mean: float, epsilon: float) -> float:
+    """Of the first `count` values, which stand for `width`."""
+    squares = splat(0)
+    for i in range(0, count, LANES):
+        deviations = keep_lanes(load(values + i) - mean, (1 << min(count - i, LANES)) - 1, 0)
+        squares = fma(deviations, deviations, squares)
+    return f32(1) / math.sqrt(lane_sum(squares) / f32(width) + epsilon)
+
+
+@kernel
+def embed(model: Model, task: int, thread: int) -> int:
+    batch, padded, precision = model.batch, -(-model.width // STRIP) * STRIP, model.cache_precision
+    if task == COUNT_TASKS:
+        return -(-batch.token_count // _ROWS_PER_TASK)
+    for row in range(task * _ROWS_PER_TASK, min((task + 1) * _ROWS_PER_TASK, batch.token_count)):
+        token = batch.tokens + row
+        for i in range(0, padded, LANES):
+            value = load_stored(model.embedding, token.id * padded + i, precision)
+            if model.positions:
+                value = value + load_stored(model.positions, token.position * padded + i, precision)
+            store(model.residual + (row * model.residual_stride + i), value)
+    return 0
+
+
+@kernel
+def normalise(norm: Norm, task: int, thread: int) -> int:
+    model, rows = norm.model, norm.rows[0]
+    if task == COUNT_TASKS:
+        return -(-rows // _ROWS_PER_TASK)
+    width, weight, bias = model.width, norm.weight, norm.bias
+    normed = as_floats(model.scratch + thread * model.scratch_bytes)
+    for row in range(task * _ROWS_PER_TASK, min((task + 1) * _ROWS_PER_TASK, rows)):
+        values, total = model.residual + row * model.residual_stride, splat(0)
+        for i in range(0, width * model.centred, LANES):
+            total = total + load(values + i)
+        mean = lane_sum(total) / f32(width)
+        scale = inverse_deviation(values, width, width, mean, model.epsilon)
+        for start in range(0, width, STRIP):
+            for i in range(start, start + STRIP, LANES):
+                store(normed + (i - start), fma((load(values + i) - mean) * scale, load(weight + i), load(bias + i)))
+            encode(norm.target + row * norm.target_stride, start // STRIP, normed, model.precision)
+    return 0

@@ -1,0 +1,113 @@
+"""One task for each use of a row of logits: score a prompt's token, draw a sample's, or offer a beam's candidates."""
+
+import math
+
+from logitry.backends.native.kernels.drawing import draw
+from logitry.backends.native.kernels.language import atomic_store, compare_and_swap, f32, kernel, yield_core
+from logitry.backends.native.kernels.ranking import (
+    best_keys,
+    just_below,
+    key_index,
+    key_score,
+    log_total,
+    make_key,
+    rank_of,
+    row_max,
+    sort_keys,
+)
+from logitry.backends.native.kernels.shaping import shape
+from logitry.backends.native.memory import Floats, Longs
+from logitry.backends.native.records import BLOCK_ROWS, COUNT_TASKS, SCORED, Choice, Chunk, Scores, Selector
+from logitry.backends.protocol import NO_TOKEN
+from logitry.limits import MAX_LOGPROBS
+
+
+@kernel
+def _lock(lock: Longs) -> None:
+    while not compare_and_swap(lock, 0, 1):
+        yield_core()
+
+
+@kernel
+def _report(scores: Scores, place: int, logits: Floats, count: int, token: int, peak: float, log_sum: float) -> None:
+    """A `count` of 0 skips the rank."""
+    scores.logprobs[place] = logits[token] - peak - log_sum
+    scores.ranks[place] = rank_of(logits, count, logits[token])
+
+
+@kernel
+def _offer(selector: Selector, choice: Choice, logits: Floats, peak: float, log_sum: float, thread: int) -> None:
+    """Merge the beam's candidates into its group's, which stay sorted. The order of the beams makes no difference."""
+    window, scores, number = selector.batch.window, selector.log.scores, choice.group
+    group, controls, keys = (
+        window.groups + number,
+        window.controls + number,
+        selector.keys + thread * selector.key_capacity,
+    )
+    first, most, first_index = group.first_candidate, controls.candidates, choice.beam * selector.padded
+    shaped = shape(selector, choice, logits, peak, log_sum, thread)
+
+    _lock(window.locks + number)
+    floor = just_below(key_score(window.keys[first + most - 1])) if window.kept[number] == most else f32(-math.inf)
+    atomic_store(window.locks + number, 0)
+    running_sum = window.sums[group.first_row + choice.beam]
+    new = best_keys(shaped, selector.padded, running_sum, floor, first_index, most, keys)
+    sort_keys(keys, new)
+
+    _lock(window.locks + number)
+    old = window.kept[number]
+    window.kept[number] = min(old + new, most)
+    while new:  # from the back, so in place
+        place = first + old + new - 1
+        if old and window.keys[first + old - 1] < keys[new - 1]:
+            old -= 1
+            if place < first + most:
+                window.keys[place] = window.keys[first + old]
+                scores.logprobs[place], scores.ranks[place] = scores.logprobs[first + old], scores.ranks[first + old]
+        else:
+            new -= 1
+            if place < first + most:
+                window.keys[place], token = keys[new], key_index(keys[new]) - first_index
+                _report(scores, place, logits, selector.padded * (controls.logprobs >= 0), token, peak, log_sum)
+    atomic_store(window.locks + number, 0)
+
+
+@kernel
+def select(chunk: Chunk, task: int, thread: int) -> int:
+    selector = chunk.selector
+    batch, log, count = selector.batch, selector.log, selector.padded
+    first = batch.first_choice[min(chunk.first_row, batch.output_count)]
+    if task == COUNT_TASKS:
+        return batch.first_choice[min(chunk.first_row + BLOCK_ROWS, batch.output_count)] - first
+    choice, window = batch.choices + (first + task), batch.window
+    group, controls = window.groups + choice.group, window.controls + choice.group
+    logits, is_scored = (
+        selector.logits + (choice.output - chunk.first_row) * selector.logits_stride,
+        choice.beam == SCORED,
+    )
+
+    peak = log_sum = f32(0)
+    if is_scored or controls.normalise:
+        peak = row_max(logits, count)
+        log_sum = log_total(logits, count, peak)
+    scores, row, alternatives = log.scores, group.first_row + choice.beam, controls.logprobs
+    if is_scored:
+        scores, row, alternatives = log.prompt, choice.place, controls.prompt_logprobs
+    if alternatives > 0:
+        keys = selector.keys + thread * selector.key_capacity
+        found = best_keys(logits, count, 0, -math.inf, 0, alternatives, keys)
+        sort_keys(keys, found)
+        for i in range(alternatives):
+            scores.top_tokens[row * MAX_LOGPROBS + i] = key_index(keys[i]) if i < found else NO_TOKEN
+            scores.top_logprobs[row * MAX_LOGPROBS + i] = key_score(keys[i]) - peak - log_sum
+
+    if is_scored:
+        _report(scores, row, logits, count, choice.target, peak, log_sum)
+    elif controls.beams:
+        _offer(selector, choice, logits, peak, log_sum, thread)
+    else:
+        token = draw(selector, controls, group, shape(selector, choice, logits, 0, 0, thread), thread)
+        if token != NO_TOKEN:
+            window.keys[group.first_candidate], window.kept[choice.group] = make_key(0, token), 1
+            _report(scores, group.first_candidate, logits, count * (controls.logprobs >= 0), token, peak, log_sum)
+    return 0

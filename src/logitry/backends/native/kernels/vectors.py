@@ -1,0 +1,186 @@
+"""Vector primitives. None reorders a sum, and all respect infinities: a banned logit is minus infinity."""
+
+import math
+from typing import Any
+
+from llvmlite import ir
+
+from logitry.backends.native.kernels.language import LANES, Anywhere, Vector, primitive
+from logitry.backends.native.llvm import BFLOAT, F32, I8, I16, I32, I64, Emitter, vector
+from logitry.backends.native.memory import Longs
+
+_FLOATS, _WORDS = vector(F32, LANES), vector(I32, LANES)
+
+
+def _floats(value: float) -> Any:
+    return _FLOATS([value] * LANES)
+
+
+def _words(value: int) -> Any:
+    return _WORDS([value] * LANES)
+
+
+def _larger(e: Emitter, best: Any, other: Any) -> Any:
+    return e.b.select(e.b.fcmp_ordered(">", other, best), other, best)
+
+
+def _fold(e: Emitter, value: Any, combine: Any) -> Any:
+    while (half := value.type.count // 2) > 0:
+        value = combine(e.shuffle(value, value, range(half)), e.shuffle(value, value, range(half, 2 * half)))
+    return e.b.extract_element(value, I32(0))
+
+
+@primitive
+def load(e: Emitter, source: Anywhere) -> Vector:
+    return e.load(_FLOATS, source)
+
+
+@primitive
+def store(e: Emitter, target: Anywhere, value: Vector) -> None:
+    e.store(value, target)
+
+
+@primitive
+def load_bfloat16(e: Emitter, source: Anywhere) -> Vector:
+    return e.b.bitcast(e.b.shl(e.b.zext(e.load(vector(I16, LANES), source), _WORDS), _words(16)), _FLOATS)
+
+
+@primitive
+def store_bfloat16(e: Emitter, target: Anywhere, value: Vector) -> None:
+    """Rounds to the nearest, and ties to even."""
+    b = e.b
+    if e.target.multiplies_bfloat16:
+        e.store(e.call("llvm.x86.avx512bf16.cvtneps2bf16.512", vector(BFLOAT, LANES), value), target)
+        return
+    bits = b.bitcast(value, _WORDS)
+    rounded = b.add(b.add(bits, _words(0x7FFF)), b.and_(b.lshr(bits, _words(16)), _words(1)))
+    e.store(b.trunc(b.lshr(rounded, _words(16)), vector(I16, LANES)), target)
+
+
+@primitive
+def store_int8(e: Emitter, target: Anywhere, value: Vector) -> Vector:
+    """Takes values from -127 to 127, and returns them as they were rounded."""
+    shifted = e.b.fadd(value, _floats(1.5 * 2**23))  # leaves the nearest integer in the low bits
+    e.store(e.b.trunc(e.b.bitcast(shifted, _WORDS), vector(I8, LANES)), target)
+    return e.b.fsub(shifted, _floats(1.5 * 2**23))
+
+
+@primitive
+def splat(e: Emitter, value: float) -> Vector:
+    return e.splat(value, LANES)
+
+
+@primitive
+def fma(e: Emitter, left: Vector, right: Vector, total: Vector) -> Vector:
+    return e.fma(left, right, total)
+
+
+@primitive
+def larger(e: Emitter, best: Vector, other: Vector) -> Vector:
+    """Ignores a NaN in `other`."""
+    return _larger(e, best, other)
+
+
+@primitive
+def magnitude(e: Emitter, value: Vector) -> Vector:
+    return e.call(f"llvm.fabs.v{LANES}f32", _FLOATS, value)
+
+
+@primitive
+def lane_sum(e: Emitter, value: Vector) -> float:
+    return _fold(e, value, e.b.fadd)
+
+
+@primitive
+def lane_max(e: Emitter, value: Vector) -> float:
+    return _fold(e, value, lambda low, high: _larger(e, low, high))
+
+
+@primitive
+def lanes_above(e: Emitter, value: Vector, floor: float) -> int:
+    """Bit i is set if lane i is greater than `floor`."""
+    return e.b.zext(e.b.bitcast(e.b.fcmp_ordered(">", value, e.splat(floor, LANES)), ir.IntType(LANES)), I64)
+
+
+@primitive
+def keep_above(e: Emitter, value: Vector, floor: float) -> Vector:
+    """Zero in the other lanes."""
+    return e.b.select(e.b.fcmp_ordered(">", value, e.splat(floor, LANES)), value, _floats(0))
+
+
+@primitive
+def keep_lanes(e: Emitter, value: Vector, bits: int, otherwise: float) -> Vector:
+    chosen = e.b.and_(e.splat(e.b.trunc(bits, I32), LANES), _WORDS([1 << lane for lane in range(LANES)]))
+    return e.b.select(e.b.icmp_unsigned("!=", chosen, _words(0)), value, e.splat(otherwise, LANES))
+
+
+@primitive
+def count_bits(e: Emitter, bits: int) -> int:
+    return e.b.ctpop(bits)
+
+
+@primitive
+def lowest_bit(e: Emitter, bits: int) -> int:
+    return e.b.cttz(bits, ir.IntType(1)(0))
+
+
+@primitive
+def float_bits(e: Emitter, value: float) -> int:
+    return e.b.sext(e.b.bitcast(value, I32), I64)
+
+
+@primitive
+def bits_float(e: Emitter, bits: int) -> float:
+    return e.b.bitcast(e.b.trunc(bits, I32), F32)
+
+
+@primitive
+def exp(e: Emitter, x: Vector) -> Vector:
+    """Within two units in the last place, for x up to 88. Zero below -86 and for NaN, so never denormal."""
+    b = e.b
+    shifted = e.fma(x, _floats(1 / math.log(2)), _floats(1.5 * 2**23))
+    power = b.fsub(shifted, _floats(1.5 * 2**23))
+    rest = e.fma(power, _floats(-0.693359375), x)  # the part of log(2) whose multiples are exact
+    rest = e.fma(power, _floats(0.693359375 - math.log(2)), rest)
+    series = _floats(1 / 720)
+    for degree in range(5, -1, -1):
+        series = e.fma(series, rest, _floats(1 / math.factorial(degree)))
+    scaled = b.add(b.bitcast(series, _WORDS), b.shl(b.bitcast(shifted, _WORDS), _words(23)))
+    return b.select(b.fcmp_ordered(">", x, _floats(-86)), b.bitcast(scaled, _FLOATS), _floats(0))
+
+
+@primitive
+def interleave_bfloat16(e: Emitter, target: Anywhere, even: Anywhere, odd: Anywhere) -> None:
+    """2 * LANES values from each source, as pairs."""
+    sources = [e.load(vector(I16, 2 * LANES), source) for source in (even, odd)]
+    e.store(e.shuffle(*sources, [i + side for i in range(2 * LANES) for side in (0, 2 * LANES)]), target)
+
+
+def _transposed(e: Emitter, addresses: Any, offset: Any) -> list[Any]:
+    """LANES words from each of LANES addresses. The first two rounds stay inside 128 bits, where shuffles are cheap."""
+    starts = [e.b.add(e.b.load(e.b.gep(addresses, [I64(row)])), offset) for row in range(LANES)]
+    rows = [e.load(_WORDS, e.b.inttoptr(start, I8.as_pointer())) for start in starts]
+    quads = range(0, LANES, 4)
+    rounds = [
+        (1, [[q + 2 * h + i // 2 + LANES * (i % 2) for q in quads for i in range(4)] for h in (0, 1)]),
+        (2, [[q + 2 * h + i % 2 + LANES * (i // 2) for q in quads for i in range(4)] for h in (0, 1)]),
+        *((apart, [[8 * q + 4 * h + i for q in range(4) for i in range(4)] for h in (0, 1)]) for apart in (4, 8)),
+    ]
+    for apart, halves in rounds:
+        rows = [e.shuffle(rows[r & ~apart], rows[r | apart], halves[bool(r & apart)]) for r in range(LANES)]
+    return [rows[r & ~3 | (r & 1) << 1 | (r & 2) >> 1] for r in range(LANES)]
+
+
+@primitive
+def transpose(e: Emitter, target: Anywhere, stride: int, addresses: Longs, offset: int) -> None:
+    """Row i of the target takes word i from `offset` bytes past each address."""
+    for index, row in enumerate(_transposed(e, addresses, offset)):
+        e.store(row, e.offset(target, e.b.mul(stride, I64(index))))
+
+
+@primitive
+def transpose_widening(e: Emitter, target: Anywhere, stride: int, addresses: Longs, offset: int) -> None:
+    """The same for bfloat16 values, into twice the rows of floats."""
+    rows = [half for pairs in _transposed(e, addresses, offset) for half in e.bfloat16_halves(pairs)]
+    for index, row in enumerate(rows):
+        e.store(row, e.offset(target, e.b.mul(stride, I64(index))))

@@ -1,0 +1,96 @@
+"""The compiled kernels: built once for this processor, and kept on disk as object code.
+
+Loading that needs only llvmlite, so a warm start does not even import Numba.
+"""
+
+import contextlib
+import functools
+import hashlib
+import importlib
+import os
+import pickle
+import sys
+import tempfile
+import threading
+from pathlib import Path
+
+import llvmlite
+import llvmlite.binding as llvm
+import numpy as np
+
+from logitry.backends.native.records import BFLOAT16, FLOAT32, INT8, TILE_ROWS
+from logitry.backends.native.target import Target, host_target
+
+_ENTRY_POINTS = {
+    "queue": ["submit", "work"],
+    "batch": ["gather"],
+    "rows": ["embed", "normalise"],
+    "product": ["multiply"],
+    "attention": ["attend"],
+    "shaping": ["want_logits"],
+    "selection": ["select"],
+    "advance": ["advance"],
+}
+_Compiled = tuple[list[bytes], dict[str, str]]  # object files, and the symbol of each entry point
+_lock = threading.Lock()
+
+
+class Library:
+    def __init__(self, target: Target, compiled: _Compiled) -> None:
+        self.target = target
+        objects, symbols = compiled
+        self._code = llvm.create_mcjit_compiler(llvm.parse_assembly(""), target.machine())
+        for data in objects:
+            self._code.add_object_file(llvm.ObjectFileRef.from_data(data))
+        self._code.finalize_object()
+        self.kernels: dict[str, int] = {name: self._code.get_function_address(s) for name, s in symbols.items()}
+        variants = [(p, s, r + 1) for p in (FLOAT32, BFLOAT16, INT8) for s in (0, 1) for r in range(TILE_ROWS)]
+        self.tiles = np.array([self._code.get_function_address("tile_{}_{}_{}".format(*v)) for v in variants], np.int64)
+
+
+def load_library() -> Library:
+    with _lock:
+        return _library()
+
+
+@functools.cache
+def _library() -> Library:
+    target = host_target()
+    folder = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "logitry")
+    path = folder / f"kernels-{_source_digest(target)}.bin"
+    with contextlib.suppress(OSError):
+        content = path.read_bytes()
+        if hashlib.sha256(content[32:]).digest() == content[:32]:
+            return Library(target, pickle.loads(content[32:]))
+    print(f"Compiling Logitry's kernels for this processor. This is done once, and kept in {folder}.", file=sys.stderr)
+    compiled = _compile(target)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.NamedTemporaryFile(dir=folder, delete=False) as file:
+            file.write(hashlib.sha256(content := pickle.dumps(compiled)).digest() + content)
+        os.replace(file.name, path)
+    except OSError as error:
+        print(f"The kernels could not be kept ({error}). Set XDG_CACHE_HOME to a writable folder.", file=sys.stderr)
+    return Library(target, compiled)
+
+
+def _source_digest(target: Target) -> str:
+    """Of everything that the compiled code depends on."""
+    native = Path(__file__).parent
+    compiled = [native / f"{name}.py" for name in ("library", "llvm", "memory", "records", "target", "tiles")]
+    constants = [native.parent / "protocol.py", native.parent / "controls.py", native.parents[1] / "limits.py"]
+    sources = [path.read_bytes() for path in [*sorted(native.glob("kernels/*.py")), *compiled, *constants]]
+    return hashlib.sha256(b"".join([*sources, f"{target} {llvmlite.__version__}".encode()])).hexdigest()[:24]
+
+
+def _compile(target: Target) -> _Compiled:
+    from logitry.backends.native.tiles import tile_module
+
+    objects, symbols = [target.machine().emit_object(llvm.parse_assembly(str(tile_module(target))))], {}
+    for module, names in _ENTRY_POINTS.items():
+        for name in names:
+            dispatcher = getattr(importlib.import_module(f"logitry.backends.native.kernels.{module}"), name)
+            [result] = dispatcher.overloads.values()
+            objects.append(result.library._get_compiled_object())
+            symbols[name] = result.fndesc.llvm_func_name
+    return objects, symbols

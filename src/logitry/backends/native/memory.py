@@ -1,0 +1,99 @@
+"""Memory as the kernels see it: typed pointers, and records of 8-byte fields."""
+
+import contextlib
+import functools
+import math
+import mmap
+import struct
+import typing
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+
+class Pointer:
+    """In a kernel: `p[i]`, `p[i] = x`, `p + n` in elements, and `if p` for a pointer that is not null."""
+
+    element: ClassVar[str]
+    __getitem__: Any
+    __setitem__: Any
+    __add__: Any
+
+
+class Bytes(Pointer):
+    element = "uint8"
+
+
+class Ints(Pointer):
+    element = "int32"
+
+
+class Longs(Pointer):
+    element = "int64"
+
+
+class Floats(Pointer):
+    element = "float32"
+
+
+class Record:
+    """A struct of the annotated fields: int, float, Pointer or another Record.
+
+    A kernel holds one by reference, and `record + n` is the nth after it in an array. Python fills one in with `set`.
+    """
+
+    __add__: Any
+
+    def __init__(self, **values: Any) -> None:
+        self._words = np.zeros(len(fields(type(self))), np.int64)
+        self._alive: dict[str, Any] = {}
+        self.address: int = self._words.ctypes.data
+        self.set(**values)
+
+    def set(self, **values: Any) -> Self:
+        """A pointer takes an array, a Record, an address or None, and keeps what it points to alive."""
+        layout = fields(type(self))
+        self._alive.update(values)
+        for name, value in values.items():
+            index, kind = layout[name]
+            if kind is float:
+                [value] = struct.unpack("q", struct.pack("d", value))
+            elif isinstance(value, np.ndarray):
+                assert value.flags.c_contiguous, name
+                assert kind is Bytes or issubclass(kind, Record) or value.dtype == kind.element, name
+                value = value.ctypes.data
+            self._words[index] = value.address if isinstance(value, Record) else value or 0
+        return self
+
+    def field(self, name: str) -> np.ndarray:
+        """A view of one field, for another record to point to."""
+        index, _ = fields(type(self))[name]
+        return self._words[index : index + 1]
+
+    def packed(self) -> bytes:
+        return self._words.tobytes()
+
+    @classmethod
+    def array(cls, count: int) -> np.ndarray:
+        return allocate((count, len(fields(cls))), np.int64)
+
+
+@functools.cache
+def fields(record: type[Record]) -> dict[str, tuple[int, Any]]:
+    """The index and type of each field."""
+    hints = {name: kind for name, kind in typing.get_type_hints(record).items() if not name.startswith("_")}
+    return {name: (index, kind) for index, (name, kind) in enumerate(hints.items())}
+
+
+def mirror(name: str, dtype: np.dtype) -> Any:
+    """The Record of a numpy dtype whose fields are all int64."""
+    return type(name, (Record,), {"__annotations__": dict.fromkeys(dtype.names or (), int)})
+
+
+def allocate(shape: int | tuple[int, ...], dtype: Any) -> np.ndarray:
+    """Zeros, aligned to a page, which take up memory only as they are used."""
+    count = shape if isinstance(shape, int) else math.prod(shape)
+    pages = mmap.mmap(-1, max(count * np.dtype(dtype).itemsize, 1), flags=mmap.MAP_PRIVATE)
+    with contextlib.suppress(AttributeError, OSError):  # only Linux has huge pages on request
+        pages.madvise(mmap.MADV_HUGEPAGE)
+    return np.frombuffer(pages, dtype, count).reshape(shape)

@@ -1,0 +1,78 @@
+"""The pool of threads. Its queue works like a GPU's stream: submit phases now, and wait for them later."""
+
+import ctypes
+import os
+import threading
+from collections.abc import Iterable
+
+import numpy as np
+
+from logitry.backends.native.library import Library
+from logitry.backends.native.memory import Record, allocate
+from logitry.backends.native.records import LINE_WORDS, RING_PHASES, Queue
+
+_FOREVER = 2**63 - 1
+# Numba's convention: the places for the result and for an exception, then the arguments.
+_SIGNATURE = (ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64, ctypes.c_int64)
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+class Program:
+    """Phases to run in order: each a kernel's name and its argument."""
+
+    def __init__(self, library: Library, phases: Iterable[tuple[str, Record]]) -> None:
+        self.phases = list(phases)
+        self._words = np.array([(library.kernels[name], record.address) for name, record in self.phases], np.int64)
+        self.address: int = self._words.ctypes.data
+
+
+class Workers:
+    """The thread that waits is worker 0."""
+
+    def __init__(self, library: Library, threads: int) -> None:
+        self._submit = ctypes.PYFUNCTYPE(*_SIGNATURE)(library.kernels["submit"])  # too quick to let go of the GIL for
+        self._work = ctypes.CFUNCTYPE(*_SIGNATURE)(library.kernels["work"])
+        self._result = ctypes.byref(ctypes.c_int64())
+        lines = allocate((4 + threads, LINE_WORDS), np.int64)
+        self._submitted, self._finished = 0, lines[1]
+        counters = dict(zip(("submitted", "finished", "is_open", "current"), lines, strict=False))
+        self._queue = Queue(threads=threads, phases=allocate(2 * RING_PHASES, np.int64), ranges=lines[4:], **counters)
+        self._closed = False
+        self._alarms = [threading.Event() for _ in range(threads - 1)]
+        self._threads = [
+            threading.Thread(target=self._serve, args=(alarm, number), name=f"logitry-worker-{number}", daemon=True)
+            for number, alarm in enumerate(self._alarms, 1)
+        ]
+        for thread in self._threads:
+            thread.start()
+
+    def submit(self, program: Program) -> int:
+        """Returns the mark to wait for."""
+        self.wait(self._submitted + len(program.phases) - RING_PHASES)
+        self._submit(self._result, None, self._queue.address, program.address, len(program.phases))
+        self._submitted += len(program.phases)
+        for alarm in self._alarms:
+            if not alarm.is_set():
+                alarm.set()
+        return self._submitted
+
+    def wait(self, mark: int) -> None:
+        if mark > 0:
+            self._work(self._result, None, self._queue.address, mark, 0)
+
+    def close(self) -> None:
+        self.wait(self._submitted)
+        self._closed = True
+        for alarm, thread in zip(self._alarms, self._threads, strict=True):
+            alarm.set()
+            thread.join()
+
+    def _serve(self, alarm: threading.Event, number: int) -> None:
+        while alarm.wait() and not self._closed:
+            self._work(self._result, None, self._queue.address, _FOREVER, number)
+            alarm.clear()
+            if self._closed or self._finished[0] < self._submitted:
+                alarm.set()

@@ -1,0 +1,172 @@
+"""The engine's thread, and the calls that other threads make to it."""
+
+import logging
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+from logitry.backends.protocol import Backend
+from logitry.engine.beams import BeamSearch
+from logitry.engine.driver import WindowRun
+from logitry.engine.group import Job
+from logitry.engine.metrics import Metrics
+from logitry.engine.request import Listener, Request, Update
+from logitry.engine.sample import Sample
+from logitry.engine.scheduler import Scheduler
+from logitry.errors import LogitryError
+from logitry.options import EngineOptions
+from logitry.outputs import RequestOutput
+
+_log = logging.getLogger("logitry")
+_CLOSED = "the engine is closed"
+
+
+class Engine:
+    def __init__(self, backend: Backend, options: EngineOptions) -> None:
+        self.failure: str | None = None  # why it takes no more requests
+        self._overlap = options.overlap
+        self._metrics = Metrics()
+        self._scheduler = Scheduler(backend.num_slots, options, self._metrics)
+        self._outbox: defaultdict[Listener, list[Update]] = defaultdict(list)
+        self._changed = threading.Condition()  # guards `failure` and the three below
+        self._jobs: dict[Request, Job] = {}
+        self._arrivals: list[Job] = []
+        self._cancelled: list[Request] = []
+        self._thread = threading.Thread(target=self._serve, args=(backend,), name="logitry-engine", daemon=True)
+        self._thread.start()
+
+    def submit(self, requests: Sequence[Request], listener: Listener) -> None:
+        """`listener` is called on the engine's thread, and must be quick."""
+        jobs = [_job(request, listener) for request in requests]
+        with self._changed:
+            if self.failure is not None:
+                raise LogitryError(self.failure)
+            self._arrivals += jobs
+            self._jobs.update((job.request, job) for job in jobs)
+            self._changed.notify()
+
+    def cancel(self, requests: Sequence[Request]) -> None:
+        with self._changed:
+            self._cancelled += requests
+            self._changed.notify()
+
+    def stats(self) -> dict[str, Any]:
+        stats = self._metrics.snapshot()
+        return {"requests_waiting": max(len(self._jobs) - stats["requests_running"], 0), **stats}
+
+    def close(self) -> None:
+        with self._changed:
+            self.failure = self.failure or _CLOSED
+            self._changed.notify()
+        if threading.current_thread() is not self._thread:  # a garbage collection may close it from there
+            self._thread.join()
+
+    def _serve(self, backend: Backend) -> None:
+        try:
+            while self._take_mail():
+                if self._scheduler.running or self._scheduler.waiting:
+                    self._run_window(backend)
+                self._count_running()
+                self._send()
+        except BaseException as error:
+            _log.exception("the engine failed")
+            with self._changed:
+                self.failure = f"the engine failed: {error!r}"
+        for request, job in self._jobs.items():
+            self._outbox[job.listener].append(Update(request, [], failure=self.failure))
+        self._jobs = {}
+        self._metrics.requests_running = self._metrics.kv_tokens_used = 0
+        self._send()
+        backend.close()
+
+    def _has_mail(self) -> bool:
+        return bool(self._arrivals or self._cancelled or self.failure)
+
+    def _take_mail(self) -> bool:
+        """Wait until there is work. False once the engine is closed."""
+        scheduler = self._scheduler
+        with self._changed:
+            self._changed.wait_for(lambda: self._has_mail() or scheduler.running or scheduler.waiting)
+            arrivals, self._arrivals = self._arrivals, []
+            cancelled = [job for request in self._cancelled if (job := self._jobs.pop(request, None))]
+            self._cancelled = []
+        for job in arrivals:
+            if job.unfinished:
+                scheduler.add(job)
+            else:
+                self._report({job: None})
+        if cancelled:
+            scheduler.sweep(cancelled)
+        return self.failure is None
+
+    def _run_window(self, backend: Backend) -> None:
+        scheduler = self._scheduler
+        plan = scheduler.plan()
+        self._metrics.scheduler_passes_total += 1
+        self._count_running()
+
+        def report(jobs: dict[Job, None]) -> None:
+            self._report(jobs)
+            if not window.is_idle:  # else wait for the sweep, so that the last caller finds the KV freed
+                self._send()
+
+        window = WindowRun(plan, backend, self._metrics, report)
+        window.run(self._overlap, lambda: self._has_mail() or (window.has_freed_rows and bool(scheduler.waiting)))
+        for group in plan.live:
+            if not group.done:
+                before = group.generated
+                group.settle(scheduler.store)
+                if group.generated > before:
+                    self._metrics.generation_tokens_total += group.generated - before
+                    self._report({group.job: None})
+        scheduler.sweep()
+
+    def _count_running(self) -> None:
+        self._metrics.requests_running = len({group.job for group in self._scheduler.running})
+
+    def _report(self, jobs: dict[Job, None]) -> None:
+        now = time.monotonic()
+        for job in jobs:
+            request, result = job.request, None
+            if request.first_token_at is None and any(group.generated for group in job.groups):
+                request.first_token_at = now
+                self._metrics.time_to_first_token_seconds.observe(now - request.arrived_at)
+            if not job.unfinished:
+                result = self._finish(job, now)
+            if result or (request.deltas and not request.needs_prompt_scores):
+                self._outbox[job.listener].append(Update(request, request.deltas, result))
+                request.deltas = []
+
+    def _finish(self, job: Job, now: float) -> RequestOutput:
+        request = job.request
+        with self._changed:
+            self._jobs.pop(request, None)
+        self._metrics.requests_running -= job.started
+        if request.first_token_at is not None and (steps := max(group.generated for group in job.groups) - 1):
+            self._metrics.time_per_token_seconds.observe((now - request.first_token_at) / steps)
+        return RequestOutput(
+            prompt_token_ids=request.prompt.tolist(),
+            prompt_logprobs=request.prompt_logprobs,
+            num_cached_tokens=request.num_cached_tokens,
+            outputs=sorted(request.outputs, key=lambda output: output.index),
+        )
+
+    def _send(self) -> None:
+        while self._outbox:
+            listener, updates = self._outbox.popitem()
+            listener(updates)
+
+
+def _job(request: Request, listener: Listener) -> Job:
+    job = Job(request, listener)
+    if request.controls.beams and request.controls.max_tokens:
+        job.groups, job.unfinished = [BeamSearch(job, request.params.beam_width or 1)], 1
+        return job
+    samples = [Sample(job, index) for index in range(1 if request.controls.beams else request.samples)]
+    job.groups, job.unfinished = list(samples), len(samples)
+    if not request.controls.max_tokens:
+        for sample in samples[request.needs_prompt_scores :]:  # one sample stays to have the prompt scored
+            sample.skip()
+    return job

@@ -1,0 +1,105 @@
+"""Jobs and groups: what the scheduler sees of a request."""
+
+from abc import ABC, abstractmethod
+from collections import deque
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from logitry.backends.protocol import Guidance, StepLog
+from logitry.engine.request import Listener, Request
+from logitry.engine.slots import Ints, Prefix, SlotStore, ints
+
+
+@dataclass(eq=False)
+class Job:
+    """A submitted request. Its groups share one prompt."""
+
+    request: Request
+    listener: Listener
+    groups: list["Group"] = field(default_factory=list)
+    unfinished: int = 0  # groups
+    running: int = 0  # groups that the scheduler has admitted and not yet let go
+    prompt: Prefix | None = None  # while it holds slots
+    started: bool = False
+
+
+class Step:
+    """A step's log, with what every sample reads as lists, which are quicker to index."""
+
+    def __init__(self, log: StepLog) -> None:
+        self.log = log
+        self.tokens: list[int] = log.tokens.tolist()
+        self.logprobs: list[float] = log.logprobs.tolist()
+        self.nodes: list[int] = log.nodes.tolist()
+
+
+class RowArrays(NamedTuple):
+    """The arrays of a Window that each group appends its rows to."""
+
+    tokens: Ints
+    slots: Ints
+    sums: list[float]
+    nodes: list[int]
+    stop_states: list[int]
+
+    @classmethod
+    def empty(cls) -> "RowArrays":
+        return cls(ints(), ints(), [], [], [])
+
+
+class Group(ABC):
+    """Rows that are scheduled as a unit: one sample, or the beams of a search."""
+
+    def __init__(self, job: Job, index: int, width: int) -> None:
+        self.job = job
+        self.request = job.request
+        self.index = index
+        self.width = width
+        self.live = 1
+        self.generated = 0
+        self.done = False
+        self.missing: deque[tuple[int, int, int]] = deque()  # (beam, start, stop) of own tokens that lack their KV
+        self.first_row = self.first_candidate = 0  # in the present window
+
+    @property
+    def steps_left(self) -> int:
+        return self.request.controls.max_tokens - self.generated
+
+    def _tokens_run(self, steps: int) -> int:
+        """How many of a row's own tokens have been run after `steps` more. An output's last token never is."""
+        return max(self.generated + min(steps, self.steps_left) - 1, 0)
+
+    @abstractmethod
+    def slots_needed(self, steps: int) -> int:
+        """How many slots `reserve` would take."""
+
+    @abstractmethod
+    def reserve(self, steps: int, store: SlotStore) -> None:
+        """Take the slots for `steps` steps. After a preemption, that includes those of the tokens so far."""
+
+    @abstractmethod
+    def release(self, store: SlotStore) -> None:
+        """Give up every slot, keeping the tokens."""
+
+    @abstractmethod
+    def lay_out(self, stride: int, arrays: RowArrays) -> None: ...
+
+    @abstractmethod
+    def guide(self, guidance: Guidance) -> None:
+        """Fill in the live rows' grammar masks."""
+
+    @abstractmethod
+    def commit(self, step: Step) -> bool:
+        """Replay a step. False if the backend's later steps in this window are of no use to the group."""
+
+    @abstractmethod
+    def settle(self, store: SlotStore) -> None:
+        """Called after each window in which the group was live and did not finish."""
+
+    def forced_tokens(self) -> list[int]:
+        """The next tokens that a constraint leaves no choice about, if the group can skip their steps."""
+        return []
+
+    def _finish(self) -> None:
+        self.done = True
+        self.job.unfinished -= 1

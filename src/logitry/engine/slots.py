@@ -1,0 +1,105 @@
+"""The KV cache's token slots: which are free, and which hold a prefix that a later request can reuse."""
+
+from array import array
+from collections import OrderedDict
+from dataclasses import dataclass, field
+
+import numpy as np
+
+BLOCK_TOKENS = 16
+
+Ints = array  # of int32, which copy and join at memory speed
+
+
+def ints(values: np.ndarray | None = None) -> Ints:
+    return array("i", b"" if values is None else values.astype(np.int32, copy=False).tobytes())
+
+
+@dataclass(eq=False, slots=True)
+class _Block:
+    key: tuple["_Block | None", bytes]  # the block before it, and its own tokens
+    slots: Ints
+    users: int = 0
+
+
+@dataclass(slots=True)
+class Prefix:
+    """The slots of a sequence's first tokens. Those that `blocks` cover are shared, and the rest are its own."""
+
+    slots: Ints = field(default_factory=ints)
+    blocks: list[_Block] = field(default_factory=list)
+    computed: int = 0  # how many tokens have KV, or will have after the next step
+
+
+class SlotStore:
+    """Nothing may be given back while a window in flight names it."""
+
+    def __init__(self, size: int, cache_prefixes: bool) -> None:
+        self.size = size
+        self._cache_prefixes = cache_prefixes
+        self._touched = 0  # slots from here on cost no memory yet, so they go last
+        self._free = ints()
+        self._blocks: dict[tuple[_Block | None, bytes], _Block] = {}
+        self._idle: OrderedDict[_Block, None] = OrderedDict()  # in order of eviction: a block before its parent
+
+    @property
+    def available(self) -> int:
+        return len(self._free) + self.size - self._touched + BLOCK_TOKENS * len(self._idle)
+
+    @property
+    def used(self) -> int:
+        return self.size - self.available
+
+    def take(self, count: int) -> Ints:
+        while len(self._free) + self.size - self._touched < count:
+            evicted, _ = self._idle.popitem(last=False)
+            del self._blocks[evicted.key]
+            self._free += evicted.slots
+        kept = max(len(self._free) - count, 0)
+        taken = self._free[kept:]
+        del self._free[kept:]
+        untouched = count - len(taken)
+        taken.extend(range(self._touched, self._touched + untouched))
+        self._touched += untouched
+        return taken
+
+    def give(self, slots: Ints) -> None:
+        self._free += slots
+
+    def find(self, tokens: np.ndarray) -> Prefix:
+        """The longest cached prefix of `tokens`, held until it is released."""
+        prefix = Prefix()
+        while block := self._blocks.get(_next_key(prefix, tokens)):
+            self._hold(prefix, block)
+            prefix.slots += block.slots
+        prefix.computed = len(prefix.slots)
+        return prefix
+
+    def publish(self, prefix: Prefix, tokens: np.ndarray) -> None:
+        """Share the prefix's whole computed blocks. Where one is cached already, the prefix switches to that."""
+        if not self._cache_prefixes:
+            return
+        for start in range(BLOCK_TOKENS * len(prefix.blocks), prefix.computed - BLOCK_TOKENS + 1, BLOCK_TOKENS):
+            key, own = _next_key(prefix, tokens), prefix.slots[start : start + BLOCK_TOKENS]
+            block = self._blocks.setdefault(key, _Block(key, own))
+            if block.slots is not own:
+                self.give(own)
+                prefix.slots[start : start + BLOCK_TOKENS] = block.slots
+            self._hold(prefix, block)
+
+    def release(self, prefix: Prefix) -> None:
+        self.give(prefix.slots[BLOCK_TOKENS * len(prefix.blocks) :])
+        for block in reversed(prefix.blocks):
+            block.users -= 1
+            if not block.users:
+                self._idle[block] = None
+
+    def _hold(self, prefix: Prefix, block: _Block) -> None:
+        block.users += 1
+        self._idle.pop(block, None)
+        prefix.blocks.append(block)
+
+
+def _next_key(prefix: Prefix, tokens: np.ndarray) -> tuple[_Block | None, bytes]:
+    start = BLOCK_TOKENS * len(prefix.blocks)
+    return prefix.blocks[-1] if prefix.blocks else None, tokens[start : start + BLOCK_TOKENS].tobytes()
