@@ -1,0 +1,1 @@
+"""Measurements of Logitry. Run each as a module from the root of the checkout."""

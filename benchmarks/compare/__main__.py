@@ -1,0 +1,53 @@
+"""Measures Logitry beside other engines, and writes JSON, a table and a chart to benchmarks/results."""
+
+import argparse
+from contextlib import ExitStack
+from dataclasses import asdict, replace
+
+from .. import report
+from ..workloads import WORKLOADS
+from . import footprint
+from .chart import chart
+from .contenders import CTRANSLATE2, SUITES, TARGETS, Contender, Suite
+from .tables import comparison
+from .turns import Match
+
+EVERY_ENGINE = [*SUITES["16-bit"].contenders, CTRANSLATE2]
+
+
+def run_suite(name: str, suite: Suite, repeats: int) -> None:
+    with ExitStack() as stack:
+        match = Match(suite, stack)
+        conditions = (False, True) if suite.competitor else (False,)
+        rows = [match.measure(work, repeats, busy) for work in suite.workloads for busy in conditions]
+    engines = {worker.contender.label: worker.about for worker in match.workers}
+    with_targets = name in ("16-bit", "int8") and all(row.workload.name in TARGETS for row in rows)
+    report.save(name, comparison(rows, with_targets), {"engines": engines, "rows": [asdict(row) for row in rows]})
+    (report.RESULTS / f"{name}.svg").write_text(chart(suite.title, report.machine(), rows), encoding="utf-8")
+
+
+def main() -> None:
+    suites, peers = [*SUITES, "footprint"], [contender.name for contender in EVERY_ENGINE[1:]]
+    parser = argparse.ArgumentParser("python -m benchmarks.compare", description=__doc__)
+    parser.add_argument("--suites", nargs="+", choices=suites, default=suites)
+    parser.add_argument("--workloads", nargs="+", choices=list(WORKLOADS), default=list(WORKLOADS))
+    parser.add_argument("--peers", nargs="*", choices=peers, default=peers, help="with no names, Logitry runs alone")
+    parser.add_argument("--repeats", type=int, choices=range(1, 100), default=3, metavar="N")
+    arguments = parser.parse_args()
+
+    def chosen(contenders: list[Contender]) -> list[Contender]:
+        return [contender for contender in contenders if contender.name in ("logitry", *arguments.peers)]
+
+    for name in arguments.suites:
+        if name == "footprint":
+            results = footprint.measure(chosen(EVERY_ENGINE), arguments.repeats)
+            report.save(name, footprint.markdown(results), {label: asdict(one) for label, one in results.items()})
+            continue
+        suite = SUITES[name]
+        if workloads := [work for work in suite.workloads if work.name in arguments.workloads]:
+            print(f"{suite.title}\n", flush=True)
+            run_suite(name, replace(suite, contenders=chosen(suite.contenders), workloads=workloads), arguments.repeats)
+
+
+if __name__ == "__main__":
+    main()

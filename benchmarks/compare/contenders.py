@@ -1,0 +1,98 @@
+"""The engines, each with its settings, and the suites in which they meet."""
+
+from ctypes.util import find_library
+from dataclasses import dataclass, field, replace
+
+from ..workloads import WORKLOADS, Workload
+from . import environments
+from .environments import Environment
+from .models import LARGE, SMALL
+
+
+@dataclass(frozen=True)
+class Contender:
+    name: str  # also that of its adapter
+    label: str
+    environment: Environment | None  # None: this interpreter's
+    form: str  # of the checkpoint
+    dtype: str
+    lacks: frozenset[str] = frozenset()
+    variables: dict[str, str] = field(default_factory=dict)  # {env} stands for the environment's folder
+
+    def cannot(self, work: Workload) -> str | None:
+        needs = {"beam search": work.beam_width > 1, "logit bias": work.bias_entries, "JSON schema": work.json}
+        return next((f"no {feature}" for feature in self.lacks if needs[feature]), None)
+
+
+LOGITRY = Contender("logitry", "Logitry", None, "safetensors", "bfloat16")
+LLAMACPP = Contender("llamacpp", "llama.cpp", environments.LLAMACPP, "gguf-bf16", "BF16", frozenset({"beam search"}))
+OPENVINO = Contender("openvino", "OpenVINO", environments.OPENVINO, "openvino-fp16", "fp16", frozenset({"logit bias"}))
+_TCMALLOC = find_library("tcmalloc_minimal") or ""  # vLLM's guide asks for it
+VLLM = Contender(
+    "vllm",
+    "vLLM",
+    environments.VLLM,
+    "safetensors",
+    "bfloat16",
+    variables={"VLLM_ENABLE_V1_MULTIPROCESSING": "0", "LD_PRELOAD": f"{_TCMALLOC} {{env}}/lib/libiomp5.so"},
+)
+TRANSFORMERS = Contender(
+    "transformers", "transformers", environments.TRANSFORMERS, "safetensors", "bfloat16", frozenset({"JSON schema"})
+)
+CTRANSLATE2 = Contender(
+    "ctranslate2",
+    "CTranslate2",
+    environments.CTRANSLATE2,
+    "ctranslate2-int8",
+    "int8",
+    frozenset({"logit bias", "JSON schema"}),
+    {"CT2_USE_EXPERIMENTAL_PACKED_GEMM": "1"},
+)
+
+_HASWELL = "+avx,+avx2,+fma,+f16c,+bmi,+bmi2,+lzcnt,+popcnt,+sse4.2"
+_INT8 = [
+    replace(LOGITRY, dtype="int8"),
+    replace(LLAMACPP, form="gguf-q8_0", dtype="Q8_0"),
+    replace(OPENVINO, form="openvino-int8", dtype="int8"),
+    CTRANSLATE2,
+]
+_AVX2 = [
+    replace(LOGITRY, variables={"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": _HASWELL}),
+    replace(LLAMACPP, environment=environments.LLAMACPP_AVX2, form="gguf-f16", dtype="F16"),
+    replace(OPENVINO, variables={"ONEDNN_MAX_CPU_ISA": "AVX2", "OV_CPU_MAX_ISA": "AVX2"}),
+]
+
+
+@dataclass(frozen=True)
+class Suite:
+    title: str
+    contenders: list[Contender]  # Logitry first
+    workloads: list[Workload]
+    model: str = SMALL
+    competitor: bool = False  # whether each run is repeated beside a busy process
+
+
+# The least ratio to the fastest peer that the project aims for.
+TARGETS = {
+    "single": 1.2,
+    "batch": 1.3,
+    "sample": 2,
+    "bias": 3,
+    "beam": 3,
+    "wide": 4,
+    "fanout": 1.8,
+    "json": 2,
+    "prefill": 1.2,
+}
+_MAIN = [WORKLOADS[name] for name in TARGETS]
+_QUARTER = [WORKLOADS[name].quartered() for name in ("single", "batch", "beam")]
+_FASTEST = [LOGITRY, LLAMACPP, OPENVINO]
+
+SUITES = {
+    "16-bit": Suite("SmolLM2-135M, 16-bit weights", [*_FASTEST, VLLM, TRANSFORMERS], _MAIN),
+    "int8": Suite("SmolLM2-135M, 8-bit weights", _INT8, _MAIN),
+    "large": Suite("Qwen2.5-1.5B's shape, 16-bit weights", _FASTEST, _QUARTER, LARGE),
+    "avx2": Suite("SmolLM2-135M, AVX2 alone", _AVX2, _QUARTER),
+    "long": Suite("SmolLM2-135M, a prompt of 4,096 tokens", [*_FASTEST, VLLM], [WORKLOADS["long"]]),
+    "busy": Suite("SmolLM2-135M, beside a busy process", _FASTEST, _QUARTER[:2], competitor=True),
+}

@@ -1,0 +1,120 @@
+"""Runs a suite with the engines taking turns, and checks that each did the work."""
+
+import re
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, field
+from statistics import median
+from typing import Any
+
+from tokenizers import Tokenizer
+
+from ..workloads import Workload, make_prompts
+from .contenders import Suite
+from .models import SMALL, prepare
+from .process import Worker
+
+FAR_BEHIND = 1.75  # a peer this many times slower than the fastest peer is run only once
+MOST_CACHED_TOKENS = 10  # chats share the opening of their template, and numbers a digit or two
+
+
+@dataclass
+class Series:
+    """One engine's runs of one workload."""
+
+    refusal: str | None = None
+    seconds: list[float] = field(default_factory=list)
+    tokens: list[int] = field(default_factory=list)  # those generated; of a prefill, those read
+
+    @property
+    def rates(self) -> list[float]:
+        return [tokens / seconds for tokens, seconds in zip(self.tokens, self.seconds, strict=True)]
+
+    @property
+    def rate(self) -> float:
+        return median(self.rates)
+
+
+@dataclass
+class Row:
+    workload: Workload
+    series: dict[str, Series]  # by label, Logitry first
+    busy: bool = False
+
+    @property
+    def fastest_peer(self) -> Series | None:
+        peers = [series for series in list(self.series.values())[1:] if series.seconds]
+        return max(peers, key=lambda series: series.rate, default=None)
+
+    @property
+    def ratio(self) -> float | None:
+        peer = self.fastest_peer
+        return next(iter(self.series.values())).rate / peer.rate if peer else None
+
+
+def fault(work: Workload, reply: dict[str, Any], tokenizer: Tokenizer) -> str | None:
+    """Why a run does not count."""
+    outputs = reply["outputs"]
+    lengths = {len(output) for output in outputs}
+    if len(outputs) != work.prompts * work.n:
+        return f"it gave {len(outputs)} outputs"
+    if max(lengths) > work.new_tokens or (not work.json and min(lengths) < work.new_tokens):
+        return f"its outputs have {sorted(lengths)} tokens"
+    if work.json and not all(re.match(r'\s*\{\s*"name"\s*:', text) for text in tokenizer.decode_batch(outputs)):
+        return "an output does not follow the schema"
+    if reply["cached_tokens"] > MOST_CACHED_TOKENS:
+        return f"a prompt took {reply['cached_tokens']} tokens from a cache"
+    return None
+
+
+@contextmanager
+def busy_process() -> Iterator[None]:
+    with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as process:
+        try:
+            yield
+        finally:
+            process.kill()
+
+
+class Match:
+    """A suite's engines, loaded side by side."""
+
+    def __init__(self, suite: Suite, stack: ExitStack) -> None:
+        self.tokenizer = Tokenizer.from_file(str(prepare(SMALL) / "tokenizer.json"))
+        self.seed = 0
+        self.workers = []
+        for contender in suite.contenders:
+            possible = [work for work in suite.workloads if not contender.cannot(work)]
+            worker = Worker(contender, prepare(suite.model, contender.form), possible or suite.workloads)
+            self.workers.append(stack.enter_context(closing(worker)))
+
+    def _new_prompts(self, work: Workload) -> list[list[int]]:
+        self.seed += 1
+        return make_prompts(work, self.seed, lambda text: self.tokenizer.encode(text).ids)
+
+    def _turn(self, worker: Worker, work: Workload, prompts: list[list[int]], series: Series) -> None:
+        reply, label = worker.run(work, prompts, self.seed), worker.contender.label
+        if reason := fault(work, reply, self.tokenizer):
+            raise SystemExit(f"{label} did not do `{work.name}`: {reason}")
+        series.seconds.append(reply["seconds"])
+        series.tokens.append(sum(map(len, prompts if work.new_tokens == 1 else reply["outputs"])))
+        print(f"{work.name}, {label}: {reply['seconds']:.2f} s", file=sys.stderr)
+
+    def measure(self, work: Workload, repeats: int, busy: bool = False) -> Row:
+        row = Row(
+            work, {worker.contender.label: Series(worker.contender.cannot(work)) for worker in self.workers}, busy
+        )
+        playing = [(worker, row.series[worker.contender.label]) for worker in self.workers]
+        playing = [(worker, series) for worker, series in playing if not series.refusal]
+        prompts = self._new_prompts(work)
+        for worker, _ in playing:
+            worker.run(work.shortened(), prompts, self.seed)
+        with busy_process() if busy else ExitStack():
+            for _ in range(repeats):
+                prompts = self._new_prompts(work)
+                for worker, series in playing:
+                    self._turn(worker, work, prompts, series)
+                playing[1:] = [turn for turn in playing[1:] if turn[1].rate * FAR_BEHIND > row.fastest_peer.rate]
+        return row

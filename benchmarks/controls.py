@@ -1,0 +1,92 @@
+"""What a control adds to a decode step, against plain decoding of as many rows at the same context lengths."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from logitry import SamplingParams
+
+from . import report
+from .timing import Estimate, TimedLLM, greedy, interleave, make_catalog, prompts_for
+from .workloads import BIAS_SIZES, SCHEMA, TEMPERATURE, TOP_P, make_bias
+
+NEW_TOKENS = 17  # 16 timed steps, which hold one scheduler pass
+REGEX = "( [A-Za-z]+[,.]?){100}"
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    title: str
+    prompts: int
+    params: SamplingParams
+
+
+@dataclass(frozen=True)
+class Case:
+    control: Run
+    plain: Run
+    target: float | None
+
+
+def _run(title: str, prompts: int = 32, new_tokens: int = NEW_TOKENS, **fields: object) -> Run:
+    return Run(title, prompts, greedy(new_tokens, **fields))
+
+
+def cases() -> dict[str, Case]:
+    rows32, rows160 = _run("32 greedy rows"), _run("160 greedy rows", 160)
+    drawn = {"temperature": TEMPERATURE, "top_k": 50, "top_p": TOP_P, "min_p": 0.02}
+    at_least = {"min_tokens": NEW_TOKENS, "ignore_eos": False}
+    together = {"beam_width": 5, "guided_regex": REGEX, "logit_bias": make_bias(10_000), **at_least}
+    beams = _run("Beam search, 32 prompts × width 5", beam_width=5)
+    everything = _run("Bias, `min_tokens`, a regex and beams", **together)
+    catalog = _run("A catalogue of a million items, width 256", 1, 3, beam_width=256, guided_catalog="items")
+    return {
+        "sampling": Case(_run("Temperature, top-k, top-p and min-p", **drawn), rows32, 0.04),
+        **{
+            f"bias-{size}": Case(_run(f"A bias of size {size:,}", logit_bias=make_bias(size)), rows32, 0.02)
+            for size in BIAS_SIZES
+        },
+        "min-tokens": Case(_run("`min_tokens`", **at_least), rows32, 0.01),
+        "bias-min-tokens": Case(
+            _run("A bias of size 10,000 and `min_tokens`", logit_bias=make_bias(10_000), **at_least), rows32, 0.03
+        ),
+        "json": Case(_run("A JSON schema", guided_json=SCHEMA), rows32, 0.08),
+        "best-of": Case(_run("`best_of` = 5, 32 prompts", best_of=5, temperature=TEMPERATURE), rows160, 0.04),
+        "beam": Case(beams, rows160, 0.05),
+        "beam-32": Case(beams, rows32, None),
+        "together": Case(everything, rows160, 0.12),
+        "together-beam": Case(everything, beams, None),
+        "catalog": Case(catalog, _run("The same search, unconstrained", 1, 3, beam_width=256), 0.03),
+    }
+
+
+def measure(chosen: dict[str, Case], rounds: int) -> dict[str, tuple[float, Estimate]]:
+    """For each case, the seconds of a plain step and the share that the control adds."""
+    results = {}
+    with TimedLLM() as llm:
+        if "catalog" in chosen:
+            llm.add_catalog("items", make_catalog(1_000_000))
+        prompts = prompts_for(llm, 160)
+        runs = [run for case in chosen.values() for run in (case.control, case.plain)]
+        times = interleave({run: partial(llm.step_seconds, prompts[: run.prompts], run.params) for run in runs}, rounds)
+    for name, case in chosen.items():
+        results[name] = float(np.median(times[case.plain])), Estimate.of(times[case.control] / times[case.plain] - 1)
+    return results
+
+
+def main() -> None:
+    known = cases()
+    arguments = report.arguments(__doc__, known, rounds=15)
+    results = measure({name: known[name] for name in arguments.rows}, arguments.rounds)
+    rows = []
+    for name, (plain_seconds, extra) in results.items():
+        case = known[name]
+        target = "" if case.target is None else f"{case.target:.0%}{', missed' if extra.value > case.target else ''}"
+        rows.append([case.control.title, case.plain.title, f"{plain_seconds * 1e3:.1f} ms", f"{extra:+.1%}", target])
+    header = ["Control", "Against", "Its step", "Extra time (95% interval)", "Target"]
+    report.save("controls", report.table(header, rows), results)
+
+
+if __name__ == "__main__":
+    main()

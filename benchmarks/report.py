@@ -1,0 +1,45 @@
+"""What every benchmark does with its figures: a Markdown table on standard output, and files in results/."""
+
+import argparse
+import json
+import os
+import platform
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+RESULTS = Path(__file__).with_name("results")
+THREADS = len(os.sched_getaffinity(0))
+
+
+def machine() -> str:
+    info = dict(re.findall(r"^([\w ]+?)\s*: (.*)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE))
+    extensions = [flag for flag in ("avx2", "avx512_bf16", "amx_bf16") if flag in info.get("flags", "").split()]
+    processor = info.get("model name", platform.machine())
+    return f"{processor} ({', '.join(extensions)}), {THREADS} cores, Python {platform.python_version()}"
+
+
+def peak_resident_bytes(process: int | str = "self") -> int:
+    """Mapped files count."""
+    return 1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{process}/status").read_text())[0])
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    return "".join(f"| {' | '.join(map(str, row))} |\n" for row in [header, ["---"] * len(header), *rows])
+
+
+def save(name: str, markdown: str, data: Any) -> None:
+    RESULTS.mkdir(exist_ok=True)
+    (RESULTS / f"{name}.md").write_text(markdown, encoding="utf-8")
+    (RESULTS / f"{name}.json").write_text(json.dumps({"machine": machine(), "results": data}, indent=1))
+    print(markdown, flush=True)
+
+
+def arguments(description: str | None, rows: Iterable[str], rounds: int) -> argparse.Namespace:
+    """The command line of a benchmark that can measure some of its `rows` alone."""
+    names = list(rows)
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--rows", nargs="+", choices=names, default=names)
+    parser.add_argument("--rounds", type=int, choices=range(1, 1001), default=rounds, metavar="N")
+    return parser.parse_args()

@@ -1,0 +1,121 @@
+"""Timing a decode step, finely enough to see a few percent on a machine whose speed drifts by more."""
+
+import json
+import random
+import tempfile
+import time
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+from unittest import mock
+
+import numpy as np
+
+from logitry import LLM, SamplingParams, runtime
+
+from .report import peak_resident_bytes
+from .workloads import MODEL, VOCABULARY, Workload, make_prompts
+
+Key = TypeVar("Key")
+
+
+class TimedLLM(LLM):
+    """Notes the time at which each step's log reaches the engine."""
+
+    def __init__(self, model: str = MODEL, **options: Any) -> None:
+        self._step_ends: list[float] = []
+        load_backend = runtime.load_backend
+
+        def load_timed(*arguments: Any) -> Any:
+            backend = load_backend(*arguments)
+            select = backend.select
+            backend.select = lambda guidance: self._noting(select(guidance))
+            return backend
+
+        with mock.patch.object(runtime, "load_backend", load_timed):
+            super().__init__(model, device="cpu", **options)
+
+    def _noting(self, pending: Callable[[], Any]) -> Callable[[], Any]:
+        def wait() -> Any:
+            log = pending()
+            self._step_ends.append(time.perf_counter())
+            return log
+
+        return wait
+
+    def step_seconds(self, prompts: list[list[int]], params: SamplingParams) -> float:
+        """The mean time of a step after the first, with all that the engine does between steps.
+
+        The prompts must start together, as they do from their second use on, when they come from the prefix cache.
+        """
+        for _ in range(3):
+            self._step_ends.clear()
+            results = self.generate(prompts, params, progress=False)
+            if any(len(output.token_ids) != params.max_tokens for result in results for output in result.outputs):
+                raise RuntimeError("an output ended early, so some steps had fewer rows")
+            if len(self._step_ends) <= params.max_tokens:
+                return (self._step_ends[-1] - self._step_ends[0]) / (params.max_tokens - 1)
+        raise RuntimeError("the prompts did not start in one step")
+
+
+def tiny_llm(**options: Any) -> TimedLLM:
+    """The real vocabulary on a model so small that the selection and the engine's own work are most of a step."""
+    shape = {"hidden_size": 64, "intermediate_size": 64, "num_hidden_layers": 1, "num_attention_heads": 1}
+    config = {"model_type": "llama", "vocab_size": VOCABULARY, "max_position_embeddings": 2048, "eos_token_id": 2}
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "config.json").write_text(json.dumps(config | shape | {"rms_norm_eps": 1e-5}))
+        return TimedLLM(folder, load_format="dummy", **options)
+
+
+def prompts_for(llm: LLM, count: int, length: int = 64, seed: int = 0) -> list[list[int]]:
+    return make_prompts(Workload("plain", count, length, 1), seed, llm.tokenize)
+
+
+def make_catalog(items: int) -> np.ndarray:
+    """Items of three ids, each drawn evenly from 8,192 ordinary tokens."""
+    return np.random.default_rng(0).integers(1000, 1000 + 8192, (items, 3), dtype=np.int32)
+
+
+def greedy(new_tokens: int, **fields: Any) -> SamplingParams:
+    """Outputs of a fixed length, and greedy unless `fields` say otherwise."""
+    return SamplingParams(**{"max_tokens": new_tokens, "temperature": 0, "ignore_eos": True} | fields)
+
+
+def memory_growth(work: Callable[[], object]) -> int:
+    """By how many bytes the process's resident memory rises, at most, during `work`."""
+    Path("/proc/self/clear_refs").write_text("5")  # starts the peak again from the present size
+    before = peak_resident_bytes()
+    work()
+    return peak_resident_bytes() - before
+
+
+def seconds(work: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
+
+
+def interleave(runs: Mapping[Key, Callable[[], float]], rounds: int) -> dict[Key, np.ndarray]:
+    """Each run's figure in each round. The order is new in every round, and a first round is thrown away."""
+    figures: dict[Key, list[float]] = {name: [] for name in runs}
+    order = random.Random(0)
+    for _ in range(rounds + 1):
+        for name in order.sample(list(runs), len(runs)):
+            figures[name].append(runs[name]())
+    return {name: np.array(values[1:]) for name, values in figures.items()}
+
+
+class Estimate(NamedTuple):
+    """A median, with its 95% confidence interval by the bootstrap."""
+
+    value: float
+    low: float
+    high: float
+
+    @classmethod
+    def of(cls, values: np.ndarray) -> "Estimate":
+        medians = np.median(np.random.default_rng(0).choice(values, (2000, len(values))), axis=1)
+        return cls(float(np.median(values)), *map(float, np.percentile(medians, [2.5, 97.5])))
+
+    def __format__(self, spec: str) -> str:
+        return f"{self.value:{spec}} ({self.low:{spec}} to {self.high:{spec}})"
