@@ -54,7 +54,8 @@ def test_shared_masks_equal_those_computed_afresh(compiled, look, source, bans, 
     for _ in range(3):
         matchers = shared.start(), fresh.start()
         for _ in range(8):
-            assert (seen := look(matchers[0])) == look(matchers[1])
+            seen = look(matchers[0])
+            assert seen == look(matchers[1])
             if not seen[0]:
                 break
             token = random.choice(seen[0])

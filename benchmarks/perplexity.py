@@ -1,0 +1,60 @@
+"""What int8 costs in accuracy: perplexity on real text, against our own bfloat16."""
+
+import argparse
+import math
+import re
+from pathlib import Path
+from pydoc_data.topics import topics
+
+import numpy as np
+
+from logitry import LLM, SamplingParams
+
+from . import report
+from .workloads import MODEL
+
+PASSAGE_TOKENS = 512
+
+
+def language_reference() -> str:
+    """The running prose of Python's language reference: its distinct paragraphs, without code, tables and headings."""
+    paragraphs = (paragraph for topic in topics.values() for paragraph in topic.split("\n\n"))
+    prose = (" ".join(paragraph.split()) for paragraph in paragraphs if re.fullmatch(r"(?s)[A-Z].{150,}\.", paragraph))
+    return "\n\n".join(dict.fromkeys(prose))
+
+
+def passage_losses(model: str, text: str, passages: int, **options: str) -> np.ndarray:
+    """Each passage's mean negative log-probability."""
+    with LLM(model, device="cpu", dtype="bfloat16", **options) as llm:
+        ids = llm.tokenize(text)
+        starts = range(0, len(ids) - PASSAGE_TOKENS + 1, PASSAGE_TOKENS)[:passages]
+        if len(starts) < 2:
+            raise SystemExit(f"the text has {len(ids)} tokens, and needs at least {2 * PASSAGE_TOKENS}")
+        prompts = [ids[start : start + PASSAGE_TOKENS] for start in starts]
+        results = llm.generate(prompts, SamplingParams(max_tokens=0, prompt_logprobs=0))
+    scored = (zip(result.prompt_token_ids[1:], result.prompt_logprobs[1:], strict=True) for result in results)
+    return np.array([-np.mean([entries[token].logprob for token, entries in passage]) for passage in scored])
+
+
+def compare(model: str, text: str, passages: int) -> list[str]:
+    wide, narrow = passage_losses(model, text, passages), passage_losses(model, text, passages, quantization="int8")
+    extra = narrow - wide
+    margin = 1.96 * extra.std(ddof=1) / math.sqrt(len(extra))
+    perplexities = [f"{math.exp(losses.mean()):.3f}" for losses in (wide, narrow)]
+    return [model, f"{len(wide)} × {PASSAGE_TOKENS}", *perplexities, f"{math.expm1(extra.mean()):+.2%} ± {margin:.2%}"]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--text", type=Path, help="a UTF-8 file; by default, the prose of Python's language reference")
+    parser.add_argument("--models", nargs="+", default=[MODEL, "openai-community/gpt2"])
+    parser.add_argument("--passages", type=int, default=32, help="how many to score at most")
+    arguments = parser.parse_args()
+    text = arguments.text.read_text(encoding="utf-8-sig") if arguments.text else language_reference()
+    rows = [compare(model, text, arguments.passages) for model in arguments.models]
+    header = ["Model", "Tokens", "bfloat16", "int8", "Change, with its 95% interval"]
+    report.save("perplexity", report.table(header, rows), rows)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,27 @@
+"""Extraction into a pydantic class: the output always parses, and beams look for the likeliest one."""
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from logitry import LLM, SamplingParams
+
+
+class Person(BaseModel):
+    model_config = ConfigDict(extra="forbid")  # or the schema allows further keys, and the model may add some
+
+    name: str = Field(max_length=40)
+    age: int = Field(ge=0, le=120)
+    city: str = Field(max_length=40)
+
+
+TEXTS = [
+    "Maria is 34 years old and lives in Lisbon.",
+    "At 71, Kenji still cycles to work through the streets of Osaka.",
+]
+
+conversations = [[{"role": "user", "content": f"{text}\nGive the name, age and city as JSON."}] for text in TEXTS]
+
+with LLM("HuggingFaceTB/SmolLM2-135M-Instruct") as llm:
+    results = llm.chat(conversations, SamplingParams(guided_json=Person, beam_width=4, length_penalty=0))
+
+for result in results:
+    print(repr(Person.model_validate_json(result.outputs[0].text)))
