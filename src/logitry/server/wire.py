@@ -34,27 +34,27 @@ def check_size(size: int) -> None:
         raise Refusal(413, "request_too_large", f"the request is over the limit of {limits.MAX_BODY_BYTES} bytes")
 
 
-def parsed(data: bytes, name: str | None = None) -> Any:
-    """The value in a request, or in its field `name`. NaN gets through, for the field that holds it to refuse."""
-    what = name or "the request"
+def parsed(data: bytes) -> Any:
+    """NaN gets through, for the field that holds it to refuse by name."""
     check_size(len(data))
     if len(data) > limits.MAX_NESTING:
-        _check_structure(data, what, name)
+        _check_structure(data)
     try:
         return pydantic_core.from_json(data.decode("utf-8-sig"), cache_strings=False)
     except UnicodeDecodeError as error:
-        raise InvalidRequest(f"{what} is not UTF-8 text (at byte {error.start})", name) from None
+        raise InvalidRequest(f"the request is not UTF-8 text (at byte {error.start})") from None
     except ValueError as error:
-        raise InvalidRequest(f"{what} is not valid JSON: {error}", name) from None
+        cause = str(error).replace("unexpected end of hex escape", "lone surrogate")
+        raise InvalidRequest(f"the request is not valid JSON: {cause}") from None
 
 
-def _check_structure(data: bytes, what: str, name: str | None) -> None:
+def _check_structure(data: bytes) -> None:
     unescaped = data.replace(b"\\\\", b"").replace(b'\\"', b"")
     marks = np.frombuffer(unescaped.translate(None, _NOT_STRUCTURE), np.uint8)
     marks = marks[~np.logical_xor.accumulate(marks == ord('"'))]  # those outside strings
     opens = (marks == ord("[")) | (marks == ord("{"))
     closes = (marks == ord("]")) | (marks == ord("}"))
     if max(np.count_nonzero(opens | (marks == ord(":"))), np.count_nonzero(closes)) > limits.MAX_JSON_NODES:
-        raise InvalidRequest(f"{what} is over the limit of {limits.MAX_JSON_NODES} arrays, objects and keys", name)
+        raise InvalidRequest(f"the request is over the limit of {limits.MAX_JSON_NODES} arrays, objects and keys")
     if np.where(opens[opens | closes], 1, -1).cumsum().max(initial=0) > limits.MAX_NESTING:
-        raise InvalidRequest(f"{what} is nested deeper than the limit of {limits.MAX_NESTING}", name)
+        raise InvalidRequest(f"the request is nested deeper than the limit of {limits.MAX_NESTING}")

@@ -1,0 +1,201 @@
+"""The server under load on loopback: mixed streams that drop, throughput beside the library, and huge bodies."""
+
+import asyncio
+import contextlib
+import itertools
+import json
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+from urllib import request
+
+import numpy as np
+import psutil
+
+from logitry import LLM, SamplingParams
+from logitry.server.limits import MAX_BODY_BYTES, MAX_PROMPTS
+
+from . import report
+from .workloads import MODEL, VOCABULARY, Workload, make_bias, make_prompts
+
+STREAMS = Workload("streams", 200, 12, 16)
+THROUGHPUT = Workload("throughput", 64, 16, 48)
+KV_CACHE_TOKENS = 16_384  # small, so that the prefix cache does not pass for a leak while it fills
+MIXES: list[dict[str, Any]] = [
+    {"temperature": 0},
+    {"temperature": 0.8, "top_p": 0.95, "logprobs": 5},
+    {"logit_bias": make_bias(1000), "min_tokens": 8, "stop": ["."]},
+    {"n": 2, "frequency_penalty": 0.5},
+    {"guided_regex": "( [a-z]+){20}"},
+    {"beam_width": 3, "repetition_penalty": 1.2},
+]
+
+
+class Server(NamedTuple):
+    process: psutil.Process
+    port: int
+
+
+class Reply(NamedTuple):
+    status: int
+    texts: list[str]
+    token_times: list[float]  # since the request, of the tokens of choice 0
+
+
+@contextlib.contextmanager
+def serving() -> Iterator[Server]:
+    command = [Path(sys.executable).with_name("logitry"), "serve", MODEL, "--port", "0", "--device", "cpu"]
+    with tempfile.NamedTemporaryFile() as log:
+        process = subprocess.Popen([*command, "--kv-cache-tokens", str(KV_CACHE_TOKENS)], stderr=log)
+        try:
+            while not (address := re.search(r"Serving .*:(\d+)\n", Path(log.name).read_text())):
+                if process.poll() is not None:
+                    raise RuntimeError(Path(log.name).read_text())
+                time.sleep(0.1)
+            yield Server(psutil.Process(process.pid), int(address[1]))
+        finally:
+            process.kill()
+            process.wait()
+
+
+async def post(server: Server, body: bytes) -> tuple[int, asyncio.StreamReader, asyncio.StreamWriter]:
+    """A bare socket, because a client library would take a good share of the cores."""
+    reader, writer = await asyncio.open_connection("127.0.0.1", server.port, limit=2**24)
+    head = f"POST /v1/completions HTTP/1.1\r\nHost: load\r\nConnection: close\r\nContent-Length: {len(body)}\r\n\r\n"
+    writer.write(head.encode() + body)
+    return int((await reader.readuntil(b"\r\n\r\n")).split()[1]), reader, writer
+
+
+async def ask(server: Server, fields: dict[str, Any], drop_after: int = sys.maxsize) -> Reply:
+    start, texts, times = time.perf_counter(), [""] * fields.get("n", 1), []
+    status, reader, writer = await post(server, json.dumps(fields | {"return_token_ids": True}).encode())
+    with contextlib.closing(writer):
+        while len(times) < drop_after and (line := (await reader.readline()).removeprefix(b"data: ")):
+            for choice in json.loads(line).get("choices", []) if line.startswith(b"{") else []:
+                texts[choice["index"]] += choice["text"]
+                if choice["index"] == 0:
+                    times += [time.perf_counter() - start] * len(choice["token_ids"])
+    return Reply(status, texts, times)
+
+
+def ask_all(server: Server, bodies: list[dict[str, Any]], dropped: range = range(0)) -> list[Reply]:
+    async def gathered() -> list[Reply]:
+        limits = [STREAMS.new_tokens // 2 if place in dropped else sys.maxsize for place in range(len(bodies))]
+        return await asyncio.gather(*map(ask, itertools.repeat(server), bodies, limits))
+
+    return asyncio.run(gathered())
+
+
+def kv_tokens_left(server: Server) -> int:
+    time.sleep(0.5)
+    with request.build_opener(request.ProxyHandler({})).open(f"http://127.0.0.1:{server.port}/metrics") as page:
+        return int(float(re.findall(r"^logitry_kv_tokens_used (\S+)", page.read().decode(), re.MULTILINE)[0]))
+
+
+def spread(seconds: list[float]) -> str:
+    return "median {:.0f} ms, 99th percentile {:.0f} ms".format(*1000 * np.percentile(seconds, [50, 99]))
+
+
+def streams(server: Server, llm: LLM, rounds: int) -> dict[str, str]:
+    """Each round sends the same requests at once, and the halves take turns to be dropped."""
+    prompts = make_prompts(STREAMS, 0, llm.tokenize)
+    controls = [MIXES[seed % len(MIXES)] | {"seed": seed, "max_tokens": STREAMS.new_tokens} for seed in range(200)]
+    results = llm.generate(prompts, [SamplingParams(**each) for each in controls], progress=False)
+    bodies = [each | {"prompt": prompt, "stream": True} for prompt, each in zip(prompts, controls, strict=True)]
+    failed = wrong = 0
+    first, later, memory, left = [], [], [], []
+    for dropped in itertools.islice(itertools.cycle([range(100), range(100, 200)]), rounds):
+        for place, reply in enumerate(ask_all(server, bodies, dropped)):
+            expected = [output.text for output in results[place].outputs]
+            failed += reply.status != 200
+            wrong += not all(map(str.startswith if place in dropped else str.__eq__, expected, reply.texts))
+            times = reply.token_times
+            first += times[:1]
+            later += [(times[-1] - times[0]) / (len(times) - 1)] if len(times) > 1 else []
+        left.append(kv_tokens_left(server))
+        memory.append(server.process.memory_info().rss // 10**6)
+    return {
+        "Streams, refused or failed, unlike the library's": f"{rounds * len(bodies)}, {failed}, {wrong}",
+        "`kv_tokens_used` after each round": ", ".join(map(str, left)),
+        "Resident MB after each round": ", ".join(map(str, memory)),
+        "Time to first token": spread(first),
+        "Time per token": spread(later),
+    }
+
+
+def throughput(server: Server, llm: LLM, rounds: int) -> dict[str, str]:
+    controls = {"temperature": 0, "max_tokens": THROUGHPUT.new_tokens, "ignore_eos": True}
+    seeds = itertools.count(1)
+
+    def seconds(stream: bool | None) -> tuple[float, float]:
+        """On the clock, and with the client's CPU time given back to the cores. `None` asks the library."""
+        prompts = make_prompts(THROUGHPUT, next(seeds), llm.tokenize)
+        start, cpu = time.perf_counter(), time.process_time()
+        if stream is None:
+            llm.generate(prompts, SamplingParams(**controls), progress=False)
+        else:
+            replies = ask_all(server, [controls | {"prompt": prompt, "stream": stream} for prompt in prompts])
+            if any(len(reply.token_times) != THROUGHPUT.new_tokens for reply in replies):
+                raise RuntimeError("a reply is short")
+        wall = time.perf_counter() - start
+        return wall, wall - (0 if stream is None else (time.process_time() - cpu) / report.THREADS)
+
+    library, *others = np.array([list(map(seconds, (None, False, True))) for _ in range(rounds + 1)][1:]).swapaxes(0, 1)
+    rows = {"Library": f"{THROUGHPUT.prompts * THROUGHPUT.new_tokens / np.median(library):.0f} tokens/s"}
+    for name, times in zip(("Unstreamed", "Streamed"), others, strict=True):
+        raw, share = (library / times).T
+        rows[name] = (
+            f"{np.median(share):.0%} of the library ({share.min():.0%} to {share.max():.0%}); "
+            f"{np.median(raw):.0%} with the client's CPU time left in"
+        )
+    return rows
+
+
+def huge(server: Server, _: LLM, rounds: int) -> dict[str, str]:
+    """The longest wait of a stream while another request is parsed. `max_tokens` is 0, so nothing is computed."""
+    cases = {
+        "2,048 prompts of 8,000 ids": {"prompt": [[7] * 8000] * MAX_PROMPTS},
+        "A bias on every token": {"prompt": "a", "logit_bias": make_bias(VOCABULARY)},
+        "32 MiB of text, refused": {"prompt": "a " * (MAX_BODY_BYTES // 2 - 20)},
+    }
+
+    async def longest_wait(body: bytes) -> float:
+        async def send() -> None:
+            (await post(server, body))[2].close()
+
+        endless = {"prompt": "a", "max_tokens": 8000, "ignore_eos": True, "stream": True}
+        _, reader, writer = await post(server, json.dumps(endless).encode())
+        await reader.readline()
+        sending, times = asyncio.create_task(send()), [time.perf_counter()]
+        while not sending.done():
+            await reader.readline()
+            times.append(time.perf_counter())
+        writer.close()
+        await sending
+        return max(np.diff(times))
+
+    bodies = {
+        name: json.dumps(case | {"max_tokens": 0}, separators=(",", ":")).encode() for name, case in cases.items()
+    }
+    return {
+        name: f"held a stream for at most {1000 * max(asyncio.run(longest_wait(body)) for _ in range(rounds)):.0f} ms"
+        for name, body in bodies.items()
+    }
+
+
+def main() -> None:
+    parts = {"streams": streams, "throughput": throughput, "huge": huge}
+    arguments = report.arguments(__doc__, parts, rounds=10)
+    with LLM(MODEL, device="cpu", kv_cache_tokens=KV_CACHE_TOKENS) as llm, serving() as server:
+        for name in arguments.rows:
+            rows = parts[name](server, llm, arguments.rounds)
+            report.save(f"load-{name}", report.table(["Measure", "Result"], rows.items()), rows)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,117 @@
+"""A real `logitry serve` process, and clients for it."""
+
+import contextlib
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import httpx
+import openai
+from prometheus_client.parser import text_string_to_metric_families
+
+COMPLETIONS, CHAT = "/v1/completions", "/v1/chat/completions"
+HELLO = [{"role": "user", "content": "Say hi."}]
+PATIENCE = 180  # seconds; the first start compiles the kernels
+
+
+def command(*arguments, prelude=""):
+    """`logitry ARGUMENTS`, after running the code in `prelude`."""
+    code = f"{prelude}\nfrom logitry.cli import main\nraise SystemExit(main())"
+    return [sys.executable, "-c", code, *map(str, arguments)]
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + PATIENCE
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.02)
+    return result
+
+
+def strict_json(text):
+    def refuse(constant):
+        raise AssertionError(f"{constant} is not JSON")
+
+    return json.loads(text, parse_constant=refuse)
+
+
+def edited_copy(model, folder, **config):
+    shutil.copytree(model, folder, dirs_exist_ok=True)
+    path = folder / "config.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | config))
+    return folder
+
+
+class Server:
+    def __init__(self, process, log_path, key):
+        self.process, self._log_path = process, log_path
+        self.url = wait_until(self._announced_url)
+        self.port = int(self.url.rpartition(":")[2])
+        headers = {"Authorization": f"Bearer {key}"} if key else {}
+        self.http = httpx.Client(base_url=self.url, headers=headers, timeout=PATIENCE, trust_env=False)
+        self.client = openai.OpenAI(
+            base_url=f"{self.url}/v1",
+            api_key=key or "none",
+            max_retries=0,
+            http_client=openai.DefaultHttpxClient(trust_env=False),
+        )
+        self.model = self.client.models.list().data[0].id
+
+    def _announced_url(self):
+        assert self.process.poll() is None, self.log()
+        match = re.search(r"Serving .* on (http://\S+)\n", self.log())
+        return match and match[1]
+
+    def log(self):
+        return self._log_path.read_text()
+
+    def body(self, route, **fields):
+        start = {"messages": HELLO} if route == CHAT else {"prompt": "The capital of France is"}
+        return start | {"temperature": 0, "max_tokens": 8} | fields
+
+    def post(self, route=COMPLETIONS, **fields):
+        return self.http.post(route, content=json.dumps(self.body(route, **fields)))
+
+    def answer(self, route=COMPLETIONS, **fields):
+        response = self.post(route, **fields)
+        assert response.status_code == 200, response.text
+        return strict_json(response.text)
+
+    def chunks(self, route=COMPLETIONS, **fields):
+        response = self.post(route, stream=True, **fields)
+        assert (response.status_code, response.headers["content-type"]) == (200, "text/event-stream"), response.text
+        *events, done, rest = response.text.split("\n\n")
+        assert (done, rest) == ("data: [DONE]", "")
+        return [strict_json(event.removeprefix("data: ")) for event in events]
+
+    def metric(self, name):
+        families = text_string_to_metric_families(self.http.get("/metrics").text)
+        [value] = [each.value for family in families for each in family.samples if each.name == f"logitry_{name}"]
+        return value
+
+    def is_idle(self):
+        return not any(self.metric(name) for name in ("requests_running", "requests_waiting", "kv_tokens_used"))
+
+
+@contextlib.contextmanager
+def serving(model, *flags, key=None, prelude=""):
+    environment = {name: value for name, value in os.environ.items() if name != "LOGITRY_API_KEY"}
+    with tempfile.NamedTemporaryFile() as log:
+        process = subprocess.Popen(
+            command("serve", model, "--port", 0, "--threads", 1, *flags, prelude=prelude),
+            stderr=log,
+            env=environment | ({"LOGITRY_API_KEY": key} if key else {}),
+        )
+        try:
+            server = Server(process, Path(log.name), key)
+            with server.http, server.client:
+                yield server
+        finally:
+            process.kill()
+            process.wait()

@@ -1,0 +1,42 @@
+"""Catalogue files."""
+
+import numpy as np
+import pytest
+
+from logitry import InvalidRequest
+from logitry.server.loading import load_runtime, read_catalog
+from logitry.server.options import ModelOptions
+
+FILES = [
+    ("a.txt", ["Oslo", " New York ", "a\u2028b", '"quoted"'], ["Oslo", " New York ", "a\u2028b", '"quoted"']),
+    ("a.jsonl", ["[1, 2]", "[3, 4]"], [[1, 2], [3, 4]]),
+    ("a.JSONL", ["[1, 2]", "[3]", '"a\\nb"', "[5, 6]"], [[1, 2], [3], "a\nb", [5, 6]]),
+]
+
+
+@pytest.mark.parametrize(("name", "lines", "expected"), FILES)
+@pytest.mark.parametrize(
+    ("start", "gap", "end"), [("", "\n", "\n"), ("\ufeff", "\r\n", ""), ("\n", "\n\n \t\n", "\n\n"), ("", "\r", "\r")]
+)
+def test_a_file_gives_the_same_items_however_it_was_saved(tmp_path, name, lines, expected, start, gap, end):
+    (tmp_path / name).write_bytes((start + gap.join(lines) + end).encode())
+    items, _ = read_catalog(tmp_path / name)
+    assert (items.tolist() if isinstance(items, np.ndarray) else items) == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.txt", b"Oslo\n\nK\xf6ln\n", "line 3: it is not UTF-8"),
+        ("a.txt", "Oslo".encode("utf-16"), "line 1: it is not UTF-8"),
+        ("a.txt", b"\n \n", "has no items"),
+        ("a.jsonl", b'"Oslo"\nLima\n', "line 2: it is neither"),
+        ("a.jsonl", b'{"name": "Oslo"}\n', "line 1: it is neither"),
+        ("a.jsonl", b"[1, 2]\n\n[3, 500]\n", "line 3: .*500.*vocabulary"),
+        ("a.jsonl", b"[1, 2]\n\n\n[3, true]\n", "line 4: .*integer"),
+    ],
+)
+def test_a_bad_line_is_reported_with_its_number(micro_model, tmp_path, name, content, message):
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(InvalidRequest, match=f"{name}.*{message}"):
+        load_runtime(micro_model, ModelOptions.checked({"catalog": {"items": tmp_path / name}}))
