@@ -11,6 +11,7 @@ from logitry.engine.group import Group, Job, RowArrays, Step
 from logitry.engine.output import Output, Stop, first_stop, is_end_token, no_token_message, token_logprobs
 from logitry.engine.pool import Hypothesis, Pool, Trail
 from logitry.engine.slots import SlotStore, ints
+from logitry.outputs import TokenLogprobs
 
 
 class BeamSearch(Group):
@@ -198,7 +199,7 @@ class BeamSearch(Group):
         for length in range(start + 1, len(tokens) + 1):
             output.add(tokens[length - 1], ends and length == len(tokens))
         if output.logprobs is not None:
-            last_first = []
+            last_first: list[TokenLogprobs] = []
             while trail is not None and len(last_first) < trail_length - start:
                 trail, entry = trail
                 last_first.append(entry)

@@ -71,7 +71,7 @@ class Request:
             self.prompt_logprobs = [None]
 
     def start_matcher(self) -> Matcher:
-        matcher = self.constraint and self.constraint.start()
+        matcher = self.constraint.start() if self.constraint else None
         assert matcher is not None
         return matcher
 

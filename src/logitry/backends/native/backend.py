@@ -1,6 +1,7 @@
 """The Backend protocol on the CPU. A step is two programs, which the workers run with no Python in between."""
 
 from collections.abc import Callable
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -14,7 +15,7 @@ from logitry.backends.native.memory import allocate
 from logitry.backends.native.packing import pad, padded
 from logitry.backends.native.records import BLOCK_ROWS, STRIP
 from logitry.backends.native.settings import choose_settings
-from logitry.backends.native.workers import Program, Workers
+from logitry.backends.native.workers import Phase, Program, Workers
 from logitry.backends.protocol import Alternatives, Guidance, ModelSetup, PromptScores, StepLog, Window
 from logitry.limits import MAX_LOGPROBS
 from logitry.options import EngineOptions
@@ -82,13 +83,13 @@ class NativeBackend:
         for controls in window.controls:
             if controls not in self._controls:
                 self._controls[controls] = packed_controls(controls)
-        self._retired = np.zeros(len(groups), np.uint8)
+        self._step_limits, self._steps_begun = np.full(len(groups), window.steps, np.int64), 0
         self._window.set(
             **{name: getattr(window, name) for name in _WINDOW_ARRAYS},
             group_count=len(groups),
             span_count=len(spans),
             controls=np.frombuffer(b"".join(map(self._controls.__getitem__, window.controls)), np.int64),
-            retired=self._retired,
+            step_limits=self._step_limits,
             steps_begun=0,
             spare=np.empty_like(window.own_tokens),
             keys=np.empty(window.candidates, np.int64),
@@ -104,7 +105,8 @@ class NativeBackend:
 
     def forward(self, retired: list[int]) -> None:
         for group in retired:
-            self._retired[group] = 1
+            self._step_limits[group] = self._steps_begun
+        self._steps_begun += 1
         self._workers.submit(self._forward)
 
     def select(self, guidance: Guidance | None) -> Callable[[], StepLog]:
@@ -124,7 +126,7 @@ class NativeBackend:
 
     def _selection(self, chunks: int) -> Program:
         if chunks not in self._selections:
-            phases = [("want_logits", self._selector)]
+            phases: list[Phase] = [("want_logits", self._selector)]
             for first_row in range(0, chunks * BLOCK_ROWS, BLOCK_ROWS):
                 phases.append(self._decoder.head(first_row, self._logits, self._wanted))
                 phases.append(("select", records.Chunk(selector=self._selector, first_row=first_row)))
@@ -138,7 +140,9 @@ class NativeBackend:
             return made, records.Scores(logprobs=made[0], ranks=made[1], top_tokens=top[0], top_logprobs=top[1])
 
         (chosen, chosen_record), (prompt, prompt_record) = scores(candidates, rows), scores(scored, scored)
-        arrays = {name: np.zeros(candidates, np.int32) for name in ("tokens", "parents", "nodes", "stop_states")}
+        arrays: dict[str, Any] = {
+            name: np.zeros(candidates, np.int32) for name in ("tokens", "parents", "nodes", "stop_states")
+        }
         arrays |= {"sums": np.zeros(candidates, np.float32), "ended": np.zeros(candidates, bool)}
         self._log_record.set(**arrays, scores=chosen_record, prompt=prompt_record)
         return StepLog(**arrays, **chosen._asdict(), prompt=prompt)

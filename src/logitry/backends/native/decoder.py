@@ -10,14 +10,14 @@ import numpy as np
 
 from logitry.backends.native import records
 from logitry.backends.native.library import Library
-from logitry.backends.native.memory import Record, allocate
+from logitry.backends.native.memory import allocate
 from logitry.backends.native.packing import GROUP_BYTES, STORED_TYPES, input_bytes, pack, pad, pad_heads, padded
 from logitry.backends.native.records import BLOCK_ROWS, PAGE_SLOTS, STRIP, Attention, Batch, Model, Norm, Product
 from logitry.backends.native.settings import Settings
+from logitry.backends.native.workers import Phase
 from logitry.checkpoint import Checkpoint
 from logitry.checkpoint.weights import Kind
 
-Phase = tuple[str, Record]
 _CHUNK_BYTES = 26_000
 _LINE = 64
 
@@ -145,7 +145,7 @@ class Decoder:
             return self._product(partial(make, "weight"), *where, bias=bias, **fields)
 
         norms = ("query_norm", "key_norm") if shape.qk_norm else ()
-        to_attention = {part: _floats(pad_heads(read(part), shape.head_width)) for part in norms}
+        to_attention: dict[str, Any] = {part: _floats(pad_heads(read(part), shape.head_width)) for part in norms}
         to_attention |= {"ending": records.TO_ATTENTION, "target": cache, "unit_strips": size // STRIP}
         to_residual = {"ending": records.TO_RESIDUAL, **_target(self._residual)}
         gated = shape.mlp == "gated_silu"

@@ -79,15 +79,20 @@ class Record:
 
 
 @functools.cache
-def fields(record: type[Record]) -> dict[str, tuple[int, Any]]:
+def fields(record: Any) -> dict[str, tuple[int, Any]]:
     """The index and type of each field."""
     hints = {name: kind for name, kind in typing.get_type_hints(record).items() if not name.startswith("_")}
     return {name: (index, kind) for index, (name, kind) in enumerate(hints.items())}
 
 
-def mirror(name: str, dtype: np.dtype) -> Any:
+class Mirror(Record):
     """The Record of a numpy dtype whose fields are all int64."""
-    return type(name, (Record,), {"__annotations__": dict.fromkeys(dtype.names or (), int)})
+
+    __getattr__: Any
+    __setattr__: Any
+
+    def __init_subclass__(cls, dtype: np.dtype) -> None:
+        cls.__annotations__ = dict.fromkeys(dtype.names or (), int)
 
 
 def allocate(shape: int | tuple[int, ...], dtype: Any) -> np.ndarray:

@@ -1,6 +1,6 @@
 """The arguments of the kernels, and the constants that they share with the code that prepares them."""
 
-from logitry.backends.native.memory import Bytes, Floats, Ints, Longs, Record, mirror
+from logitry.backends.native.memory import Bytes, Floats, Ints, Longs, Mirror, Record
 from logitry.backends.protocol import GROUP, SPAN
 
 # Precisions. docs/architecture.md shows how each lays out weights and activations.
@@ -20,8 +20,13 @@ LINE_WORDS = 16  # int64s that keep two counters off one cache line, or one pair
 RING_PHASES = 1 << 16
 SCORED = -1  # a Choice's beam, where it is a position of a scored prompt
 
-Group = mirror("Group", GROUP)
-Span = mirror("Span", SPAN)
+
+class Group(Mirror, dtype=GROUP):
+    pass
+
+
+class Span(Mirror, dtype=SPAN):
+    pass
 
 
 class Queue(Record):
@@ -76,10 +81,10 @@ class Controls(Record):
 class Window(Record):
     """The protocol's Window and Guidance, and working space of the same size."""
 
-    groups: Group  # type: ignore[valid-type]
+    groups: Group
     group_count: int
     controls: Controls
-    spans: Span  # type: ignore[valid-type]
+    spans: Span
     span_count: int
     prompt_tokens: Ints
     prompt_slots: Ints
@@ -91,7 +96,7 @@ class Window(Record):
     masks: Ints
     satisfied: Bytes
     exhausted: Bytes
-    retired: Bytes  # [groups]
+    step_limits: Longs  # [groups]: how many steps it takes before it is retired
     steps_begun: int
     spare: Ints  # as large as own_tokens
     keys: Longs  # [candidates]: see kernels/ranking.py

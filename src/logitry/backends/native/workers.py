@@ -11,6 +11,7 @@ from logitry.backends.native.library import Library
 from logitry.backends.native.memory import Record, allocate
 from logitry.backends.native.records import LINE_WORDS, RING_PHASES, Queue
 
+Phase = tuple[str, Record]  # a kernel's name, and its argument
 _FOREVER = 2**63 - 1
 # Numba's convention: the places for the result and for an exception, then the arguments.
 _SIGNATURE = (ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64, ctypes.c_int64)
@@ -21,9 +22,9 @@ def usable_cores() -> int:
 
 
 class Program:
-    """Phases to run in order: each a kernel's name and its argument."""
+    """Phases to run in order."""
 
-    def __init__(self, library: Library, phases: Iterable[tuple[str, Record]]) -> None:
+    def __init__(self, library: Library, phases: Iterable[Phase]) -> None:
         self.phases = list(phases)
         self._words = np.array([(library.kernels[name], record.address) for name, record in self.phases], np.int64)
         self.address: int = self._words.ctypes.data

@@ -68,7 +68,7 @@ def gather(batch: Batch, task: int, thread: int) -> int:
     last_prompt = -1
     for number in range(window.group_count):
         group = window.groups + number
-        if window.retired[number] and not is_first:
+        if window.steps_begun > window.step_limits[number]:
             group.live = 0
         for beam in range(group.live):
             if not (is_first and group.follows):

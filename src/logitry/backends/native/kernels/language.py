@@ -62,7 +62,7 @@ def _numba_type(kind: Any) -> types.Type:
 def kernel(function: Function) -> Function:
     """Compile a function for its annotated types. `int` is int64, and `float` is float32."""
     *arguments, result = map(_numba_type, typing.get_type_hints(function).values())
-    options = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True, "error_model": "numpy"}
+    options: Any = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True, "error_model": "numpy"}
     return numba.njit(result(*arguments), **options)(function)
 
 
@@ -90,7 +90,7 @@ def primitive(emit: Callable[..., Any]) -> Any:
 class _Fields(AttributeTemplate):
     key = _RecordType
 
-    def generic_resolve(self, record: _RecordType, name: str) -> types.Type:
+    def generic_resolve(self, record: _RecordType, name: str) -> types.Type:  # type: ignore[override]
         return _numba_type(record.fields[name][1])
 
 
@@ -221,7 +221,7 @@ def call_kernel(e: Emitter, address: int, argument: int, task: int, thread: int)
     with e.b.goto_block(e.b.function.entry_basic_block):
         e.b.position_at_start(e.b.block)
         result = e.b.alloca(I64)
-    arguments = [result, result, argument, task, thread]
+    arguments: list[Any] = [result, result, argument, task, thread]
     e.b.call(e.b.inttoptr(address, ir.FunctionType(I32, [value.type for value in arguments]).as_pointer()), arguments)
     return e.b.load(result)
 

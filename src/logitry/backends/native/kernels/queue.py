@@ -1,8 +1,8 @@
 """The threads' loop. Phases run in order, and the tasks of one phase in parallel.
 
 Each thread has a home range of tasks, so that it keeps reading on where it was, and takes from the far end of another's
-when its own is empty. A phase ends when its tasks have, so a thread that has lost its core holds up nothing but the task
-in its hands. Whoever finishes a phase opens the next.
+when its own is empty. A phase ends when its tasks have, so a thread that has lost its core holds up nothing but the
+task in its hands. Whoever finishes a phase opens the next.
 """
 
 from logitry.backends.native.kernels.language import (

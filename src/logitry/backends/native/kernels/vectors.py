@@ -152,8 +152,8 @@ def exp(e: Emitter, x: Vector) -> Vector:
 @primitive
 def interleave_bfloat16(e: Emitter, target: Anywhere, even: Anywhere, odd: Anywhere) -> None:
     """2 * LANES values from each source, as pairs."""
-    sources = [e.load(vector(I16, 2 * LANES), source) for source in (even, odd)]
-    e.store(e.shuffle(*sources, [i + side for i in range(2 * LANES) for side in (0, 2 * LANES)]), target)
+    first, second = (e.load(vector(I16, 2 * LANES), source) for source in (even, odd))
+    e.store(e.shuffle(first, second, [i + side for i in range(2 * LANES) for side in (0, 2 * LANES)]), target)
 
 
 def _transposed(e: Emitter, addresses: Any, offset: Any) -> list[Any]:

@@ -1,0 +1,37 @@
+# Every target sets up its own environment in .venv. Only python3 (3.11 or later) and make are needed.
+PYTHON ?= python3
+MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip install --quiet
+
+.PHONY: run serve test lint bench test-gpu bench-gpu
+
+run: .venv/has-base
+	$(BIN)/python examples/tour.py
+
+serve: .venv/has-base
+	$(BIN)/logitry serve $(MODEL) $(ARGS)
+
+test: .venv/has-tests
+	$(BIN)/python -m pytest $(ARGS)
+
+lint: .venv/has-tests
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: .venv/has-base
+	$(BIN)/python -m benchmarks.compare $(ARGS)
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/has-base: pyproject.toml | $(BIN)/python
+	$(PIP) -e .
+	touch $@
+
+# A CPU build of torch is gigabytes smaller, so take one where pip is offered it and there is no GPU.
+.venv/has-tests: pyproject.toml | $(BIN)/python
+	command -v nvidia-smi >/dev/null || $(PIP) 'torch==2.13.0+cpu' 2>/dev/null || true
+	$(PIP) -e '.[test]'
+	touch $@
