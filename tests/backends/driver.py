@@ -46,13 +46,13 @@ class Driver:
         """One window over the groups that have not ended."""
         if not (groups := [group for group in groups if group.rows]):
             return
-        window, fresh = self._window(groups, steps)
+        window, fresh = self.window(groups, steps)
         layout, spans = window.groups.copy(), window.spans.copy()
         running = {index for index, place in enumerate(layout) if place["live"]}
         self.backend.begin(window)
         self.backend.forward([])
         for step in range(stop_after or steps):
-            pending = self.backend.select(self._guidance(groups, layout))
+            pending = self.backend.select(self.guidance(groups, layout))
             retired = [index for index in sorted(running) if self.rng.random() < retire]
             if step + 1 < (stop_after or steps):
                 self.backend.forward(retired)  # as under overlap: before the last step's log is read
@@ -76,7 +76,8 @@ class Driver:
     def _slots(self, count):
         return [self._free_slots.pop() for _ in range(count)]
 
-    def _window(self, groups, steps):
+    def window(self, groups, steps):
+        """The window, and the fresh slots of each group."""
         layout, spans, fresh = np.zeros(len(groups), GROUP), [], []
         prompt_tokens, prompt_slots, own_tokens, own_slots, rows, candidates = [], [], [], [], [], 0
         for index, group in enumerate(groups):
@@ -141,7 +142,7 @@ class Driver:
         density = 0 if state == "failed" else rng.choice([0.05, 0.6])
         return rng.random(self.subject.size) < density, state in ("satisfied", "exhausted"), state == "exhausted"
 
-    def _guidance(self, groups, layout):
+    def guidance(self, groups, layout):
         if not any(group.controls.has_grammar for group in groups):
             return None
         rows, words = layout["width"].sum(), -(-self.subject.size // 32)

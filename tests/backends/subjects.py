@@ -71,6 +71,11 @@ def tied_table(size):
     return rows
 
 
+@functools.cache
+def tied(size):
+    return table_subject(tied_table(size))
+
+
 _SHAPE = {"hidden_size": 48, "intermediate_size": 72, "num_attention_heads": 6, "num_key_value_heads": 2}
 FAMILIES = {
     "llama": {**_SHAPE, "head_dim": 20, "attention_bias": True, "mlp_bias": True},

@@ -1,7 +1,6 @@
 """Every backend must do what plain.py says."""
 
 import contextlib
-import functools
 from collections import Counter
 
 import numpy as np
@@ -15,7 +14,7 @@ from logitry.options import EngineOptions
 from tests.backends import plain
 from tests.backends.cases import beams, ints, random_request, samples
 from tests.backends.driver import Driver
-from tests.backends.subjects import FAMILIES, STATES, table_subject, tied_table, transformers_subject
+from tests.backends.subjects import FAMILIES, STATES, table_subject, tied, tied_table, transformers_subject
 
 
 @pytest.fixture(params=["native", "torch"])
@@ -32,11 +31,6 @@ def drive(request):
             return Driver(backends[subject.logits], subject, **settings)
 
         yield driver
-
-
-@functools.cache
-def tied(size):
-    return table_subject(tied_table(size))
 
 
 @pytest.mark.parametrize("size", [37, 128, 331, 1300])

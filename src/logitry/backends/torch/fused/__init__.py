@@ -1,0 +1,10 @@
+"""The portable operations again, as Triton kernels.
+
+Every length and control is read from device memory, so that one graph serves all windows of the same bucket.
+"""
+
+from logitry.backends.torch.fused.attention import Attention
+from logitry.backends.torch.fused.layers import activate, add_and_norm, rotate_and_store
+from logitry.backends.torch.fused.selection import Selector
+
+__all__ = ["Attention", "Selector", "activate", "add_and_norm", "rotate_and_store"]

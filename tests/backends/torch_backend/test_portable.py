@@ -1,0 +1,126 @@
+"""What the portable operations ask of a device, seen by recording what torch dispatches."""
+
+from typing import NamedTuple
+from unittest.mock import patch
+
+import numpy as np
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from logitry.backends.controls import Bias
+from logitry.backends.torch.backend import TorchBackend
+from logitry.options import EngineOptions
+from tests.backends.cases import beams, ints, random_request, samples
+from tests.backends.driver import Driver
+from tests.backends.subjects import tied
+
+SUBJECT = tied(1300)
+OPTIONS = EngineOptions(kv_cache_tokens=9000, threads=1)
+
+
+class Call(NamedTuple):
+    name: str
+    tensors: list
+    written: list
+
+
+class Recorder(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.calls = []
+
+    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+        given = dict(zip((each.name for each in operation._schema.arguments), args, strict=False)) | (kwargs or {})
+        written = [given[each.name] for each in operation._schema.arguments if each.is_write]
+        tensors = [value for value in given.values() if isinstance(value, torch.Tensor)]
+        self.calls.append(Call(operation.overloadpacket.__name__, tensors, written))
+        return operation(*args, **(kwargs or {}))
+
+
+def record(groups, steps=2, backend=None):
+    """The calls of `begin`, and then those of each step, without the wait for its log."""
+    backend = backend or TorchBackend(SUBJECT.setup, OPTIONS, "cpu")
+    driver = Driver(backend, SUBJECT)
+    window = driver.window(groups, steps)[0]
+    with Recorder() as recorder:
+        backend.begin(window)
+    recorded = [recorder.calls]
+    for _ in range(steps):
+        with Recorder() as recorder:
+            backend.forward([])
+            backend.select(driver.guidance(groups, window.groups))
+        recorded.append(recorder.calls)
+    return recorded
+
+
+def named(calls, name):
+    return [call for call in calls if call.name == name]
+
+
+def uploaded(calls):
+    return sum(call.tensors[0].nbytes for call in named(calls, "lift_fresh"))  # as torch.from_numpy shows
+
+
+def bias_of(entries):
+    return Bias(ints(range(entries)), np.ones(entries, np.float32))
+
+
+def busy_requests(count, entries, prompt_length=5):
+    prompt, groups = range(prompt_length), []
+    for _ in range(count):
+        shared = {"bias": bias_of(entries), "min_tokens": 9, "end_ids": ints([1]), "repetition_penalty": 1.2}
+        groups += samples(prompt, temperature=1.0, top_k=5, top_p=0.9, has_grammar=True, **shared)
+        groups += beams(prompt, 3, **shared)
+    return groups
+
+
+def every_control():
+    rng = np.random.default_rng(0)
+    groups = [group for _ in range(30) for group in random_request(rng, SUBJECT, chance=0.5)]
+    groups[0].prompt.scored = True
+    return groups
+
+
+def test_operations_do_not_grow_with_rows_or_bias_entries():
+    few, many = (record(busy_requests(*size))[1:] for size in ((2, 2), (64, 1200)))
+    for few_calls, many_calls in zip(few, many, strict=True):
+        assert [call.name for call in few_calls] == [call.name for call in many_calls]
+        assert len(named(many_calls, "index_add_")) == 1
+
+
+def test_similar_windows_have_the_same_shapes():
+    first, second = (record(busy_requests(*size))[2] for size in ((19, 900, 9), (20, 1000, 13)))
+    assert [[each.shape for each in call.tensors] for call in first] == [
+        [each.shape for each in call.tensors] for call in second
+    ]
+
+
+def test_a_repeated_bias_uploads_nothing():
+    backend, bias = TorchBackend(SUBJECT.setup, OPTIONS, "cpu"), bias_of(1000)
+    _, without, first, again = (
+        sum(map(uploaded, record(samples([1, 2], bias=each), backend=backend))) for each in (None, None, bias, bias)
+    )
+    assert (first, again) == (without + bias.nbytes, without)
+
+
+def test_min_tokens_is_one_write_of_one_constant_and_none_once_it_is_met():
+    groups = [group for least in (0, 1, 2, 2) for group in samples([1], min_tokens=least, end_ids=ints([3, 7]))]
+    (first,), (second,), third = (named(calls, "index_put_") for calls in record(groups, steps=3)[1:])
+    scores, constant = first.tensors
+    assert constant is second.tensors[1]
+    assert constant.dtype == scores.dtype
+    assert not third
+
+
+def test_no_write_goes_through_a_strided_view():
+    writes = [(call.name, each) for calls in record(every_control()) for call in calls for each in call.written]
+    assert {"masked_fill_", "index_add_", "index_put_", "index_copy_", "scatter_"} <= {name for name, _ in writes}
+    assert [name for name, tensor in writes if not tensor.is_contiguous()] == []
+
+
+def test_a_window_never_waits_for_the_device():
+    """The meta device holds no values, so any attempt to read one raises."""
+    with patch("logitry.backends.torch.backend._usable_device", torch.device):
+        backend = TorchBackend(SUBJECT.setup, OPTIONS, "meta")
+    for calls in record(every_control(), backend=backend)[1:]:
+        assert len(named(calls, "lift_fresh")) == 1  # the grammars' masks are the only upload
