@@ -2,7 +2,6 @@
 
 from logitry.backends.controls import Controls
 from logitry.backends.native import records
-from logitry.backends.native.memory import fields
 
 _ARRAYS = {
     "stops": lambda stops: {
@@ -18,7 +17,7 @@ _ARRAYS = {
 
 
 def packed_controls(controls: Controls) -> bytes:
-    values = {name: value for name, value in vars(controls).items() if name in fields(records.Controls)}
+    values = {name: value for name, value in vars(controls).items() if name in records.Controls.layout()}
     values |= {"end_count": len(controls.end_ids), "eos_count": len(controls.eos_ids)}
     values["seed"] -= controls.seed >> 63 << 64  # the same bits, signed
     for name, arrays in _ARRAYS.items():

@@ -38,7 +38,7 @@ _lock = threading.Lock()
 class Library:
     def __init__(self, target: Target, compiled: _Compiled) -> None:
         self.target = target
-        objects, symbols = compiled
+        objects, symbols = self.compiled = compiled
         self._code = llvm.create_mcjit_compiler(llvm.parse_assembly(""), target.machine())
         for data in objects:
             self._code.add_object_file(llvm.ObjectFileRef.from_data(data))

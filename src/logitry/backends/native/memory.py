@@ -44,15 +44,22 @@ class Record:
 
     __add__: Any
 
+    @classmethod
+    @functools.cache
+    def layout(cls) -> dict[str, tuple[int, Any]]:
+        """The index and type of each field."""
+        hints = {name: kind for name, kind in typing.get_type_hints(cls).items() if not name.startswith("_")}
+        return {name: (index, kind) for index, (name, kind) in enumerate(hints.items())}
+
     def __init__(self, **values: Any) -> None:
-        self._words = np.zeros(len(fields(type(self))), np.int64)
+        self._words = np.zeros(len(self.layout()), np.int64)
         self._alive: dict[str, Any] = {}
         self.address: int = self._words.ctypes.data
         self.set(**values)
 
     def set(self, **values: Any) -> Self:
         """A pointer takes an array, a Record, an address or None, and keeps what it points to alive."""
-        layout = fields(type(self))
+        layout = self.layout()
         self._alive.update(values)
         for name, value in values.items():
             index, kind = layout[name]
@@ -67,7 +74,7 @@ class Record:
 
     def field(self, name: str) -> np.ndarray:
         """A view of one field, for another record to point to."""
-        index, _ = fields(type(self))[name]
+        index, _ = self.layout()[name]
         return self._words[index : index + 1]
 
     def packed(self) -> bytes:
@@ -75,21 +82,16 @@ class Record:
 
     @classmethod
     def array(cls, count: int) -> np.ndarray:
-        return allocate((count, len(fields(cls))), np.int64)
-
-
-@functools.cache
-def fields(record: Any) -> dict[str, tuple[int, Any]]:
-    """The index and type of each field."""
-    hints = {name: kind for name, kind in typing.get_type_hints(record).items() if not name.startswith("_")}
-    return {name: (index, kind) for index, (name, kind) in enumerate(hints.items())}
+        return allocate((count, len(cls.layout())), np.int64)
 
 
 class Mirror(Record):
     """The Record of a numpy dtype whose fields are all int64."""
 
-    __getattr__: Any
-    __setattr__: Any
+    if typing.TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> int: ...
+        def __setattr__(self, name: str, value: int) -> None: ...
 
     def __init_subclass__(cls, dtype: np.dtype) -> None:
         cls.__annotations__ = dict.fromkeys(dtype.names or (), int)

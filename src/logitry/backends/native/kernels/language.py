@@ -17,7 +17,7 @@ from numba.core.typing.templates import AbstractTemplate, AttributeTemplate, inf
 from numba.extending import models, register_model
 
 from logitry.backends.native.llvm import F32, I32, I64, Emitter, vector
-from logitry.backends.native.memory import Bytes, Floats, Ints, Longs, Pointer, Record, fields
+from logitry.backends.native.memory import Bytes, Floats, Ints, Longs, Pointer, Record
 from logitry.backends.native.target import host_target
 
 TARGET = host_target()
@@ -43,7 +43,7 @@ class _VectorType(types.Type):
 class _RecordType(types.Type):
     def __init__(self, record: type[Record]) -> None:
         super().__init__(record.__name__)
-        self.fields = fields(record)
+        self.fields = record.layout()
 
 
 VECTOR = _VectorType("Vector")
@@ -63,7 +63,7 @@ def kernel(function: Function) -> Function:
     """Compile a function for its annotated types. `int` is int64, and `float` is float32."""
     *arguments, result = map(_numba_type, typing.get_type_hints(function).values())
     options: Any = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True, "error_model": "numpy"}
-    return numba.njit(result(*arguments), **options)(function)
+    return typing.cast(Function, numba.njit(result(*arguments), **options)(function))
 
 
 def primitive(emit: Callable[..., Any]) -> Any:

@@ -1,0 +1,162 @@
+import contextlib
+import itertools
+import queue
+from collections import defaultdict
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from logitry import LogitryError
+from logitry.engine.core import Engine
+from logitry.feed import Feed
+from logitry.options import EngineOptions
+from tests.engine.no_model import NoModel, make_request
+
+PLAIN_LOOP = EngineOptions(num_scheduler_steps=1, overlap=False, enable_prefix_caching=False)
+
+
+def alone(fields):
+    with contextlib.closing(Engine(NoModel(10_000), PLAIN_LOOP)) as engine:
+        [result] = run(engine, [make_request(**fields)])
+    return result
+
+
+def run(engine, requests):
+    with Feed(engine, requests) as feed:
+        results = {update.request: update.result for updates in feed for update in updates}
+    return [results[request] for request in requests]
+
+
+@st.composite
+def requests(draw):
+    stem = draw(st.sampled_from([[], [1] * 16, [1] * 16 + [2] * 16]))
+    rows = draw(st.integers(1, 4))
+    return {
+        "prompt": stem + draw(st.lists(st.integers(1, 2), min_size=0 if stem else 1, max_size=18)),
+        "max_tokens": draw(st.sampled_from([0, 1, 2, 7, 20])),
+        "ignore_eos": draw(st.booleans()),
+        "stream": draw(st.booleans()),
+        "prompt_logprobs": draw(st.sampled_from([None, None, 0])),
+        **draw(st.sampled_from([{}, {"n": rows}, {"best_of": rows}, {"beam_width": rows, "n": rows}])),
+    }
+
+
+options = st.builds(
+    EngineOptions,
+    max_num_seqs=st.sampled_from([4, 7, 64]),
+    max_num_batched_tokens=st.sampled_from([1, 5, 16, 512]),
+    num_scheduler_steps=st.sampled_from([1, 3, 16]),
+    overlap=st.booleans(),
+    enable_prefix_caching=st.booleans(),
+)
+step_numbers = st.integers(0, 40)
+
+
+@settings(max_examples=250)
+@given(
+    st.lists(st.tuples(requests(), step_numbers, st.none() | step_numbers), min_size=1, max_size=8),
+    options,
+    st.sampled_from([0, 5, 40, 1000]),
+)
+def test_arrivals_cancellations_and_memory_pressure_change_no_answer(script, options, spare_slots):
+    """NoModel fails if a slot is handed out twice, or read before it is written."""
+    made = [make_request(**fields) for fields, _, _ in script]
+    slots = spare_slots + max(len(r.prompt) + r.params.max_tokens * (r.params.beam_width or 1) for r in made)
+    mail, events, cancelled = queue.SimpleQueue(), defaultdict(list), set()
+    for request, (_, arrival, patience) in zip(made, script, strict=True):
+        events[arrival].append(lambda request=request: engine.submit([request], mail.put))
+        if patience is not None:
+            cancelled.add(request)
+            events[arrival + patience].append(lambda request=request: engine.cancel([request]))
+    clock = itertools.count()
+
+    def tick():
+        for event in events.pop(next(clock), ()):
+            event()
+
+    backend = NoModel(slots, tick)
+    with contextlib.closing(Engine(backend, options)) as engine:
+        while events:  # time passes in steps, so something must always be running
+            run(engine, [make_request([3], max_tokens=min(slots - 1, 9) or 1, ignore_eos=True)])
+        results, texts = {}, defaultdict(str)
+        while set(made) - cancelled - set(results):
+            for update in mail.get(timeout=60):
+                assert update.failure is None and update.request not in results
+                for delta in update.deltas:
+                    texts[update.request, delta.index] += delta.text
+                if update.result:
+                    results[update.request] = update.result
+        run(engine, [make_request([3], max_tokens=1)])
+        stats = engine.stats()
+        assert (stats["kv_tokens_used"], stats["requests_running"], stats["requests_waiting"]) == (0, 0, 0)
+    for request, (fields, _, _) in zip(made, script, strict=True):
+        if result := results.get(request):
+            expected = alone(fields)
+            assert (result.outputs, result.prompt_logprobs) == (expected.outputs, expected.prompt_logprobs)
+            assert not request.stream or all(texts[request, out.index] == out.text for out in result.outputs)
+    assert all(groups["width"].sum() <= options.max_num_seqs for _, groups, _ in backend.windows)
+    assert all((s["stop"] - s["start"]).sum() <= options.max_num_batched_tokens for _, _, s in backend.windows)
+
+
+def test_a_preempted_search_recomputes_its_shared_tokens_once():
+    backend = NoModel(100)
+    search = {"prompt": [1] * 4, "beam_width": 4, "max_tokens": 24, "ignore_eos": True}
+    with contextlib.closing(Engine(backend, EngineOptions(num_scheduler_steps=1))) as engine:
+        results = run(engine, [make_request([2] * 55, max_tokens=45, ignore_eos=True), make_request(**search)])
+        assert engine.stats()["preemptions_total"] > 0
+    assert results[1].outputs == alone(search).outputs
+    groups, spans = next((groups, spans) for _, groups, spans in backend.windows if spans["beam"].any())
+    own = spans[spans["start"] >= 4]
+    assert 0 < (own["stop"] - own["start"]).sum() < 4 * (groups["generated"][-1] - 1)
+
+
+def test_dead_beams_give_their_slots_back():
+    with contextlib.closing(Engine(NoModel(10_000), EngineOptions(num_scheduler_steps=4))) as engine:
+        run(engine, [make_request([1], beam_width=8, max_tokens=100, ignore_eos=True)])
+        assert engine.stats()["kv_tokens_peak"] < 8 * 100 / 2
+
+
+def test_a_stream_of_small_requests_does_not_starve_a_wide_one():
+    finished = queue.SimpleQueue()
+    wide, small = make_request([1], beam_width=8, max_tokens=5), []
+
+    def another_small_one():
+        small.append(make_request([2], max_tokens=6, ignore_eos=True))
+        engine.submit([small[-1], wide] if len(small) == 3 else small[-1:], finished.put)
+
+    with contextlib.closing(Engine(NoModel(1000, another_small_one), EngineOptions(max_num_seqs=8))) as engine:
+        another_small_one()
+        order = []
+        while wide not in order:
+            order += [update.request for update in finished.get(timeout=60)]
+    assert order[:4] == [*small[:3], wide]
+
+
+def test_an_arrival_cuts_the_window_short():
+    newcomer, steps = make_request([2], max_tokens=1), []
+
+    def on_step():
+        steps.append(len(backend.windows))
+        if len(steps) == 3:
+            engine.submit([newcomer], list)
+
+    backend = NoModel(1000, on_step)
+    with contextlib.closing(Engine(backend, EngineOptions(num_scheduler_steps=64))) as engine:
+        run(engine, [make_request([1], beam_width=4, max_tokens=40, ignore_eos=True)])
+    assert steps[:4] == [1, 1, 1, 2]
+    assert len(backend.windows[1][1]) == 2
+
+
+def test_an_answer_is_cached_for_the_next_turn():
+    with contextlib.closing(Engine(NoModel(1000), EngineOptions())) as engine:
+        [first] = run(engine, [make_request([1] * 10, max_tokens=40, ignore_eos=True)])
+        [second] = run(engine, [make_request([1] * 10 + first.outputs[0].token_ids + [2], max_tokens=1)])
+    assert second.num_cached_tokens == 48
+
+
+def test_a_dead_engine_tells_every_caller():
+    with contextlib.closing(Engine(NoModel(100, lambda: 1 / 0), EngineOptions())) as engine:
+        for _ in range(2):
+            with pytest.raises(LogitryError, match="ZeroDivisionError"):
+                run(engine, [make_request([1], max_tokens=3)])
