@@ -33,7 +33,13 @@ def make_request(prompt, stream=False, **fields):
     )
     prompt = np.array(prompt, np.int32)
     return Request(
-        prompt=prompt, params=params, controls=controls, constraint=None, stops=None, vocabulary=VOCABULARY, stream=stream
+        prompt=prompt,
+        params=params,
+        controls=controls,
+        constraint=None,
+        stops=None,
+        vocabulary=VOCABULARY,
+        stream=stream,
     )
 
 

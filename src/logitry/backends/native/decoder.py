@@ -1,9 +1,7 @@
-"""The model as phases: its weights packed, its buffers laid out, and the order in which the kernels run."""
+"""The model as phases: its buffers, and the order in which the kernels run."""
 
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -11,14 +9,14 @@ import numpy as np
 from logitry.backends.native import records
 from logitry.backends.native.library import Library
 from logitry.backends.native.memory import allocate
-from logitry.backends.native.packing import GROUP_BYTES, STORED_TYPES, input_bytes, pack, pad, pad_heads, padded
+from logitry.backends.native.packing import STORED_TYPES, input_bytes, pad, pad_heads, padded
+from logitry.backends.native.products import Products
 from logitry.backends.native.records import BLOCK_ROWS, PAGE_SLOTS, STRIP, Attention, Batch, Model, Norm, Product
 from logitry.backends.native.settings import Settings
 from logitry.backends.native.workers import Phase
 from logitry.checkpoint import Checkpoint
 from logitry.checkpoint.weights import Kind
 
-_CHUNK_BYTES = 26_000
 _LINE = 64
 
 
@@ -27,43 +25,39 @@ class Decoder:
 
     def __init__(self, checkpoint: Checkpoint, settings: Settings, library: Library, batch: Batch) -> None:
         self._architecture = shape = checkpoint.architecture
-        self._weights = checkpoint.weights
+        self._read = checkpoint.weights.read
         self._settings = settings
-        self._target = library.target
         self._batch = batch
         self._head_stride = padded(shape.head_width)
         self._rotated_positions = 0
-        self._cache = allocate(
-            (-(-settings.num_slots // PAGE_SLOTS), shape.layers, settings.slot_bytes // shape.layers * PAGE_SLOTS),
-            np.uint8,
-        )
+        pages, layer_bytes = -(-settings.num_slots // PAGE_SLOTS), settings.slot_bytes // shape.layers * PAGE_SLOTS
+        self._cache = allocate((pages, shape.layers, layer_bytes), np.uint8)
         self._residual = self._rows(4 * padded(shape.width))
         self._normed, self._mixed, self._inner = (
             self._rows(input_bytes(width, settings.precision, library.target))
             for width in (shape.width, shape.heads * self._head_stride, shape.inner_width)
         )
         self._model = self._shared(library)
-        self._products: list[tuple[dict[str, Any], Product]] = []
-        self._packing: list[Callable[[], None]] = []
-        self._arena = allocate(settings.weight_bytes, np.uint8)
-        self._arena_used = 0
+        self._products = Products(self._model, settings, library.target)
 
-        self.phases: list[Phase] = [("gather", batch), ("embed", self._model)]
         outputs = batch.field("output_count")
-        head_bias = np.where(np.arange(padded(shape.vocab_size)) < shape.vocab_size, 0, -np.inf).astype(np.float32)
+        self.phases: list[Phase] = [("gather", batch), ("embed", self._model)]
         for layer in range(shape.layers):
-            self._add_layer(layer)
+            # Once the last layer has stored their KV, the tokens that need no logits are done with.
+            is_last = layer == shape.layers - 1
+            rows = outputs if is_last else batch.field("token_count")
+            blocks = batch.field("output_block_count" if is_last else "block_count")
+            self.phases += [*self._attention(layer, rows, blocks), *self._mlp(layer, rows)]
         self.phases.append(self._norm("final_norm", 0, outputs))
-        self._product(self._head_weights, self._normed, shape.width, shape.vocab_size, outputs, bias=head_bias)
-        self._link_products()
-        with ThreadPoolExecutor(min(settings.threads, 8)) as pool:
-            list(pool.map(lambda job: job(), reversed(self._packing)))
-        self._packing = []
+        self._head = self._products.add(self._head_weights, (shape.vocab_size, shape.width))
+        self._head.set(rows=outputs, most_rows=BLOCK_ROWS, ending=records.TO_LOGITS, **_at("source", self._normed))
+        if padding := padded(shape.vocab_size) - shape.vocab_size:
+            self._head.set(bias=np.repeat(np.array([0, -np.inf], np.float32), [shape.vocab_size, padding]))
+        self._products.load()
 
     def head(self, first_row: int, logits: np.ndarray, wanted: np.ndarray) -> Phase:
         """The logits of up to BLOCK_ROWS outputs."""
-        where = {"target": logits, "target_stride": logits.strides[0], "first_row": first_row, "most_rows": BLOCK_ROWS}
-        return "multiply", Product(**self._products[-1][0] | where, ending=records.TO_LOGITS, wanted=wanted)
+        return "multiply", self._head.copy().set(first_row=first_row, wanted=wanted, **_at("target", logits))
 
     def cover(self, positions: int) -> None:
         """Have rotations for this many positions. A model may allow far more than are ever used."""
@@ -80,9 +74,8 @@ class Decoder:
 
     def _shared(self, library: Library) -> Model:
         shape, settings, size = self._architecture, self._settings, self._head_stride
-        queries = settings.block_tokens * shape.heads // shape.kv_heads
-        scores = settings.max_length + 4 * STRIP
-        attention_bytes = 4 * (STRIP * size + queries * (size + scores + 2)) + 8 * scores
+        queries, scores = settings.block_tokens * shape.heads // shape.kv_heads, settings.max_length + 4 * STRIP
+        attention_bytes = 4 * (STRIP * size + queries * (size + scores + 2)) + 8 * scores  # as `attend` divides it
         scratch_bytes = padded(max(attention_bytes, 4 * BLOCK_ROWS * max(size, 2 * STRIP)))
         return Model(
             batch=self._batch,
@@ -93,7 +86,7 @@ class Decoder:
             width=shape.width,
             residual=self._residual.view(np.float32),
             residual_stride=self._residual.strides[0] // 4,
-            positions=None if shape.rope_frequencies else self._table(self._weights.read("positions")),
+            positions=None if shape.rope_frequencies else self._table(self._read("positions")),
             centred=shape.norm == "layer",
             epsilon=shape.norm_epsilon,
             kv_heads=shape.kv_heads,
@@ -112,121 +105,64 @@ class Decoder:
         return np.ascontiguousarray(pad(rows, (len(rows), padded(rows.shape[1]))), stored)
 
     def _head_weights(self) -> np.ndarray:
-        self._model.set(embedding=self._table(embedding := self._weights.read("embedding")))
-        return embedding if self._architecture.tied_head else self._weights.read("head")
+        self._model.set(embedding=self._table(embedding := self._read("embedding")))
+        return embedding if self._architecture.tied_head else self._read("head")
 
-    def _add_layer(self, layer: int) -> None:
-        shape, batch, size = self._architecture, self._batch, self._head_stride
-        tokens, cache = batch.field("token_count"), self._cache[0, layer]
-        # Once the last layer has stored their KV, the tokens that need no logits are done with.
-        is_last = layer == shape.layers - 1
-        rows = batch.field("output_count") if is_last else tokens
-        blocks = batch.field("output_block_count" if is_last else "block_count")
-
-        def read(part: str, kind: Kind = "weight") -> np.ndarray:
-            return self._weights.read(part, layer, kind)
+    def _attention(self, layer: int, rows: np.ndarray, blocks: np.ndarray) -> list[Phase]:
+        shape, size, cache = self._architecture, self._head_stride, self._cache[0, layer]
+        tokens = self._batch.field("token_count")
 
         def heads(kind: Kind) -> np.ndarray:
-            return pad_heads(np.concatenate([read(part, kind) for part in ("query", "key", "value")]), shape.head_width)
+            parts = [self._read(part, layer, kind) for part in ("query", "key", "value")]
+            return pad_heads(np.concatenate(parts), shape.head_width)
 
         def output(kind: Kind) -> np.ndarray:
-            return read("output", kind) if kind == "bias" else pad_heads(read("output").T, shape.head_width).T
+            stored = self._read("output", layer, kind)
+            return stored if kind == "bias" else pad_heads(stored.T, shape.head_width).T
 
-        def up(kind: Kind) -> np.ndarray:
-            if shape.mlp == "gelu":
-                return read("up", kind)
-            gate, value = pad(read("gate", kind)), pad(read("up", kind))  # in alternate strips
-            return np.stack([half.reshape(-1, STRIP, *gate.shape[1:]) for half in (gate, value)], 1).reshape(
-                -1, *gate.shape[1:]
-            )
-
-        def product(part: str, make: Callable[[Kind], np.ndarray], *where: Any, **fields: Any) -> Phase:
-            bias = _floats(make("bias")) if part in shape.biased else None
-            return self._product(partial(make, "weight"), *where, bias=bias, **fields)
-
-        norms = ("query_norm", "key_norm") if shape.qk_norm else ()
-        to_attention: dict[str, Any] = {part: _floats(pad_heads(read(part), shape.head_width)) for part in norms}
-        to_attention |= {"ending": records.TO_ATTENTION, "target": cache, "unit_strips": size // STRIP}
-        to_residual = {"ending": records.TO_RESIDUAL, **_target(self._residual)}
-        gated = shape.mlp == "gated_silu"
-        to_inner = {
-            "ending": records.GATED_SILU if gated else records.GELU,
-            "unit_strips": 1 + gated,
-            **_target(self._inner),
-        }
-        self.phases += [
+        project = self._product("query", heads, ((shape.heads + 2 * shape.kv_heads) * size, shape.width), size // STRIP)
+        project.set(rows=tokens, ending=records.TO_ATTENTION, target=cache, **_at("source", self._normed))
+        for part in ("query_norm", "key_norm") if shape.qk_norm else ():
+            project.set(**{part: _floats(pad_heads(self._read(part, layer), shape.head_width))})
+        attention = Attention(model=self._model, block_count=blocks, cache=cache, window=shape.windows[layer])
+        return [
             self._norm("attention_norm", layer, tokens),
-            product(
-                "query",
-                heads,
-                self._normed,
-                shape.width,
-                (shape.heads + 2 * shape.kv_heads) * size,
-                tokens,
-                **to_attention,
-            ),
-            (
-                "attend",
-                Attention(
-                    model=self._model,
-                    block_count=blocks,
-                    cache=cache,
-                    window=shape.windows[layer],
-                    **_target(self._mixed),
-                ),
-            ),
-            product("output", output, self._mixed, shape.heads * size, shape.width, rows, **to_residual),
-            self._norm("mlp_norm", layer, rows),
-            product("up", up, self._normed, shape.width, (1 + gated) * padded(shape.inner_width), rows, **to_inner),
-            product("down", partial(read, "down"), self._inner, shape.inner_width, shape.width, rows, **to_residual),
+            ("multiply", project),
+            ("attend", attention.set(**_at("target", self._mixed))),
+            self._to_residual(self._product("output", output, (shape.width, shape.heads * size)), self._mixed, rows),
         ]
 
+    def _mlp(self, layer: int, rows: np.ndarray) -> list[Phase]:
+        shape = self._architecture
+        parts, ending = (("up",), records.GELU) if shape.mlp == "gelu" else (("gate", "up"), records.GATED_SILU)
+
+        def alternating_strips(kind: Kind) -> np.ndarray:
+            arrays = [pad(self._read(part, layer, kind)) for part in parts]
+            inputs = arrays[0].shape[1:]
+            return np.stack([array.reshape(-1, STRIP, *inputs) for array in arrays], 1).reshape(-1, *inputs)
+
+        up = self._product("up", alternating_strips, (len(parts) * padded(shape.inner_width), shape.width), len(parts))
+        up.set(rows=rows, ending=ending, **_at("source", self._normed), **_at("target", self._inner))
+        down = self._product("down", partial(self._read, "down", layer), shape.weight_shape("down"))
+        return [self._norm("mlp_norm", layer, rows), ("multiply", up), self._to_residual(down, self._inner, rows)]
+
     def _norm(self, part: str, layer: int, rows: np.ndarray) -> Phase:
-        weight = _floats(self._weights.read(part, layer))
-        bias = _floats(self._weights.read(part, layer, "bias")) if part in self._architecture.biased else 0 * weight
-        return "normalise", Norm(model=self._model, rows=rows, weight=weight, bias=bias, **_target(self._normed))
+        weight = _floats(self._read(part, layer))
+        bias = _floats(self._read(part, layer, "bias")) if part in self._architecture.biased else np.zeros_like(weight)
+        return "normalise", Norm(model=self._model, rows=rows, weight=weight, bias=bias, **_at("target", self._normed))
 
-    def _product(
-        self,
-        read: Callable[[], np.ndarray],
-        source: np.ndarray,
-        inputs: int,
-        outputs: int,
-        rows: np.ndarray,
-        **fields: Any,
-    ) -> Phase:
-        precision = self._settings.precision
-        strips, depth, group_bytes = padded(outputs) // STRIP, padded(inputs) // STRIP, GROUP_BYTES[precision]
-        start, self._arena_used = self._arena_used, self._arena_used + strips * depth * group_bytes
-        weights = self._arena[start : self._arena_used].reshape(strips, depth, group_bytes)
-        self._packing.append(lambda: pack(read(), weights, precision, self._target))
-        fields = {"unit_strips": 1} | fields
-        fields |= {
-            "model": self._model,
-            "rows": rows,
-            "most_rows": self._settings.token_capacity,
-            "source": source,
-            "source_stride": source.strides[0],
-            "depth": depth,
-            "weights": weights,
-            "units": strips // fields["unit_strips"],
-            "group_bytes": group_bytes,
-            "chunk_depth": -(-depth // -(-depth // max(_CHUNK_BYTES // group_bytes, 1))),
-        }
-        self._products.append((fields, Product(**fields)))
-        return "multiply", self._products[-1][1]
+    def _product(self, part: str, read: Callable[[Kind], np.ndarray], shape: Any, unit_strips: int = 1) -> Product:
+        product = self._products.add(partial(read, "weight"), shape, unit_strips)
+        return product.set(bias=_floats(read("bias")) if part in self._architecture.biased else None)
 
-    def _link_products(self) -> None:
-        """Let each product prefetch the start of the next."""
-        for (fields, product), (following, _) in pairwise([*self._products, self._products[0]]):
-            weights, units = following["weights"], following["units"]
-            fields |= {"then": weights, "then_home_bytes": units // self._settings.threads * (weights.nbytes // units)}
-            product.set(**fields)
+    def _to_residual(self, product: Product, source: np.ndarray, rows: np.ndarray) -> Phase:
+        ends = _at("source", source) | _at("target", self._residual)
+        return "multiply", product.set(rows=rows, ending=records.TO_RESIDUAL, **ends)
 
 
 def _floats(values: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(pad(values), np.float32)
 
 
-def _target(rows: np.ndarray) -> dict[str, Any]:
-    return {"target": rows, "target_stride": rows.strides[0]}
+def _at(name: str, rows: np.ndarray) -> dict[str, Any]:
+    return {name: rows, f"{name}_stride": rows.strides[0]}

@@ -72,6 +72,9 @@ class Record:
             self._words[index] = value.address if isinstance(value, Record) else value or 0
         return self
 
+    def copy(self) -> Self:
+        return type(self)(**self._alive)
+
     def field(self, name: str) -> np.ndarray:
         """A view of one field, for another record to point to."""
         index, _ = self.layout()[name]

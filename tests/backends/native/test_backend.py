@@ -1,0 +1,111 @@
+import os
+import subprocess
+import sys
+import threading
+import time
+
+import numpy as np
+import psutil
+import pytest
+
+from logitry import LLM, SamplingParams
+from logitry.backends.native import library
+from logitry.backends.native.target import host_target
+from tests.models import save_tiny_model
+
+PRECISIONS = [{"dtype": "float32"}, {"dtype": "bfloat16"}, {"quantization": "int8"}]
+TOKENS = np.random.default_rng(0).integers(3, 500, 150).tolist()
+
+
+def load(model, **options):
+    return LLM(model, backend="native", enable_prefix_caching=False, **options)
+
+
+@pytest.fixture(scope="module", params=[None, 70], ids=["full", "sliding"])
+def model(request, tmp_path_factory):
+    return save_tiny_model(tmp_path_factory.mktemp("model"), "mistral", vocab_size=500, sliding_window=request.param)
+
+
+@pytest.mark.parametrize("precision", PRECISIONS, ids=str)
+def test_attention_has_the_same_bits_wherever_the_prompt_ends(model, precision):
+    """Three samples share the prompt's slots and have their own for the rest."""
+    greedy = {"temperature": 0, "ignore_eos": True, "logprobs": 0}
+    with load(model, threads=2, **precision) as llm:
+        [whole] = llm.generate([7], SamplingParams(max_tokens=140, **greedy))[0].outputs
+        ends = range(len(whole.token_ids))
+        prompts = [[7, *whole.token_ids[:end]] for end in ends]
+        results = llm.generate(prompts, [SamplingParams(n=3, max_tokens=min(140 - end, 9), **greedy) for end in ends])
+    for end, result in zip(ends, results, strict=True):
+        assert [output.logprobs for output in result.outputs] == [whole.logprobs[end : end + 9]] * 3
+
+
+@pytest.mark.parametrize("precision", PRECISIONS, ids=str)
+def test_threads_and_rows_change_no_bit(tmp_path, precision):
+    """Odd numbers of strips and threads, and more rows than a block or a chunk of logits."""
+    model = save_tiny_model(tmp_path, vocab_size=500, hidden_size=200, intermediate_size=330, head_dim=72)
+    answers = []
+    for threads, step_tokens in ((1, 1), (2, 7), (3, 40), (5, 2000)):
+        with load(model, threads=threads, max_num_batched_tokens=step_tokens, **precision) as llm:
+            [result] = llm.generate(TOKENS * 3, SamplingParams(max_tokens=0, prompt_logprobs=1))
+            answers.append(result.prompt_logprobs)
+    assert answers[1:] == answers[:-1]
+
+
+_SCORE = """
+import sys
+from logitry import LLM, SamplingParams
+for precision in {precisions}:
+    with LLM(sys.argv[1], backend="native", threads=2, **precision) as llm:
+        [first] = llm.generate({tokens}, SamplingParams(beam_width=3, max_tokens=5, prompt_logprobs=0, logprobs=0))
+        [again] = llm.generate({tokens} + first.outputs[0].token_ids, SamplingParams(max_tokens=0, prompt_logprobs=0))
+    assert again.prompt_logprobs == first.prompt_logprobs + first.outputs[0].logprobs
+    print(*(entry[token].logprob for token, entry in zip({tokens}[1:], first.prompt_logprobs[1:])))
+"""
+
+
+@pytest.mark.skipif(not host_target().has("avx2"), reason="this processor cannot run AVX2")
+def test_the_kernels_compiled_for_avx2_alone_agree(micro_model, micro_llm):
+    environment = os.environ | {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma"}
+    script = _SCORE.format(precisions=PRECISIONS, tokens=TOKENS)
+    printed = subprocess.check_output([sys.executable, "-c", script, micro_model], env=environment, text=True)
+    [result] = micro_llm.generate(TOKENS, SamplingParams(max_tokens=0, prompt_logprobs=0))
+    expected = [entry[token].logprob for token, entry in zip(TOKENS[1:], result.prompt_logprobs[1:], strict=True)]
+    errors = np.abs(np.loadtxt(printed.splitlines()) - expected).mean(axis=1)
+    assert (errors < [1e-5, 0.03, 0.06]).all()
+
+
+def test_a_warm_start_needs_neither_numba_nor_torch(micro_model, micro_llm):
+    script = "import sys, logitry; logitry.LLM(sys.argv[1], device='cpu').generate('a'); print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", script, micro_model], text=True).split()
+    assert "llvmlite" in loaded and not {"numba", "torch", "transformers"} & set(loaded)
+
+
+def test_a_damaged_cache_is_rebuilt_and_an_unwritable_one_done_without(tmp_path, monkeypatch, capsys):
+    compiled = library.load_library().compiled
+    monkeypatch.setattr(library, "_compile", lambda target: compiled)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+
+    def compiles():
+        assert all(library._library.__wrapped__().kernels.values())
+        return "Compiling" in capsys.readouterr().err
+
+    assert [compiles(), compiles()] == [True, False]
+    [cached] = (tmp_path / "logitry").iterdir()
+    for damaged in (b"", cached.read_bytes()[:-100], cached.read_bytes()[:-1] + b"x"):
+        cached.write_bytes(damaged)
+        assert [compiles(), compiles()] == [True, False]
+    monkeypatch.setenv("XDG_CACHE_HOME", str(cached))
+    assert [compiles(), compiles()] == [True, True]
+
+
+def test_idle_threads_go_to_sleep(micro_model):
+    with load(micro_model, threads=3) as llm:
+        llm.generate(TOKENS, SamplingParams(max_tokens=5))
+        workers = {thread.native_id for thread in threading.enumerate() if thread.name.startswith("logitry")}
+
+        def cpu_times():
+            time.sleep(0.3)
+            return [thread for thread in psutil.Process().threads() if thread.id in workers]
+
+        assert len(cpu_times()) >= 3
+        assert any(cpu_times() == cpu_times() for _ in range(30))

@@ -1,0 +1,84 @@
+"""The tiles and their packing, for this processor and for every older one that it can stand in for."""
+
+import ctypes
+import re
+
+import llvmlite.binding as llvm
+import ml_dtypes
+import numpy as np
+import pytest
+
+from logitry.backends.native.packing import GROUP_BYTES, pack
+from logitry.backends.native.records import BFLOAT16, FLOAT32, INT8, INT8_INPUT_BYTES, STRIP, TILE_ROWS
+from logitry.backends.native.target import Target, host_target
+from logitry.backends.native.tiles import tile_module
+
+AVX2 = "+avx,+avx2,+fma"
+AVX512 = f"{AVX2},+avx512f,+avx512bw,+avx512vl,+avx512dq"
+FEATURES = {
+    "sse": "+sse2",
+    "avx2": AVX2,
+    "avx2 with vnni": f"{AVX2},+avxvnni",
+    "avx512": AVX512,
+    "avx512 with vnni and bf16": f"{AVX512},+avx512vnni,+avx512bf16",
+}
+
+
+def encoded(inputs, precision, target):
+    """The rows as the tile takes them, and the values that they stand for."""
+    if precision == INT8:
+        groups = inputs.reshape(len(inputs), -1, STRIP)
+        scales = np.abs(groups).max(axis=2, keepdims=True) / np.float32(127)
+        levels = np.rint(groups / scales).astype(np.int8)
+        corrections = -128 * target.has_vnni * levels.sum(axis=2, keepdims=True, dtype=np.int32)
+        rows = np.concatenate([part.view(np.uint8) for part in (levels, scales, corrections)], axis=2)
+        assert rows.shape[2] == INT8_INPUT_BYTES
+        return rows, (levels * scales).reshape(inputs.shape)
+    rows = inputs.astype(ml_dtypes.bfloat16) if precision == BFLOAT16 and target.multiplies_bfloat16 else inputs
+    return rows, rows.astype(np.float32)
+
+
+@pytest.mark.parametrize("name", ["host", *FEATURES])
+def test_tiles_multiply_and_a_row_ignores_its_company(name):
+    host = host_target()
+    target = host if name == "host" else Target(host.triple, "x86-64", FEATURES[name])
+    if name != "host" and not all(host.has(feature[1:]) for feature in target.features.split(",")):
+        pytest.skip(f"this processor cannot run {name}")
+    code = llvm.create_mcjit_compiler(llvm.parse_assembly(str(tile_module(target))), target.machine())
+    code.finalize_object()
+    rng, depth = np.random.default_rng(0), 3 * STRIP
+    inputs, weights = rng.normal(size=(TILE_ROWS, depth)).astype("f"), rng.normal(size=(STRIP, depth)).astype("f")
+    for precision in (FLOAT32, BFLOAT16, INT8):
+        packed = np.zeros((1, depth // STRIP, GROUP_BYTES[precision]), np.uint8)
+        pack(weights, packed, precision, target)
+        a, exact_inputs = encoded(inputs, precision, target)
+        rounded = {FLOAT32: weights, BFLOAT16: weights.astype(ml_dtypes.bfloat16)}
+        exact_weights = encoded(weights, INT8, target)[1] if precision == INT8 else rounded[precision]
+        expected, first_rows = exact_inputs.astype(float) @ exact_weights.astype(float).T, set()
+        for streaming in (0, 1):
+            for rows in range(1, TILE_ROWS + 1):
+                address = code.get_function_address(f"tile_{precision}_{streaming}_{rows}")
+                tile, c = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 9)(address), np.full((rows + 1, STRIP), 7, "f")
+                for accumulate in (0, 1):
+                    operands = a.ctypes.data, a.strides[0], packed.ctypes.data, depth, c.ctypes.data, c.strides[0]
+                    tile(*operands, accumulate, packed.ctypes.data, packed.nbytes)
+                    np.testing.assert_allclose(c[:rows], (1 + accumulate) * expected[:rows], atol=2e-4)
+                assert (c[rows] == 7).all()
+                first_rows.add(c[0].tobytes())
+        assert len(first_rows) == 1
+
+
+def inner_loops(target):
+    """The assembly of the loop that does the multiplying, for the tallest tile of each precision."""
+    assembly = target.machine().emit_assembly(llvm.parse_assembly(str(tile_module(target))))
+    for precision in (FLOAT32, BFLOAT16, INT8):
+        function = assembly.split(f"tile_{precision}_0_{TILE_ROWS}:")[1].split(".Lfunc_end")[0]
+        yield next(block for block in re.split(r"\n\.LBB\w+:", function) if "prfm" in block).split("\tb.")[0]
+
+
+def test_the_neon_tiles_are_vector_code():
+    floats, halves, integers = inner_loops(Target("aarch64-unknown-linux-gnu", "neoverse-n1", "+neon,+dotprod"))
+    for loop, instruction in ((floats, "fmla"), (halves, "fmla"), (integers, "sdot")):
+        assert len(re.findall(rf"{instruction}\s+v\d+\.4s", loop)) == 24
+        spills = len(re.findall(r"\bst[rp]\s+q", loop))
+        assert spills <= (loop is halves)  # widening needs one register more than there are
