@@ -11,14 +11,26 @@ TEXTS = [
     "The senate passed the budget by two votes.",
     "The rocket carried four astronauts into orbit.",
 ]
+PROMPT = """Text: The violins come in after the first chorus.
+Topic: music
 
-# With length_penalty=0, a score is the log-probability of the whole label.
-params = SamplingParams(guided_choice=LABELS, beam_width=len(LABELS), n=len(LABELS), length_penalty=0)
-question = f"Is this about {', '.join(LABELS[:-1])} or {LABELS[-1]}?"
-conversations = [[{"role": "user", "content": f"{text}\n{question}"}] for text in TEXTS]
+Text: Take two tablets a day until the fever is gone.
+Topic: medicine
+
+Text: {}
+Topic:"""
+
+params = SamplingParams(
+    guided_choice=[f" {label}\n" for label in LABELS],
+    beam_width=len(LABELS),
+    n=len(LABELS),
+    length_penalty=0,  # so that a score is the log-probability of the whole label
+    stop="\n",  # a label ends with its line, as in the prompt, and needs no EOS
+    include_stop_str_in_output=True,
+)
 
 with LLM("HuggingFaceTB/SmolLM2-135M-Instruct") as llm:
-    results = llm.chat(conversations, params)
+    results = llm.generate([PROMPT.format(text) for text in TEXTS], params)
 
 for text, result in zip(TEXTS, results, strict=True):
     total = sum(math.exp(output.score) for output in result.outputs)

@@ -109,13 +109,13 @@ def test_greedy_samples_are_copies_and_drawn_ones_are_not(micro_llm):
 
 @pytest.mark.parametrize("rows", [{"n": 8}, {"best_of": 8}, {"beam_width": 8}], ids=str)
 def test_the_prompt_is_computed_and_stored_once(micro_model, rows):
-    with LLM(micro_model, device="cpu", enable_prefix_caching=False, kv_cache_tokens=4096) as llm:
+    with LLM(micro_model, device="cpu", threads=1, enable_prefix_caching=False, kv_cache_tokens=4096) as llm:
         llm.generate([20] * 300, SamplingParams(max_tokens=10, ignore_eos=True, **rows))
         stats = llm.stats()
     assert stats["prompt_tokens_computed_total"] == 300 and stats["kv_tokens_peak"] <= 300 + 8 * 10
 
 
 def test_dead_beams_give_their_slots_back(micro_model):
-    with LLM(micro_model, device="cpu", num_scheduler_steps=4, kv_cache_tokens=4096) as llm:
+    with LLM(micro_model, device="cpu", threads=1, num_scheduler_steps=4, kv_cache_tokens=4096) as llm:
         llm.generate([20], SamplingParams(beam_width=8, max_tokens=300, ignore_eos=True))
         assert llm.stats()["kv_tokens_peak"] < 8 * 300 / 2

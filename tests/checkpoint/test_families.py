@@ -7,7 +7,7 @@ import torch
 from logitry import LLM, SamplingParams
 from tests.models import GPT2, SMOLLM, load_oracle, save_tiny_model
 
-ODD = {"hidden_size": 70, "intermediate_size": 131, "num_attention_heads": 6, "head_dim": 10, "vocab_size": 333}
+ODD = {"hidden_size": 66, "intermediate_size": 131, "num_attention_heads": 6, "head_dim": 10, "vocab_size": 333}
 LLAMA3 = {
     "rope_type": "llama3",
     "rope_theta": 500.0,

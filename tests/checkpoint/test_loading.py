@@ -49,7 +49,7 @@ def run_python(code, **environment):
 
 
 def answer(model, prompt="Hello", **options):
-    with LLM(model, device="cpu", kv_cache_tokens=256, **options) as llm:
+    with LLM(model, device="cpu", threads=1, kv_cache_tokens=256, **options) as llm:
         return llm.generate(prompt, GREEDY)[0].outputs[0]
 
 
@@ -113,6 +113,13 @@ def test_dummy_weights_need_only_a_config(folder, tmp_path):
     shutil.copy(folder / "config.json", tmp_path)
     output = answer(tmp_path, [5, 6, 7], load_format="dummy")
     assert len(output.token_ids) == 6 and output.text == ""
+
+
+def test_with_no_tokenizer_files_prompts_are_ids(folder):
+    expected = answer(folder, [5, 6, 7]).token_ids
+    for path in folder.glob("tokenizer*"):
+        path.unlink()
+    assert answer(folder, [5, 6, 7]).token_ids == expected
 
 
 def test_revision_picks_a_snapshot(micro_model, tmp_path, monkeypatch):

@@ -28,10 +28,11 @@ def checkpoint(micro_model):
 @pytest.mark.parametrize("source", [None, EVERY_FEATURE], ids=["own", "every feature"])
 @pytest.mark.parametrize("options", [{}, {"add_generation_prompt": False}, {"continue_final_message": True}])
 def test_rendering_equals_transformers(checkpoint, source, options):
+    tools = TOOLS if source else None
     theirs = transformers.AutoTokenizer.from_pretrained(checkpoint.folder).apply_chat_template(
-        BEGUN, TOOLS, chat_template=source, tokenize=False, mood="calm", **options or {"add_generation_prompt": True}
+        BEGUN, tools, chat_template=source, tokenize=False, mood="calm", **options or {"add_generation_prompt": True}
     )
-    options = {"tools": TOOLS, "chat_template_kwargs": {"mood": "calm"}, **options}
+    options = {"tools": tools, "chat_template_kwargs": {"mood": "calm"}, **options}
     assert ChatTemplate(checkpoint, source).render(BEGUN, options) == theirs
 
 
@@ -59,6 +60,7 @@ def test_a_template_file_as_windows_saves_it(checkpoint, tmp_path):
         ([{"role": "user", "content": [{"type": "image_url"}]}], {}, "messages"),
         (HELLO, {"tool": []}, "tool"),
         (HELLO, {"tools": ["f"]}, "tools"),
+        (HELLO, {"tools": TOOLS}, "tools"),
         (HELLO, {"add_generation_prompt": "no"}, "add_generation_prompt"),
         (HELLO, {"add_generation_prompt": True, "continue_final_message": True}, "continue_final_message"),
         (HELLO, {"chat_template_kwargs": {"messages": []}}, "chat_template_kwargs"),

@@ -52,6 +52,8 @@ class ChatTemplate:
 
     def _rendered(self, variables: dict[str, Any]) -> str:
         template = self._tool_template if variables["tools"] else self._template
+        if variables["tools"] and "tools" not in str(self.tool_source):
+            raise InvalidRequest("this model's chat template has no place for tools", "tools")
         try:
             return template.render(variables)
         except Exception as error:  # a template is a program, and may raise anything

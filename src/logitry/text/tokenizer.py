@@ -27,11 +27,13 @@ _FALLBACK_BYTE = re.compile(r"<0x([0-9A-F]{2})>")
 
 
 class Tokenizer:
-    """Dummy weights may come with no tokenizer. Then every id is known and adds nothing to a text."""
+    """A model may come with no tokenizer. Then every id is known and adds nothing to a text."""
 
     def __init__(self, checkpoint: Checkpoint) -> None:
         size, path = checkpoint.architecture.vocab_size, checkpoint.folder / "tokenizer.json"
-        self._loaded = None if isinstance(checkpoint.weights, DummyWeights) and not path.exists() else _load(path)
+        dummy = isinstance(checkpoint.weights, DummyWeights)
+        expected = path.exists() if dummy else any(checkpoint.folder.glob("tokenizer*"))
+        self._loaded = _load(path) if expected else None
         if self._loaded is None:
             self.vocabulary = Vocabulary([b""] * size, np.ones(size, bool), (), checkpoint.eos_ids)
         else:
