@@ -75,7 +75,8 @@ class Decoder:
     def _shared(self, library: Library) -> Model:
         shape, settings, size = self._architecture, self._settings, self._head_stride
         queries, scores = settings.block_tokens * shape.heads // shape.kv_heads, settings.max_length + 4 * STRIP
-        attention_bytes = 4 * (STRIP * size + queries * (size + scores + 2)) + 8 * scores  # as `attend` divides it
+        # As `attend` divides it: a panel, then for each query its outputs, scores and total, then keys' addresses.
+        attention_bytes = 4 * (STRIP * size + queries * (size + scores + 2)) + 8 * settings.block_tokens * scores
         scratch_bytes = padded(max(attention_bytes, 4 * BLOCK_ROWS * max(size, 2 * STRIP)))
         return Model(
             batch=self._batch,
@@ -96,6 +97,7 @@ class Decoder:
             queries=allocate(settings.token_capacity * shape.heads * size * 4, np.uint8),
             token_capacity=settings.token_capacity,
             page_bytes=self._cache.strides[0],
+            key_bytes=self._cache.strides[1] // (shape.kv_heads * 2 * PAGE_SLOTS),
             scratch=allocate(settings.threads * scratch_bytes, np.uint8),
             scratch_bytes=scratch_bytes,
         )

@@ -13,7 +13,7 @@ from logitry.backends.native.records import STRIP, Model, Product
 from logitry.backends.native.settings import Settings
 from logitry.backends.native.target import Target
 
-_CHUNK_BYTES = 26_000  # leaves room for the inputs in a first-level cache
+_CHUNK_BYTES = 26_000  # also how far ahead the weights are prefetched
 
 
 class Products:

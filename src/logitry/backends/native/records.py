@@ -10,10 +10,12 @@ INT8_INPUT_BYTES = STRIP + 8  # 64 inputs, their scale, and a correction for uns
 TILE_ROWS = 6
 BLOCK_ROWS = 192  # the most rows in one task of a matrix product, and in one chunk of logits
 QUERY_ROWS = 48  # attention takes about this many queries to each key that it gathers
-PAGE_SLOTS = 64  # the KV cache is [page, layer, kv head, slot in page, key or value, head width]
+PAGE_SLOTS = 64  # the KV cache is [page, layer, kv head, key or value, slot in page, head width]
 
 # What a matrix product does with its outputs.
 TO_ATTENTION, TO_RESIDUAL, GATED_SILU, GELU, TO_LOGITS = range(5)
+
+KEYS_AHEAD = 48  # how far ahead attention prefetches
 
 COUNT_TASKS = -1  # a phase's kernel, given this for its task, returns how many tasks it has
 LINE_WORDS = 16  # int64s that keep two counters off one cache line, or one pair of lines
@@ -189,6 +191,7 @@ class Model(Record):
     queries: Bytes  # [kv head, token_capacity, group_heads, head_stride]
     token_capacity: int
     page_bytes: int
+    key_bytes: int
     scratch: Bytes  # [threads, scratch_bytes]
     scratch_bytes: int
 
@@ -215,7 +218,7 @@ class Product(Record):
     units: int  # a unit is the strips that are finished together: a head, or a gate with its up
     unit_strips: int
     group_bytes: int  # of STRIP inputs of a strip
-    chunk_depth: int  # groups that stay in the first-level cache while each tile of rows passes over them
+    chunk_depth: int  # groups that every tile of rows passes over before the next ones
     wanted: Bytes  # [units]: 0 skips one; or null
     then: Bytes  # the weights of the next product
     then_home_bytes: int  # how far apart the threads start in those

@@ -62,13 +62,9 @@ class _Tile(Emitter):
             first = self.offset(self.c, b.mul(index, I64(4 * self.vectors * self.lanes)))
             rows = [self.offset(first, b.mul(self.c_stride, I64(row))) for row in range(self.rows)]
             cells = [self.offset(row, I64(4 * self.lanes * v)) for row in rows for v in range(self.vectors)]
-            with b.if_then(b.icmp_signed("==", self.accumulate, I64(0))):
-                for cell in cells:
-                    self.store(self.floats(None), cell)
             if self.precision == INT8:
                 return [self._integer_pass(weights, cells, state[0])]
-            initial = [self.load(self.floats, cell) for cell in cells]
-            ahead, *sums = self._products(self.a, weights, steps, state[0], initial)
+            ahead, *sums = self._products(self.a, weights, steps, state[0], self._initial(cells))
             for total, cell in zip(sums, cells, strict=True):
                 self.store(total, cell)
             return [ahead]
@@ -76,9 +72,22 @@ class _Tile(Emitter):
         self._loop(I64(passes), [self.ahead], one_pass)
         b.ret_void()
 
+    def _initial(self, cells: list[Any]) -> list[Any]:
+        b, before = self.b, self.b.block
+        with b.if_then(b.icmp_signed("!=", self.accumulate, I64(0))):
+            loaded, loading = [self.load(self.floats, cell) for cell in cells], b.block
+        values = [b.phi(self.floats) for _ in cells]
+        for value, stored in zip(values, loaded, strict=True):
+            value.add_incoming(self.floats(None), before)
+            value.add_incoming(stored, loading)
+        return values
+
     def _integer_pass(self, weights: Any, cells: list[Any], ahead: Any) -> Any:
         """Each group of STRIP inputs is summed exactly, then scaled into the floats."""
         b = self.b
+        with b.if_then(b.icmp_signed("==", self.accumulate, I64(0))):
+            for cell in cells:
+                self.store(self.floats(None), cell)
 
         def one_group(index: Any, state: list[Any]) -> list[Any]:
             inputs = self.offset(self.a, b.mul(index, I64(INT8_INPUT_BYTES)))

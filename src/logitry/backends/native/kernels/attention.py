@@ -3,11 +3,14 @@
 Keys and values are gathered into panels, STRIP positions at a time, and meet all the queries that share them in the
 tiles. A query has one row of scores and one maximum, and its sums run in order of absolute position across the
 boundary between shared and own slots. So its bits do not depend on where that boundary is, or on its company.
+
+A task lists the addresses of its keys first, and reads them and then the values as one stream. Each pass prefetches
+KEYS_AHEAD entries on, and the list ends with the start of the next pass, so memory stays busy from task to task.
 """
 
 import math
 
-from logitry.backends.native.kernels.endings import entry_offset
+from logitry.backends.native.kernels.endings import key_offset
 from logitry.backends.native.kernels.language import (
     LANES,
     address_of,
@@ -40,9 +43,12 @@ from logitry.backends.native.records import (
     BFLOAT16,
     COUNT_TASKS,
     FLOAT32,
+    KEYS_AHEAD,
+    PAGE_SLOTS,
     STRIP,
     TILE_ROWS,
     Attention,
+    Block,
     Model,
     Token,
 )
@@ -57,15 +63,27 @@ def _is_paired(model: Model) -> bool:
 
 
 @kernel
-def _locate(attention: Attention, head: int, token: Token, start: int, stop: int, entries: Longs) -> None:
-    """The addresses of the keys at these positions. The last is repeated, for whole vectors and for prefetching."""
-    model, cache, prompt_length = attention.model, address_of(attention.cache), token.prompt_length
+def _first_seen(attention: Attention, token: Token) -> int:
+    return max(token.position + 1 - attention.window, 0) if attention.window else 0
+
+
+@kernel
+def _locate(attention: Attention, head: int, token: Token, start: int, stop: int, shift: int, keys: Longs) -> int:
+    """List the addresses of the keys at these positions, plus `shift`. Returns how many they are."""
+    page_bytes, key_bytes, cache = attention.model.page_bytes, attention.model.key_bytes, address_of(attention.cache)
+    prompt_length, prompt_slots, own_slots = token.prompt_length, token.prompt_slots, token.own_slots
     for position in range(start, stop):
-        own = position - prompt_length
-        slot = token.prompt_slots[position] if own < 0 else token.own_slots[own]
-        entries[position - start] = cache + entry_offset(model, head, slot)
-    for index in range(stop - start, stop - start + 2 * LANES):
-        entries[index] = entries[index - 1]
+        slot = prompt_slots[position] if position < prompt_length else own_slots[position - prompt_length]
+        keys[position - start] = cache + shift + key_offset(page_bytes, key_bytes, head, slot)
+    return max(stop - start, 0)
+
+
+@kernel
+def _prefetch(addresses: Longs, count: int, shift: int, size: int) -> None:
+    for index in range(count):
+        for offset in range(0, size, 2 * _LINE):
+            prefetch(as_bytes(addresses[index] + shift + offset))
+            prefetch(as_bytes(addresses[index] + shift + offset + _LINE))
 
 
 @kernel
@@ -76,29 +94,6 @@ def _tiles(
     for row in range(0, rows, TILE_ROWS):
         tile = tile_for(model, precision, False, min(rows - row, TILE_ROWS))
         call_tile(tile, a + row * a_stride, a_stride, panel, depth, c + row * c_stride, 4 * c_stride, add, panel, 0)
-
-
-@kernel
-def _score(
-    model: Model, entries: Longs, count: int, queries: Bytes, rows: int, scores: Floats, stride: int, panel: Bytes
-) -> None:
-    size = model.head_stride
-    key_bytes, widens = (
-        size * (4 if model.cache_precision == FLOAT32 else 2),
-        model.cache_precision == BFLOAT16 and not PAIRED,
-    )
-    for start in range(0, count, STRIP):
-        for first in range(start, min(start + STRIP, count), LANES):
-            for index in range(first + LANES, first + 2 * LANES):  # the next keys, and their values
-                for offset in range(0, 2 * key_bytes, _LINE):
-                    prefetch(as_bytes(entries[index] + offset))
-            for offset in range(0, key_bytes, 4 * LANES):
-                column = panel + 4 * (first - start)
-                if widens:
-                    transpose_widening(column + offset // 2 * _PANEL_ROW, _PANEL_ROW, entries + first, offset)
-                else:
-                    transpose(column + offset // 4 * _PANEL_ROW, _PANEL_ROW, entries + first, offset)
-        _tiles(model, queries, size * (2 if _is_paired(model) else 4), rows, panel, size, scores + start, stride, 0)
 
 
 @kernel
@@ -126,33 +121,73 @@ def _exponentiate(model: Model, scores: Floats, start: int, stop: int, extent: i
 
 
 @kernel
-def _mix(
-    model: Model, entries: Longs, count: int, weights: Bytes, stride: int, rows: int, mixed: Floats, panel: Bytes
+def _score(
+    model: Model, keys: Longs, count: int, queries: Bytes, rows: int, scores: Floats, stride: int, panel: Bytes
 ) -> None:
-    size, precision, paired = model.head_stride, model.cache_precision, _is_paired(model)
+    """Works in whole vectors of keys, so the scores just past `count` are left meaningless."""
+    size, key_bytes, widens = model.head_stride, model.key_bytes, model.cache_precision == BFLOAT16 and not PAIRED
     for start in range(0, count, STRIP):
-        depth = min(count - start, STRIP)
-        for column in range(0, size, STRIP):
-            if paired:
-                depth += depth % 2  # the position past the end has a weight of zero
-                for index in range(0, depth, 2):
-                    even, odd = as_bytes(entries[start + index]), as_bytes(entries[start + index + 1])
-                    for i in range(0, STRIP, 2 * LANES):
-                        offset = 2 * (size + column + i)
-                        interleave_bfloat16(panel + (index // 2 * _PANEL_ROW + 4 * i), even + offset, odd + offset)
-            else:
-                for index in range(depth):
-                    for i in range(0, STRIP, LANES):
-                        value = load_stored(as_bytes(entries[start + index]), size + column + i, precision)
-                        store(panel + (index * _PANEL_ROW + 4 * i), value)
-            _tiles(
-                model, weights + start * (2 if paired else 4), 4 * stride, rows, panel, depth, mixed + column, size, 1
-            )
+        for first in range(start, min(start + STRIP, count), LANES):
+            _prefetch(keys + (first + KEYS_AHEAD), min(count - first, LANES), 0, key_bytes)
+            column = panel + 4 * (first - start)
+            for offset in range(0, key_bytes, 4 * LANES):
+                if widens:
+                    transpose_widening(column + offset // 2 * _PANEL_ROW, _PANEL_ROW, keys + first, offset)
+                else:
+                    transpose(column + offset // 4 * _PANEL_ROW, _PANEL_ROW, keys + first, offset)
+        _tiles(model, queries, size * (2 if _is_paired(model) else 4), rows, panel, size, scores + start, stride, 0)
 
 
 @kernel
-def _first_seen(attention: Attention, token: Token) -> int:
-    return max(token.position + 1 - attention.window, 0) if attention.window else 0
+def _mix(
+    model: Model, keys: Longs, count: int, weights: Bytes, stride: int, rows: int, mixed: Floats, panel: Bytes
+) -> None:
+    size, key_bytes, precision, paired = model.head_stride, model.key_bytes, model.cache_precision, _is_paired(model)
+    to_value, part_bytes = PAGE_SLOTS * key_bytes, key_bytes * STRIP // size
+    for start in range(0, count, STRIP):
+        depth = min(count - start, STRIP)
+        for part in range(size // STRIP):
+            shift = to_value + part * part_bytes
+            for index in range(start, start + depth, 1 + paired):
+                value, row = as_bytes(keys[index] + shift), index - start
+                if paired:  # a position past the end has a weight of zero
+                    _prefetch(keys + (index + KEYS_AHEAD), 2, shift, 2 * STRIP)
+                    odd = as_bytes(keys[min(index + 1, count - 1)] + shift)
+                    for i in range(0, STRIP, 2 * LANES):
+                        interleave_bfloat16(panel + (row * (_PANEL_ROW // 2) + 4 * i), value + 2 * i, odd + 2 * i)
+                else:
+                    _prefetch(keys + (index + KEYS_AHEAD), 1, shift, part_bytes)
+                    for i in range(0, STRIP, LANES):
+                        store(panel + (row * _PANEL_ROW + 4 * i), load_stored(value, i, precision))
+            first_weights, outputs = weights + start * (2 if paired else 4), mixed + part * STRIP
+            _tiles(model, first_weights, 4 * stride, rows, panel, depth + (depth & paired), outputs, size, 1)
+
+
+@kernel
+def _write_outputs(attention: Attention, head: int, block: Block, mixed: Floats, totals: Floats) -> None:
+    model = attention.model
+    strips, query = model.head_stride // STRIP, 0
+    for token in range(block.first, block.first + block.count):
+        target = attention.target + token * attention.target_stride
+        for member in range(head * model.group_heads, (head + 1) * model.group_heads):
+            for strip in range(strips):
+                values = mixed + (query * strips + strip) * STRIP
+                for i in range(0, STRIP, LANES):
+                    store(values + i, load(values + i) * (f32(1) / totals[query]))
+                encode(target, member * strips + strip, values, model.precision)
+            query += 1
+
+
+@kernel
+def _list_next_task(attention: Attention, task: int, keys: Longs) -> None:
+    """Its first keys, shifted so that the pass over the values finds them."""
+    model = attention.model
+    head, number = divmod(task + 1, attention.block_count[0])
+    if head < model.kv_heads:
+        token = model.batch.tokens + (model.batch.blocks + number).first
+        start = _first_seen(attention, token)
+        stop = min(start + KEYS_AHEAD, token.position + 1)
+        _locate(attention, head, token, start, stop, -PAGE_SLOTS * model.key_bytes, keys)
 
 
 @kernel
@@ -175,38 +210,34 @@ def attend(attention: Attention, task: int, thread: int) -> int:
     mixed = as_floats(panel + size * _PANEL_ROW)  # [rows, size]
     scores = mixed + rows * size  # [rows, stride], from position `base`
     totals = scores + rows * stride
-    entries = as_longs(totals + 2 * rows) + 1
-    own_entries = entries + (shared - base + 2 * LANES)
+    keys = as_longs(totals + 2 * rows)  # the shared ones, then each token's own
 
-    _locate(attention, head, tokens + (block.count - 1), base, shared, entries)
-    _score(model, entries, shared - base, queries, rows, scores, stride, panel)
+    listed = _locate(attention, head, tokens + (block.count - 1), base, shared, 0, keys)
+    for index in range(block.count):
+        listed += _locate(attention, head, tokens + index, shared, (tokens + index).position + 1, 0, keys + listed)
+    for index in range(KEYS_AHEAD + 1):
+        keys[listed + index] = keys[min(index, listed - 1)] + PAGE_SLOTS * model.key_bytes
+
+    _score(model, keys, shared - base, queries, rows, scores, stride, panel)
+    own_keys = keys + (shared - base)
     for index in range(block.count):
         token, row = tokens + index, index * members
-        stop = token.position + 1
-        if stop > shared:
-            _locate(attention, head, token, shared, stop, own_entries)
-            own_scores = scores + (row * stride + shared - base)
-            _score(
-                model, own_entries, stop - shared, queries + row * size * item_bytes, members, own_scores, stride, panel
-            )
+        own, own_scores = max(token.position + 1 - shared, 0), scores + (row * stride + shared - base)
+        _score(model, own_keys, own, queries + row * size * item_bytes, members, own_scores, stride, panel)
+        own_keys = own_keys + own
+        start, stop = _first_seen(attention, token) - base, token.position + 1 - base
         for query in range(row, row + members):
-            start, extent = _first_seen(attention, token) - base, max(stop, shared) - base
-            totals[query] = _exponentiate(model, scores + query * stride, start, stop - base, extent)
+            totals[query] = _exponentiate(model, scores + query * stride, start, stop, shared - base + own)
+
+    _list_next_task(attention, task, keys + listed)
     for i in range(0, rows * size, LANES):
         store(mixed + i, splat(0))
-    _mix(model, entries, shared - base, as_bytes(scores), stride, rows, mixed, panel)
+    _mix(model, keys, shared - base, as_bytes(scores), stride, rows, mixed, panel)
+    own_keys = keys + (shared - base)
     for index in range(block.count):
-        token, row = tokens + index, index * members
-        if token.position >= shared:
-            _locate(attention, head, token, shared, token.position + 1, own_entries)
-            own_weights = as_bytes(scores + row * stride) + (shared - base) * item_bytes
-            _mix(
-                model, own_entries, token.position + 1 - shared, own_weights, stride, members, mixed + row * size, panel
-            )
-        target = attention.target + (block.first + index) * attention.target_stride
-        for column in range(0, members * size, STRIP):
-            values, scale = mixed + (row * size + column), f32(1) / totals[row + column // size]
-            for i in range(0, STRIP, LANES):
-                store(values + i, load(values + i) * scale)
-            encode(target, (head * members * size + column) // STRIP, values, model.precision)
+        own, row = max((tokens + index).position + 1 - shared, 0), index * members
+        own_weights = as_bytes(scores + row * stride) + (shared - base) * item_bytes
+        _mix(model, own_keys, own, own_weights, stride, members, mixed + row * size, panel)
+        own_keys = own_keys + own
+    _write_outputs(attention, head, block, mixed, totals)
     return 0

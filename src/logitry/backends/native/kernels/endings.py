@@ -14,18 +14,17 @@ from logitry.backends.native.records import (
     TO_ATTENTION,
     TO_LOGITS,
     TO_RESIDUAL,
-    Model,
     Product,
 )
 
+_PAGE_BITS = PAGE_SLOTS.bit_length() - 1
 _GELU_SLOPE = 2 * math.sqrt(2 / math.pi)  # as 1 + tanh(x) is 2 * sigmoid(2 * x)
 
 
 @kernel
-def entry_offset(model: Model, kv_head: int, slot: int) -> int:
-    """From a layer's part of the first KV page to a slot's key, which its value follows."""
-    entry_bytes = model.head_stride * (4 if model.cache_precision == BFLOAT16 else 8)
-    return slot // PAGE_SLOTS * model.page_bytes + (kv_head * PAGE_SLOTS + slot % PAGE_SLOTS) * entry_bytes
+def key_offset(page_bytes: int, key_bytes: int, kv_head: int, slot: int) -> int:
+    """From a layer's part of the first KV page to a slot's key. Its value is PAGE_SLOTS keys further."""
+    return (slot >> _PAGE_BITS) * page_bytes + (2 * PAGE_SLOTS * kv_head + (slot & PAGE_SLOTS - 1)) * key_bytes
 
 
 @kernel
@@ -65,8 +64,8 @@ def _to_attention(product: Product, head: int, row: int, values: Floats) -> None
         index = (kv_head * model.token_capacity + row) * model.group_heads + member
         _store_head(model.queries, index, values, size, halved and PAIRED)
     else:
-        entry = product.target + entry_offset(model, (head - query_heads) % model.kv_heads, token.slot)
-        _store_head(entry, is_value, values, size, halved)
+        offset = key_offset(model.page_bytes, model.key_bytes, (head - query_heads) % model.kv_heads, token.slot)
+        _store_head(product.target + offset, is_value * PAGE_SLOTS, values, size, halved)
 
 
 @kernel

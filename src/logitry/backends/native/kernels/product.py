@@ -21,6 +21,7 @@ from logitry.backends.native.records import (
 )
 
 _STREAMING_TILES = 3  # up to this many, each must prefetch more than a line a step
+_CHUNKS_JOINED = 3  # for more tiles than that, whose sums would otherwise be stored and loaded too often
 
 
 @kernel
@@ -37,17 +38,19 @@ def _multiply_unit(product: Product, unit: int, first_row: int, end_row: int, th
     weights = product.weights + unit * product.unit_strips * depth * product.group_bytes
     tiles = -(-rows // TILE_ROWS)
     height, taller = divmod(rows, tiles)
-    share = -(-product.chunk_depth * product.group_bytes // tiles)
+    streaming = tiles <= _STREAMING_TILES
+    chunk_depth = product.chunk_depth if streaming else min(_CHUNKS_JOINED * product.chunk_depth, depth)
+    share = -(-chunk_depth * product.group_bytes // tiles)
     for strip in range(product.unit_strips):
-        for start in range(0, depth, product.chunk_depth):
-            groups = min(product.chunk_depth, depth - start)
+        for start in range(0, depth, chunk_depth):
+            groups = min(chunk_depth, depth - start)
             following = weights + groups * product.group_bytes
             is_last = strip == product.unit_strips - 1 and start + groups == depth
             row = 0
             for tile in range(tiles):
                 count = height + (tile < taller)
                 call_tile(
-                    tile_for(model, precision, tiles <= _STREAMING_TILES, count),
+                    tile_for(model, precision, streaming, count),
                     product.source
                     + ((product.first_row + first_row + row) * product.source_stride + start * input_bytes),
                     product.source_stride,
