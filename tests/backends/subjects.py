@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import torch
 
 from logitry.backends.protocol import ModelSetup
 from logitry.checkpoint import Checkpoint, open_checkpoint
@@ -87,8 +88,8 @@ FAMILIES = {
 
 
 def transformers_subject(family, folder):
-    import torch
-    from transformers import AutoConfig, AutoModelForCausalLM
+    """A random model of the family, in awkward sizes."""
+    from transformers import AutoConfig, AutoModelForCausalLM  # slow, and most processes need none of it
 
     sizes = {"vocab_size": 75, "num_hidden_layers": 2, "max_position_embeddings": MAX_LENGTH}
     config = AutoConfig.for_model(family, **sizes, bos_token_id=0, eos_token_id=1, **FAMILIES[family])

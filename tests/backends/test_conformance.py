@@ -5,6 +5,7 @@ from collections import Counter
 
 import numpy as np
 import pytest
+import torch
 from scipy.stats import chisquare
 
 from logitry.backends import load_backend
@@ -16,12 +17,18 @@ from tests.backends.cases import beams, ints, random_request, samples
 from tests.backends.driver import Driver
 from tests.backends.subjects import FAMILIES, STATES, table_subject, tied, tied_table, transformers_subject
 
+BACKENDS = {
+    "native": {"backend": "native", "device": "cpu", "threads": 2},
+    "torch": {"backend": "torch", "device": "cpu", "threads": 1},  # its threads spin, which is slow on a busy machine
+}
+if torch.cuda.is_available():
+    BACKENDS["cuda"] = {"backend": "torch", "device": "cuda"}
 
-@pytest.fixture(params=["native", "torch"])
+
+@pytest.fixture(params=BACKENDS)
 def drive(request):
     """A function from a subject to a new Driver. Drivers of one subject share a backend."""
-    threads = 1 if request.param == "torch" else 2  # torch's threads spin, which is slow on a busy machine
-    options = EngineOptions(backend=request.param, device="cpu", dtype="float32", kv_cache_tokens=9000, threads=threads)
+    options = EngineOptions(dtype="float32", kv_cache_tokens=9000, **BACKENDS[request.param])
     with contextlib.ExitStack() as stack:
         backends = {}
 

@@ -27,9 +27,9 @@ from logitry.options import EngineOptions
 from tests.backends.cases import beams, ints, random_request, samples, trie_of
 from tests.backends.driver import Driver
 from tests.backends.plain import Row
-from tests.backends.subjects import STATES, table_subject, tied, tied_table
+from tests.backends.subjects import STATES, table_subject, tied, tied_table, transformers_subject
 from tests.backends.test_conformance import assert_drawn_from
-from tests.models import oracle_beams
+from tests.models import load_oracle, oracle_beams
 
 INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
 DEVICE = "cpu" if INTERPRETED else "cuda"
@@ -179,13 +179,14 @@ def test_broken_logits_give_no_token_outside_the_vocabulary(poison):
     assert all(-1 <= token < 37 for group in groups for token in group.output)
 
 
-def test_a_model_generates_what_transformers_does(micro_model, micro_oracle):
-    prompt, options = [5, 80, 17, 230, 41], {"dtype": "float32", "num_scheduler_steps": 3, "kv_cache_tokens": 100}
-    with kernels(True), LLM(micro_model, backend="torch", device=DEVICE, threads=1, **options) as llm:
+def test_a_model_generates_what_transformers_does(tmp_path):
+    transformers_subject("qwen2", tmp_path)
+    prompt, options = [5, 60, 17, 23, 41], {"dtype": "float32", "num_scheduler_steps": 3, "kv_cache_tokens": 100}
+    with kernels(True), LLM(tmp_path, backend="torch", device=DEVICE, threads=1, **options) as llm:
         params = [SamplingParams(max_tokens=5, temperature=0), SamplingParams(max_tokens=5, n=3, beam_width=3)]
         greedy, search = llm.generate([prompt, prompt], params)
-    expected = micro_oracle.generate(torch.tensor([prompt]), do_sample=False, max_new_tokens=5)[0, len(prompt) :]
+    oracle = load_oracle(tmp_path)
+    expected = oracle.generate(torch.tensor([prompt]), do_sample=False, max_new_tokens=5)[0, len(prompt) :]
     assert list(greedy.outputs[0].token_ids) == expected.tolist()
-    assert [(list(output.token_ids), pytest.approx(output.score, abs=1e-4)) for output in search.outputs] == (
-        oracle_beams(micro_oracle, prompt, 3, max_new_tokens=5)
-    )
+    found = [(list(output.token_ids), pytest.approx(output.score, abs=1e-4)) for output in search.outputs]
+    assert found == oracle_beams(oracle, prompt, 3, max_new_tokens=5)

@@ -114,7 +114,7 @@ class Batch:
         self.steps = window.steps
         self.size = bucket(len(window.sums))
         self.host, self.arena = _host_rows(window, self.size, arena)  # as at the window's start
-        columns = {}
+        columns: dict[str, Tensor] = {}
         for names, dtype in (_INTEGERS, np.int64), (_FLOATS, np.float32):
             uploaded = memory.table(f"rows of {dtype.__name__}", [getattr(self.host, name) for name in names], dtype)
             columns.update(zip(names, uploaded, strict=True))
@@ -181,6 +181,6 @@ def _host_rows(window: Window, size: int, arena: Arena) -> tuple[Rows[np.ndarray
     }
     padded = np.zeros((len(columns), size))
     padded[:, : len(group)] = list(columns.values())
-    rows = Rows._make(c if name in _FLOATS else c.astype(np.int64) for name, c in zip(columns, padded, strict=True))
+    rows = Rows(*(c if name in _FLOATS else c.astype(np.int64) for name, c in zip(columns, padded, strict=True)))
     rows.prompt_length[len(group) :] = 1  # the token at NOWHERE
     return rows, buffer

@@ -58,7 +58,7 @@ class Memory:
     def table(self, name: str, columns: list[np.ndarray], dtype: type) -> list[Tensor]:
         """Arrays of one length in one copy. Each starts at an aligned address, on which Triton specialises."""
         length = len(columns[0])
-        table = np.zeros((len(columns), length + -length % 4), dtype)
+        table: np.ndarray = np.zeros((len(columns), length + -length % 4), dtype)
         table[:, :length] = columns
         return [column[:length] for column in self.static(name, table)]
 

@@ -38,8 +38,8 @@ class Queries:
         self.host_rows, self.host_positions = rows, positions
         reach = (host.prompt_length + host.generated + batch.steps - 1) * (host.live > 0)
         self.most_keys = np.where(positions == _LAST, reach[rows], positions + 1).clip(1)  # in any step of the window
-        self.rows, self._positions, sources = memory.table(self.name, [rows, positions, sources], np.int64)
-        self.sources = sources[: batch.size]
+        self.rows, self._positions, self.sources = memory.table(self.name, [rows, positions, sources], np.int64)
+        self.sources = self.sources[: batch.size]
 
     def inputs(self, batch: Batch, spare_slot: int) -> Inputs:
         """What has nothing to run repeats its first position, and writes to the spare slot."""

@@ -20,7 +20,8 @@ def uniforms(batch: Batch) -> np.ndarray:
 
 def philox(counter: tuple, key: tuple) -> np.ndarray:
     """The first word of Philox4x32-10."""
-    a, b, c, d, low, high = (np.asarray(word, np.uint64) for word in counter + key)
+    words: list[np.ndarray] = [np.asarray(word, np.uint64) for word in counter + key]
+    a, b, c, d, low, high = words
     for _ in range(10):
         first, second = a * 0xD2511F53, c * 0xCD9E8D57
         a, b, c, d = second >> 32 ^ b ^ low, second & 0xFFFFFFFF, first >> 32 ^ d ^ high, first & 0xFFFFFFFF
