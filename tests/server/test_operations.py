@@ -5,6 +5,7 @@ import json
 import signal
 import socket
 import subprocess
+import sys
 
 import httpx
 import openai
@@ -96,11 +97,14 @@ def test_a_client_that_leaves_frees_its_request(guarded, fields):
 def test_a_client_that_stalls_is_dropped(long_model):
     impatient = "from logitry.server import limits; limits.MAX_STALL_SECONDS = 0.3"
     with serving(long_model, "--kv-cache-tokens", 1_000_000, prelude=impatient) as server:
+        with unread(server, missing_bytes=1) as connection:
+            assert connection.recv(100).startswith(b"HTTP/1.1 408")
         with unread(server, stream=True, logprobs=20, n=8, temperature=1, **ENDLESS):
             wait_until(lambda: " 499 " in server.log())
             wait_until(server.is_idle)
-        with unread(server, missing_bytes=1) as connection:
-            assert connection.recv(100).startswith(b"HTTP/1.1 408")
+            if sys.platform == "linux":
+                server.process.terminate()
+                assert server.process.wait(PATIENCE) == 0
 
 
 def test_each_request_logs_one_line_with_none_of_its_text(guarded):

@@ -17,7 +17,7 @@ from tests.server.serving import CHAT, serving
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 KEY = "open-sesame"
 pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="the playground's tests need chromium on PATH")
-expect.set_options(timeout=60_000)
+expect.set_options(timeout=30_000)
 
 
 @pytest.fixture(scope="module")

@@ -28,23 +28,30 @@ class _Task(NamedTuple):
 class Worker:
     def __init__(self, model: str, options: ModelOptions) -> None:
         self._endpoints = Endpoints(load_runtime(model, options), model)
-        self._engine = self._endpoints.runtime.engine
         self._most_rows = options.max_num_seqs + _SPARE_ROWS
+
+    def answer(self, lines: Iterable[Line]) -> Iterator[bytes]:
+        """Each line's record, as soon as it is finished. Calls from several threads share the engine."""
+        return _Run(self._endpoints).records(lines, self._most_rows)
+
+    def close(self) -> None:
+        self._endpoints.runtime.close()
+
+
+class _Run:
+    def __init__(self, endpoints: Endpoints) -> None:
+        self._endpoints = endpoints
         self._arrived: queue.SimpleQueue[list[Update]] = queue.SimpleQueue()
         self._tasks: dict[Request, _Task] = {}
         self._rows = 0
 
-    def answer(self, lines: Iterable[Line]) -> Iterator[bytes]:
-        """Each line's record, as soon as it is finished. Lines are taken only as the engine has room."""
+    def records(self, lines: Iterable[Line], most_rows: int) -> Iterator[bytes]:
         for line in lines:
             yield from self._start(line)
-            while self._rows >= self._most_rows or not self._arrived.empty():
+            while self._rows >= most_rows or not self._arrived.empty():
                 yield from self._collect()
         while self._tasks:
             yield from self._collect()
-
-    def close(self) -> None:
-        self._endpoints.runtime.close()
 
     def _start(self, line: Line) -> Iterator[bytes]:
         request = wire.parsed(line.content)
@@ -55,7 +62,7 @@ class Worker:
             return
         self._tasks |= dict.fromkeys(work.requests, _Task(line._replace(content=b""), request["custom_id"], work))
         self._rows += work.rows
-        self._engine.submit(work.requests, self._arrived.put)
+        self._endpoints.runtime.engine.submit(work.requests, self._arrived.put)
 
     def _generation(self, request: dict[str, Any]) -> Generation:
         fields = Fields("", request, ("custom_id", "method", "url", "body"))

@@ -10,6 +10,7 @@ import types
 import uvicorn
 
 from logitry.errors import LogitryError
+from logitry.server import limits
 from logitry.server.app import create_app
 from logitry.server.endpoints import Endpoints
 from logitry.server.loading import load_runtime
@@ -39,7 +40,10 @@ def listening(host: str, port: int) -> socket.socket:
     except OSError as error:
         cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "there is no such host"
         raise LogitryError(f"cannot listen on {host} port {port}: {cause}") from None
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)  # connections inherit it
+    # Connections inherit these. Without the second, which is Linux's, a reply that nobody reads stays in memory.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+    if hasattr(socket, "TCP_USER_TIMEOUT"):
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, int(2000 * limits.MAX_STALL_SECONDS))
     return listener
 
 
@@ -52,6 +56,9 @@ def run(listener: socket.socket, service: Service, model: str, options: ServeOpt
     _log.propagate = False
     config = uvicorn.Config(
         create_app(service, model, options),
+        loop="asyncio",  # and not whatever else is installed, so that every install behaves alike
+        http="h11",
+        ws="none",
         log_level="warning",
         access_log=False,
         timeout_keep_alive=_IDLE_CONNECTION_SECONDS,

@@ -2,16 +2,15 @@ import { byId, element } from "./dom.js";
 
 const input = (properties) => element("input", properties);
 const lines = (text) => text.split("\n").filter(Boolean);
-const options = (...values) => element("select", {}, ...values.map((value) => element("option", {}, value)));
 
 // A kind of control makes its field from a hint, and reads the field's text, which is not empty.
 const number = { make: (placeholder) => input({ inputMode: "decimal", placeholder }), read: numeric };
 const text = { make: (placeholder) => input({ placeholder, className: "wide" }), read: (value) => value };
-const block = { make: (placeholder) => element("textarea", { placeholder, rows: 2, className: "wide" }), read: text.read };
+const block = { ...text, make: (placeholder) => element("textarea", { placeholder, rows: 2, className: "wide" }) };
 const list = { ...block, read: (value) => lines(value).map((line) => line.replaceAll("\\n", "\n")) };
 const ids = { ...text, read: (value) => value.split(/[\s,]+/).filter(Boolean).map(numeric) };
 const choice = {
-  make: (values) => options("", ...values),
+  make: ([usual, ...others]) => element("select", {}, new Option(usual, ""), ...others.map((each) => new Option(each))),
   read: (value) => ({ true: true, false: false })[value] ?? value,
 };
 
@@ -20,7 +19,6 @@ function numeric(value) {
   return value.trim() && Number.isFinite(Number(value)) ? Number(value) : value;
 }
 
-const BOOLEAN = ["true", "false"];
 const GROUPS = {
   Drawing: {
     temperature: [number, "1"],
@@ -34,16 +32,16 @@ const GROUPS = {
     n: [number, "1, or the width"],
     best_of: [number, "off"],
     length_penalty: [number, "1"],
-    early_stopping: [choice, [...BOOLEAN, "never"]],
+    early_stopping: [choice, ["false", "true", "never"]],
   },
   Length: {
     max_tokens: [number, "default"],
     min_tokens: [number, "0"],
     stop: [list, "One a line; \\n is a line break"],
     stop_token_ids: [ids, "2, 198"],
-    ignore_eos: [choice, BOOLEAN],
-    include_stop_str_in_output: [choice, BOOLEAN],
-    skip_special_tokens: [choice, BOOLEAN],
+    ignore_eos: [choice, ["false", "true"]],
+    include_stop_str_in_output: [choice, ["false", "true"]],
+    skip_special_tokens: [choice, ["true", "false"]],
   },
   Constraint: {
     guided_regex: [text, "(yes|no)"],
@@ -71,7 +69,7 @@ export function buildControls() {
     );
     return element("details", {}, element("summary", {}, title), element("div", { className: "fields" }, ...fields));
   });
-  byId("controls").prepend(...groups);
+  byId("controls").append(...groups);
 }
 
 /** Sets every control, and opens just the groups that have one of `shown`. */

@@ -16,7 +16,7 @@ const CITY = {
 };
 const EXAMPLES = {
   Sample: ["Write a short poem about the sea.", { temperature: 0.7 }],
-  Beams: ["Describe a cat in one short sentence.", { beam_width: 5, guided_regex: "[A-Z][a-z]*( [a-z]+){4,9}\\." }],
+  Beams: ["What is Paris known for? Answer in a few words.", { beam_width: 5, guided_regex: "[A-Z][a-z ,]+\\." }],
   Classify: ["I loved this film. Is that positive or negative?", { beam_width: 2, guided_choice: "Positive\nNegative" }],
   JSON: ["Describe Lisbon in JSON.", { temperature: 0, guided_json: JSON.stringify(CITY) }],
 };
@@ -73,7 +73,7 @@ async function connect() {
 async function run() {
   running?.abort();
   const mine = (running = new AbortController());
-  byId("stop").disabled = false;
+  byId("abort").disabled = false;
   byId("status").textContent = "Running…";
   byId("tree-card").hidden = true;
   byId("outputs").replaceChildren();
@@ -83,7 +83,7 @@ async function run() {
     summary = await stream(request(), mine.signal);
   } finally {
     if (running === mine) {
-      byId("stop").disabled = true;
+      byId("abort").disabled = true;
       byId("status").textContent = mine.signal.aborted ? "Stopped" : summary;
     }
   }
@@ -159,7 +159,7 @@ async function copy() {
 
 buildControls();
 showExample("Sample");
-byId("examples").append(...Object.keys(EXAMPLES).map((name) => button(name, () => showExample(name), { className: "small" })));
+for (const name in EXAMPLES) byId("examples").append(button(name, () => showExample(name), { className: "small" }));
 form.oninput = refresh;
 form.onsubmit = (event) => {
   event.preventDefault();
@@ -173,7 +173,7 @@ document.onkeydown = (event) => {
   else return;
   event.preventDefault();
 };
-byId("stop").onclick = () => running.abort();
+byId("abort").onclick = () => running.abort();
 byId("add-message").onclick = () => addMessage("user", "", refresh).focus();
 byId("bias-add").onclick = () => attempt(biasWord);
 byId("copy").onclick = () => attempt(copy);

@@ -29,6 +29,7 @@ export function bytesOf(label) {
 
 export function tokenElement(token, text) {
   const span = element("span", { className: "token", tabIndex: -1 }, text);
+  span.classList.toggle("breaks", text.startsWith("\n"));
   span.style.setProperty("--chance", Math.exp(token.logprob).toFixed(3));
   span.onmouseenter = span.onfocus = () => showAlternatives(span, token);
   span.onmouseleave = span.onblur = hideAlternatives;
