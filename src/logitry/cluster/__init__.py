@@ -1,0 +1,31 @@
+"""Replicas on Ray, which places, restarts and balances them. Only `build_app` is public."""
+
+from collections.abc import Generator, Iterator, Mapping
+from typing import Any
+
+from logitry.batch.records import Line
+from logitry.cluster.environment import prepare_for_ray
+from logitry.server.options import BatchOptions, ServeOptions
+
+__all__ = ["build_app"]
+
+
+def build_app(args: Mapping[str, Any]) -> Any:
+    """The Ray Serve application. `args` has `model` and the options of `logitry serve`."""
+    from logitry.cluster.serving import built_application
+
+    return built_application(args)
+
+
+def serve(model: str, options: ServeOptions) -> None:
+    prepare_for_ray(options.ray_address)
+    from logitry.cluster.serving import serve_replicas
+
+    serve_replicas(model, options)
+
+
+def answer_on_ray(model: str, options: BatchOptions, lines: Iterator[Line]) -> Generator[bytes, None, None]:
+    prepare_for_ray(options.ray_address)
+    from logitry.cluster.jobs import answer
+
+    return answer(model, options, lines)

@@ -1,0 +1,62 @@
+"""Which replica gets a request: the one that last saw its longest prefix, unless that one is overloaded."""
+
+import contextlib
+import random
+import zlib
+from collections import OrderedDict
+from collections.abc import Hashable, Mapping
+from typing import Generic, TypeVar
+
+import pydantic_core
+
+from logitry.errors import InvalidRequest
+from logitry.server import wire
+
+BLOCK_BYTES = 256  # about 60 tokens; a shorter prefix is not worth following
+_MOST_BLOCKS = 256
+_MOST_REMEMBERED = 2**17
+_OVERLOAD_FACTOR, _OVERLOAD_MARGIN = 1.25, 4
+Replica = TypeVar("Replica", bound=Hashable)
+
+
+def prefix_marks(body: bytes) -> list[int]:
+    """A checksum of the prompt up to the end of each whole block. A collision costs only a miss in the cache."""
+    text = _prompt_text(body)[: _MOST_BLOCKS * BLOCK_BYTES]
+    marks, mark = [], 0
+    for end in range(BLOCK_BYTES, len(text) + 1, BLOCK_BYTES):
+        mark = zlib.crc32(text[end - BLOCK_BYTES : end], mark)
+        marks.append(mark)
+    return marks
+
+
+def _prompt_text(body: bytes) -> bytes:
+    with contextlib.suppress(InvalidRequest):  # which is for the replica to report
+        if isinstance(request := wire.parsed(body), dict):
+            prompt = request.get("prompt")
+            if isinstance(prompt, list) and prompt and isinstance(prompt[0], str | list):
+                prompt = prompt[0]
+            if isinstance(prompt, str | list):
+                prompt = prompt[: _MOST_BLOCKS * BLOCK_BYTES]
+            return pydantic_core.to_json([request.get("tools"), prompt or request.get("messages")])
+    return b""
+
+
+class Affinity(Generic[Replica]):
+    def __init__(self) -> None:
+        self._holders: OrderedDict[int, Replica] = OrderedDict()
+
+    def ranked(self, marks: list[int], loads: Mapping[Replica, int]) -> list[Replica]:
+        """The replicas of `loads`, best first. The first is taken to hold these prefixes from now on."""
+        limit = min(loads.values()) * _OVERLOAD_FACTOR + _OVERLOAD_MARGIN
+        blocks_held = {self._holders.get(mark): blocks for blocks, mark in enumerate(marks, 1)}
+
+        def rank(replica: Replica) -> tuple[bool, int, int, float]:
+            return loads[replica] > limit, -blocks_held.get(replica, 0), loads[replica], random.random()
+
+        ranked = sorted(loads, key=rank)
+        for mark in marks:
+            self._holders[mark] = ranked[0]
+            self._holders.move_to_end(mark)
+        while len(self._holders) > _MOST_REMEMBERED:
+            self._holders.popitem(last=False)
+        return ranked

@@ -1,0 +1,117 @@
+"""One engine as a replica of Ray Serve, and all of them as one Service."""
+
+import asyncio
+import contextlib
+import functools
+import uuid
+from collections.abc import AsyncGenerator
+from typing import Any, NamedTuple, cast
+
+from ray.exceptions import RayError
+from ray.serve.exceptions import BackPressureError, DeploymentUnavailableError, RayServeException
+from ray.serve.handle import DeploymentHandle, DeploymentResponseGenerator
+
+from logitry.cluster.placement import settle_in
+from logitry.cluster.prefixes import prefix_marks
+from logitry.errors import LogitryError
+from logitry.server.errors import Refusal
+from logitry.server.options import ServeOptions
+from logitry.server.run import local_service
+from logitry.server.service import Piece, error_piece
+
+_MOST_BYTES_ON_THE_LOOP = 2**16
+_REPORT_SECONDS = 5
+_NO_REPLICA = "no replica is running"
+
+
+class Report(NamedTuple):
+    replica: uuid.UUID
+    failure: str | None
+    stats: dict[str, Any]
+    max_model_len: int
+
+
+class Replica:
+    def __init__(self, model: str, options: ServeOptions, folder: str | None) -> None:
+        self._service = local_service(model, settle_in(options, folder))
+        self._id = uuid.uuid4()
+
+    async def respond(self, route: str, body: bytes, *, marks: list[int]) -> AsyncGenerator[Piece, None]:
+        """`marks` is for the router, which sees only a call's arguments."""
+        async with contextlib.aclosing(self._service.respond(route, body)) as pieces:
+            async for piece in pieces:
+                yield piece
+
+    async def report(self) -> Report:
+        service = self._service
+        return Report(self._id, await service.failure(), await service.stats(), await service.max_model_len())
+
+    async def check_health(self) -> None:
+        """Serve replaces a replica that raises here."""
+        if (failure := await self._service.failure()) is not None:
+            raise LogitryError(failure)
+
+
+class ReplicatedService:
+    def __init__(self, replicas: DeploymentHandle) -> None:
+        self._replicas = replicas
+        self._respond = replicas.options(method_name="respond", stream=True)
+        self._running: list[Report] = []
+        self._last: dict[uuid.UUID, Report] = {}  # of every replica there has been
+
+    async def respond(self, route: str, body: bytes) -> AsyncGenerator[Piece, None]:
+        is_long = len(body) > _MOST_BYTES_ON_THE_LOOP
+        marks = await asyncio.to_thread(prefix_marks, body) if is_long else prefix_marks(body)
+        pieces = cast(DeploymentResponseGenerator, self._respond.remote(route, body, marks=marks))
+        streamed = False
+        try:
+            async for piece in pieces:
+                streamed = piece.streamed
+                yield piece
+        except BackPressureError:
+            yield error_piece(Refusal(429, "queue_full", "the queue for a replica is full"))
+        except (RayError, RayServeException) as error:
+            message = f"the replica stopped before it had answered ({type(error).__name__}): send the request again"
+            yield error_piece(LogitryError(message), streamed)
+        finally:
+            pieces.cancel()
+
+    async def failure(self) -> str | None:
+        failures = [report.failure for report in await self._reports()] or [_NO_REPLICA]
+        return failures[0] if all(failures) else None
+
+    async def stats(self) -> dict[str, Any]:
+        running = {report.replica for report in await self._reports()}
+        each = [report.stats if report.replica in running else _left_behind(report) for report in self._known()]
+        return functools.reduce(_added, each)
+
+    async def max_model_len(self) -> int:
+        await self._reports()
+        return self._known()[-1].max_model_len
+
+    def _known(self) -> list[Report]:
+        if not self._last:
+            raise LogitryError(_NO_REPLICA)
+        return list(self._last.values())
+
+    async def _reports(self) -> list[Report]:
+        try:
+            call = self._replicas.broadcast("report")
+            answers = await call.results_async(timeout_s=_REPORT_SECONDS, return_exceptions=True)
+        except DeploymentUnavailableError:
+            answers = []
+        except TimeoutError:  # one silent replica, which Serve will drop, must not fail the whole service
+            return self._running
+        self._running = [answer for answer in answers if isinstance(answer, Report)]
+        self._last |= {report.replica: report for report in self._running}
+        return self._running
+
+
+def _left_behind(report: Report) -> dict[str, Any]:
+    """A stopped replica's counters and histograms stay in the sums, which must never fall. Its gauges do not."""
+    stats = report.stats.items()
+    return {name: value if name.endswith("_total") or isinstance(value, dict) else 0 for name, value in stats}
+
+
+def _added(one: Any, other: Any) -> Any:
+    return {key: _added(value, other[key]) for key, value in one.items()} if isinstance(one, dict) else one + other

@@ -1,0 +1,103 @@
+"""The server on Ray Serve. The routes run in front of the replicas: in this command, or in a deployment."""
+
+import contextlib
+import io
+import logging
+import os
+import socket
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from fastapi import FastAPI
+from ray import serve
+from ray.serve.config import RequestRouterConfig
+from ray.serve.handle import DeploymentHandle
+
+from logitry import checks
+from logitry.cluster.placement import Reservation, connected, fitted_reservation, replica_failure, reservation_for
+from logitry.cluster.replicas import Replica, ReplicatedService
+from logitry.cluster.router import PrefixRouter
+from logitry.errors import InvalidRequest
+from logitry.server.app import create_app
+from logitry.server.options import ServeOptions
+from logitry.server.run import listening, run
+
+_SPARE_REQUESTS = 256
+_FRONT_REQUESTS = 2**16
+_HEALTH_SECONDS = 2
+
+
+def serve_replicas(model: str, options: ServeOptions) -> None:
+    with listening(options.host, options.port) as listener, connected(options.ray_address):
+        name = f"logitry-{socket.gethostname()}-{listener.getsockname()[1]}"
+        with _deployed(name, model, options) as replicas:
+            run(listener, ReplicatedService(replicas), model, options)
+
+
+@contextlib.contextmanager
+def _deployed(name: str, model: str, options: ServeOptions) -> Iterator[DeploymentHandle]:
+    if name in serve.status().applications:
+        serve.delete(name)  # this port is ours, so the command that left it was killed
+    reservation = fitted_reservation(options, options.replicas or 1)
+    try:
+        serve.start(proxy_location="Disabled")
+        logging.getLogger("ray.serve").setLevel(logging.ERROR)
+        try:
+            replicas = serve.run(_replicas(model, options, reservation, os.getcwd()), name=name, route_prefix=None)
+        except RuntimeError as error:
+            application = serve.status().applications.get(name)
+            causes = [each.message for each in application.deployments.values()] if application else []
+            raise replica_failure("\n".join([str(error), *causes])) from None
+        yield replicas
+    finally:
+        if options.ray_address is not None:
+            _withdraw(name)
+
+
+def _withdraw(name: str) -> None:
+    serve.delete(name)
+    # Left running with no proxies, Serve would keep later applications from having any.
+    if not (status := serve.status()).applications and not status.proxies:
+        with contextlib.redirect_stdout(io.StringIO()):  # Ray reports the end of Serve's controller as a fault
+            serve.shutdown()
+
+
+def built_application(args: Mapping[str, Any]) -> serve.Application:
+    given = {"api_key": os.environ.get("LOGITRY_API_KEY")} | dict(args)
+    model = checks.text("model", given.pop("model", None))
+    for name in ("host", "port", "ray_address"):
+        if name in given:
+            raise InvalidRequest(
+                f"{name} has no effect here: Serve picks the cluster, and listens at http_options", name
+            )
+    options = ServeOptions.checked(given)
+    front = serve.deployment(
+        serve.ingress()(Front), name="Front", max_ongoing_requests=_FRONT_REQUESTS, ray_actor_options={"num_cpus": 0}
+    )
+    return front.bind(_replicas(model, options, reservation_for(options), None), model, options)
+
+
+class Front:
+    def __init__(self, replicas: DeploymentHandle, model: str, options: ServeOptions) -> None:
+        self._routes = create_app(ReplicatedService(replicas), model, options)
+
+    def __serve_build_asgi_app__(self) -> FastAPI:
+        return self._routes
+
+
+def _replicas(model: str, options: ServeOptions, each: Reservation, folder: str | None) -> serve.Application:
+    # More than an engine ever holds, so that it does the batching and the refusing.
+    most_requests = options.max_num_seqs + options.max_waiting_requests + _SPARE_REQUESTS
+    deployment = serve.deployment(
+        Replica,
+        name="Engine",
+        num_replicas=options.replicas or 1,
+        ray_actor_options=each.actor_options(),
+        max_ongoing_requests=most_requests,
+        max_queued_requests=most_requests,
+        request_router_config=RequestRouterConfig(request_router_class=PrefixRouter),
+        health_check_period_s=_HEALTH_SECONDS,
+        max_constructor_retry_count=1,
+        logging_config={"enable_access_log": False},
+    )
+    return deployment.bind(model, options, folder)
