@@ -1,8 +1,11 @@
+from unittest.mock import patch
+
 import numpy as np
 import pytest
 import torch
 
 from logitry import LLM, InvalidRequest, SamplingParams
+from logitry.backends import load_backend
 from logitry.backends.controls import Bias
 from logitry.backends.torch import arena
 from logitry.backends.torch.backend import TorchBackend
@@ -32,6 +35,20 @@ def test_what_it_cannot_do_is_refused_by_name(micro_model, option):
     with pytest.raises(InvalidRequest, match=name) as refusal:
         LLM(micro_model, **{"backend": "torch", "device": "cpu", **option})
     assert refusal.value.param == name
+
+
+def test_cuda_without_torch_says_how_to_install_it():
+    with patch("importlib.util.find_spec", return_value=None), pytest.raises(InvalidRequest, match=r"logitry\[gpu\]"):
+        load_backend(tied(37).setup, EngineOptions(device="cuda"))
+
+
+def test_auto_picks_cuda_when_torch_sees_one():
+    with (
+        patch("shutil.which"),
+        patch("torch.cuda.is_available", return_value=True),
+        patch("logitry.backends.torch.backend.TorchBackend", lambda setup, options, device: device),
+    ):
+        assert load_backend(tied(37).setup, EngineOptions()) == "cuda"
 
 
 def test_a_short_cache_preempts_and_changes_no_beam(micro_model, micro_oracle):

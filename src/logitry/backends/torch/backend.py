@@ -82,10 +82,8 @@ class TorchBackend:
         return lambda: _step_log(wait(), batch.size, scored)
 
     def close(self) -> None:
-        device = self._memory.device if vars(self) else None
-        vars(self).clear()  # the engine may outlive its closing, and the device's memory must not
-        if device and device.type == "cuda":
-            torch.cuda.empty_cache()
+        self.__dict__ = {"num_slots": self.num_slots}  # a closed engine may live on, and its tensors must not
+        torch.cuda.empty_cache()
 
     def _decode(self, batch: Batch, queries: Queries, attention: Any, hidden: Tensor, scored: bool = False) -> None:
         inputs = queries.inputs(batch, spare_slot=self.num_slots)

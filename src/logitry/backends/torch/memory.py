@@ -1,7 +1,5 @@
 """Device memory that keeps its address from one window to the next, as a captured graph needs."""
 
-import math
-
 import numpy as np
 import torch
 from torch import Tensor
@@ -53,7 +51,7 @@ class Memory:
         return buffer
 
     def static(self, name: str, array: np.ndarray) -> Tensor:
-        return self.write(name, array)[: math.prod(array.shape)].view(array.shape)
+        return self.write(name, array)[: array.size].view(array.shape)
 
     def table(self, name: str, columns: list[np.ndarray], dtype: type) -> list[Tensor]:
         """Arrays of one length in one copy. Each starts at an aligned address, on which Triton specialises."""

@@ -16,6 +16,11 @@ def ordered_bits(scores: Tensor) -> Tensor:
     return bits ^ (bits >> 31 & 0x7FFFFFFF)
 
 
+def logsumexp(logits: Tensor) -> Tensor:
+    """Of each row. log_softmax is one fused operation, and torch.logsumexp is not."""
+    return logits.amax(1) - logits.log_softmax(1).amax(1)
+
+
 def _top(scores: Tensor, indices: Tensor, count: int) -> Tensor:
     """The places of the best. torch.topk breaks ties as it likes, so it is given none."""
     return ((ordered_bits(scores).long() << 32) - indices).topk(min(count, scores.shape[1])).indices
@@ -63,5 +68,5 @@ def report_candidates(batch: Batch, logits: Tensor, normalisers: Tensor) -> None
 def report_prompt(logits: Tensor, tokens: Tensor) -> tuple[Tensor, ...]:
     """PromptScores' arrays for these tokens."""
     logits = logits.float()
-    normalisers, chosen = logits.logsumexp(1), logits.gather(1, tokens[:, None])[:, 0]
+    normalisers, chosen = logsumexp(logits), logits.gather(1, tokens[:, None])[:, 0]
     return chosen - normalisers, _ranks(logits, chosen), *_likeliest(logits, normalisers)

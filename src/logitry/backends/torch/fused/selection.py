@@ -33,8 +33,8 @@ class Selector:
         _follow[triton.cdiv(len(batch.owners), LIST.value),](
             rows, log, batch.owners, len(batch.owners), arena, guidance, columns
         )
-        width = 16 if batch.widest <= 16 else 1024  # each value is compiled
-        _advance[grid](rows, log, batch.tokens, batch.slots, marks, columns, width, _MOVED_AT_ONCE // width)
+        width = 16 if batch.widest <= 16 else max(batch.widest, 256)  # few values, since each is compiled
+        _advance[grid](rows, log, batch.tokens, batch.slots, marks, columns, width, triton.cdiv(_MOVED_AT_ONCE, width))
         return normalisers
 
 

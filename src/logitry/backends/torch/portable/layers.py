@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from logitry.backends.torch.batch import Batch
-from logitry.backends.torch.memory import Memory, power_of_two, repeat_last
+from logitry.backends.torch.memory import Memory, bucket, power_of_two, repeat_last
 from logitry.backends.torch.queries import Inputs, Queries, tile_sizes
 from logitry.checkpoint.architecture import Architecture
 
@@ -55,11 +55,12 @@ class Attention:
         self._batch, self._rows, self._shape = batch, queries.rows, shape
         sizes = tile_sizes(queries.host_rows, _TILE)
         starts = np.flatnonzero(sizes)
-        sizes, lengths = sizes[starts], np.maximum.reduceat(queries.most_keys, starts)
-        kinds = 2 ** np.ceil(np.log2([sizes, lengths.clip(32)])).astype(int).T
+        sizes, lengths = sizes[starts], np.maximum.reduceat(queries.most_keys, starts).clip(32)
+        kinds = 2 ** np.ceil(np.log2([sizes, lengths])).astype(int).T
         self._calls: list[tuple[Tensor, int]] = []  # the queries [tiles, size], and how many keys
-        for size, length in np.unique(kinds, axis=0).tolist():
-            tiles = np.flatnonzero((kinds == (size, length)).all(1))
+        for kind in np.unique(kinds, axis=0):
+            tiles = np.flatnonzero((kinds == kind).all(1))
+            size, length = int(kind[0]), bucket(int(lengths[tiles].max()))
             most = power_of_two(_MOST_GATHERED // (length * max(shape.kv_heads * shape.head_width, size * shape.heads)))
             for part in map(repeat_last, np.split(tiles, range(most, len(tiles), most))):
                 members = starts[part, None] + np.minimum(np.arange(size), sizes[part, None] - 1)

@@ -22,21 +22,20 @@ class Selector:
         self._uniforms = self._memory.upload(drawing.uniforms(batch)) if host.inverse_temperature.any() else None
         leaders = np.flatnonzero((host.beam == 0) & (host.live > 0) & (host.beams > 0))
         widths = np.array([power_of_two(width) for width in host.width[leaders]])
-        self._searches = [  # those of like width go together: their first rows, the width and the most candidates
-            (self._memory.upload(repeat_last(alike)), width, power_of_two(host.candidates[alike].max()))
-            for width in sorted(set(widths.tolist()))
-            for alike in [leaders[widths == width]]
-        ]
+        self._searches = []  # those of like width go together: their first rows, the width and the most candidates
+        for width in np.unique(widths).tolist():
+            alike = repeat_last(leaders[widths == width])
+            self._searches.append((self._memory.upload(alike), width, power_of_two(host.candidates[alike].max())))
 
     def select(self, batch: Batch, logits: Tensor, step: int) -> Tensor:
         """Fill in the log's candidates and advance the rows. Returns the logsumexp of each row that needs it."""
         host, rows = batch.host, batch.rows
         scores = logits.to(torch.float32, copy=True)
-        normalisers = scores.logsumexp(1) if host.normalise.any() else torch.zeros_like(rows.sums)
+        normalisers = ranking.logsumexp(scores) if host.normalise.any() else torch.zeros_like(rows.sums)
         if self._searches:
             scores -= torch.where(rows.beams > 0, normalisers, 0)[:, None]
         Shaping(batch, scores, step, self._banned).apply()
-        if (host.live > host.beams * host.live).any():
+        if host.live[host.beams == 0].any():
             self._sample(batch, scores, step)
         if self._searches:
             scores += rows.sums[:, None]

@@ -46,10 +46,17 @@ class Shaping:
             self._penalise()
         scores.nan_to_num_(-torch.inf)  # which also makes an overflow finite, so that it is not taken for a ban
 
-        constrained = host.first_child.any() or host.has_grammar.any()
-        eos = self._tokens(rows.eos_ids, rows.eos_count, self._most_ends()) if constrained else None
-        unbanned = None if eos is None else scores.gather(1, eos)
-        if (live & (host.generated + self._step < host.min_tokens)).any():
+        if not (host.first_child.any() or host.has_grammar.any()):
+            self._apply_bans()
+            return
+        eos = self._tokens(rows.eos_ids, rows.eos_count, self._most_ends())
+        unbanned = scores.gather(1, eos)
+        self._apply_bans()
+        self._constrain(eos, unbanned)
+
+    def _apply_bans(self) -> None:
+        host, rows, scores = self._host, self._rows, self._scores
+        if (self._live & (host.generated + self._step < host.min_tokens)).any():
             early = rows.end_count * (rows.generated < rows.min_tokens)
             scores.index_put_((self._indices, self._tokens(rows.end_ids, early, host.end_count.max())), self._banned)
         if host.word_count.any():
@@ -57,8 +64,6 @@ class Shaping:
         if host.ngram_size.any():
             self._ban_ngrams()
         self._ban_unlisted()
-        if eos is not None and unbanned is not None:
-            self._constrain(eos, unbanned)
 
     def _most_ends(self) -> int:
         return max(self._host.end_count.max(), self._host.eos_count.max())
