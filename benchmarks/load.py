@@ -103,13 +103,14 @@ def spread(seconds: list[float]) -> str:
 
 def streams(server: Server, llm: LLM, rounds: int) -> dict[str, str]:
     """Each round sends the same requests at once, and the halves take turns to be dropped."""
-    prompts = make_prompts(STREAMS, 0, llm.tokenize)
-    controls = [MIXES[seed % len(MIXES)] | {"seed": seed, "max_tokens": STREAMS.new_tokens} for seed in range(200)]
+    prompts, places = make_prompts(STREAMS, 0, llm.tokenize), range(STREAMS.prompts)
+    controls = [MIXES[seed % len(MIXES)] | {"seed": seed, "max_tokens": STREAMS.new_tokens} for seed in places]
     results = llm.generate(prompts, [SamplingParams(**each) for each in controls], progress=False)
     bodies = [each | {"prompt": prompt, "stream": True} for prompt, each in zip(prompts, controls, strict=True)]
     failed = wrong = 0
     first, later, memory, left = [], [], [], []
-    for dropped in itertools.islice(itertools.cycle([range(100), range(100, 200)]), rounds):
+    halves = [places[: len(places) // 2], places[len(places) // 2 :]]
+    for dropped in itertools.islice(itertools.cycle(halves), rounds):
         for place, reply in enumerate(ask_all(server, bodies, dropped)):
             expected = [output.text for output in results[place].outputs]
             failed += reply.status != 200
@@ -159,33 +160,29 @@ def throughput(server: Server, llm: LLM, rounds: int) -> dict[str, str]:
 def huge(server: Server, _: LLM, rounds: int) -> dict[str, str]:
     """The longest wait of a stream while another request is parsed. `max_tokens` is 0, so nothing is computed."""
     cases = {
-        "2,048 prompts of 8,000 ids": {"prompt": [[7] * 8000] * MAX_PROMPTS},
-        "A bias on every token": {"prompt": "a", "logit_bias": make_bias(VOCABULARY)},
-        "32 MiB of text, refused": {"prompt": "a " * (MAX_BODY_BYTES // 2 - 20)},
+        "2,048 prompts of 8,000 ids": (200, {"prompt": [[7] * 8000] * MAX_PROMPTS}),
+        "A bias on every token": (200, {"prompt": "a", "logit_bias": make_bias(VOCABULARY)}),
+        "32 MiB of text, refused": (400, {"prompt": "a " * (MAX_BODY_BYTES // 2 - 20)}),
     }
 
-    async def longest_wait(body: bytes) -> float:
-        async def send() -> None:
-            (await post(server, body))[2].close()
-
+    async def longest_wait(expected: int, fields: dict[str, Any]) -> float:
+        body = json.dumps(fields | {"max_tokens": 0}, separators=(",", ":")).encode()
         endless = {"prompt": "a", "max_tokens": 8000, "ignore_eos": True, "stream": True}
-        _, reader, writer = await post(server, json.dumps(endless).encode())
+        _, reader, stream = await post(server, json.dumps(endless).encode())
         await reader.readline()
-        sending, times = asyncio.create_task(send()), [time.perf_counter()]
+        sending, times = asyncio.create_task(post(server, body)), [time.perf_counter()]
         while not sending.done():
             await reader.readline()
             times.append(time.perf_counter())
-        writer.close()
-        await sending
+        status, _, other = sending.result()
+        stream.close()
+        other.close()
+        if status != expected:
+            raise RuntimeError(f"the status is {status}, not {expected}")
         return max(np.diff(times))
 
-    bodies = {
-        name: json.dumps(case | {"max_tokens": 0}, separators=(",", ":")).encode() for name, case in cases.items()
-    }
-    return {
-        name: f"held a stream for at most {1000 * max(asyncio.run(longest_wait(body)) for _ in range(rounds)):.0f} ms"
-        for name, body in bodies.items()
-    }
+    waits = {name: max(asyncio.run(longest_wait(*case)) for _ in range(rounds)) for name, case in cases.items()}
+    return {name: f"held up a stream for at most {1000 * wait:.0f} ms" for name, wait in waits.items()}
 
 
 def main() -> None:
@@ -194,7 +191,7 @@ def main() -> None:
     with LLM(MODEL, device="cpu", kv_cache_tokens=KV_CACHE_TOKENS) as llm, serving() as server:
         for name in arguments.rows:
             rows = parts[name](server, llm, arguments.rounds)
-            report.save(f"load-{name}", report.table(["Measure", "Result"], rows.items()), rows)
+            report.save(f"load-{name}", report.table([f"{arguments.rounds} rounds", "Result"], rows.items()), rows)
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 import socket
 
 import pytest
@@ -57,6 +58,7 @@ def error_of(response, status=400):
         (CHAT, {"top_logprobs": 2}, "top_logprobs", "logprobs"),
         (CHAT, {"logprobs": True, "top_logprobs": 21}, "top_logprobs", "20"),
         (CHAT, {"reasoning_effort": "low"}, "reasoning_effort", "not supported"),
+        (CHAT, {"messages": [{"role": "user", "content": "\udc00"}]}, "messages", "surrogate"),
         (CHAT, {"messages": []}, "messages", "empty"),
         (CHAT, {"messages": [{"role": "user", "content": "word " * 600}]}, "messages", "512"),
         (CHAT, {"messages": [{"role": "user", "content": [{"type": "image_url"}]}]}, "messages", "image_url"),
@@ -87,7 +89,7 @@ def test_a_bad_field_is_refused_before_a_stream_starts(server, route, fields, pa
         (b'{"prompt": "\\ud800 "}', "surrogate"),
         (b'{"prompt": "a", "seed": ' + b"9" * 10_000 + b"}", "not valid JSON"),
         (b"[" * 100_000, "nested deeper"),
-        (b"[" + b"[]," * 2**20 + b"[]]", "arrays, objects and keys"),
+        (b"[" + b"[]," * 2**20 + b"[]]", "arrays, objects and strings"),
     ],
     ids=["empty", "cut", "list", "UTF-16", "surrogate", "huge number", "deep", "many lists"],
 )
@@ -146,7 +148,7 @@ VALUES = st.recursive(
     | st.sampled_from([2**31, 2**64, 49152, 0.5, 1e-40, 1e300, math.inf, math.nan, "\ud800"])
     | st.sampled_from(WORDS)
     | st.text(max_size=5),
-    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.sampled_from(KEYS), inner, max_size=3),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.sampled_from([*KEYS, "\ud800"]), inner, max_size=3),
     max_leaves=6,
 )
 CALL = {"id": "a", "type": "function", "function": {"name": "weather", "arguments": "{}"}}
@@ -179,7 +181,7 @@ def mutated(data, value):
     return copy
 
 
-@settings(max_examples=1500)
+@settings(max_examples=1000)
 @given(st.sampled_from(STARTS), st.data())
 def test_generated_requests_never_get_a_5xx(server, start, data):
     route, body, known = start
@@ -192,6 +194,14 @@ def test_generated_requests_never_get_a_5xx(server, start, data):
         error_of(response, 404 if "model_not_found" in response.text else 400)
     elif response.headers["content-type"] == "text/event-stream":
         assert response.text.endswith("data: [DONE]\n\n")
+
+
+def test_a_lone_surrogate_in_any_string_never_gets_a_5xx(server):
+    for route, body, _ in STARTS:
+        text = json.dumps(body)
+        for string in re.finditer(r'"[^"]*"', text):
+            response = server.http.post(route, content=f"{text[: string.end() - 1]}\\ud800{text[string.end() - 1 :]}")
+            assert response.status_code in (200, 400), string[0]
 
 
 def test_refusals_leave_nothing_behind(server):

@@ -47,7 +47,7 @@ def _call(given: Any) -> dict[str, Any]:
     arguments = function.get("arguments") or {}
     if isinstance(arguments, str):
         with contextlib.suppress(InvalidRequest):  # a call that was cut short stays text
-            arguments = wire.parsed(arguments.encode())
+            arguments = wire.parsed(arguments.encode(errors="surrogatepass"))
     return {**given, "function": {"name": checks.text(f"{name}.name", function.get("name")), "arguments": arguments}}
 
 

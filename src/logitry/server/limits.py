@@ -2,7 +2,7 @@
 
 MAX_BODY_BYTES = 32 * 2**20
 MAX_NESTING = 100
-MAX_JSON_NODES = 2**20  # arrays, objects and keys: the parser holds the GIL, and these are what it is slow at
+MAX_JSON_NODES = 2**20  # arrays, objects and strings, which the parser builds with the GIL held
 MAX_PROMPTS = 2048
 MAX_ROWS = 65_536
 MAX_TOOLS = 1024

@@ -5,16 +5,17 @@ import math
 from typing import Any
 
 import numpy as np
-import pydantic_core
 
 from logitry.errors import InvalidRequest
 from logitry.server import limits
 from logitry.server.errors import Refusal
 
-_NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}:'))
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
 _MINUS_INFINITY = -9999.0
 # ASCII only, because some clients split a stream at every Unicode line break.
 _ENCODER = json.JSONEncoder(separators=(",", ":"), allow_nan=False, check_circular=False)
+# The parser holds the GIL except while it runs Python, so these let other streams go on during millions of numbers.
+_DECODER = json.JSONDecoder(parse_int=lambda digits: int(digits), parse_float=lambda digits: float(digits))
 
 
 def encoded(value: Any) -> bytes:
@@ -35,26 +36,25 @@ def check_size(size: int) -> None:
 
 
 def parsed(data: bytes) -> Any:
-    """NaN gets through, for the field that holds it to refuse by name."""
+    """NaN and lone surrogates get through, for the field that holds them to refuse by name."""
     check_size(len(data))
     if len(data) > limits.MAX_NESTING:
         _check_structure(data)
     try:
-        return pydantic_core.from_json(data.decode("utf-8-sig"), cache_strings=False)
+        return _DECODER.decode(data.decode("utf-8-sig"))
     except UnicodeDecodeError as error:
         raise InvalidRequest(f"the request is not UTF-8 text (at byte {error.start})") from None
     except ValueError as error:
-        cause = str(error).replace("unexpected end of hex escape", "lone surrogate")
-        raise InvalidRequest(f"the request is not valid JSON: {cause}") from None
+        raise InvalidRequest(f"the request is not valid JSON: {error}") from None
 
 
 def _check_structure(data: bytes) -> None:
     unescaped = data.replace(b"\\\\", b"").replace(b'\\"', b"")
     marks = np.frombuffer(unescaped.translate(None, _NOT_STRUCTURE), np.uint8)
-    marks = marks[~np.logical_xor.accumulate(marks == ord('"'))]  # those outside strings
-    opens = (marks == ord("[")) | (marks == ord("{"))
-    closes = (marks == ord("]")) | (marks == ord("}"))
-    if max(np.count_nonzero(opens | (marks == ord(":"))), np.count_nonzero(closes)) > limits.MAX_JSON_NODES:
-        raise InvalidRequest(f"the request is over the limit of {limits.MAX_JSON_NODES} arrays, objects and keys")
-    if np.where(opens[opens | closes], 1, -1).cumsum().max(initial=0) > limits.MAX_NESTING:
+    quotes = marks == ord('"')
+    brackets = marks[~(quotes | np.logical_xor.accumulate(quotes))]  # those outside strings
+    if len(brackets) + np.count_nonzero(quotes) > 2 * limits.MAX_JSON_NODES:
+        raise InvalidRequest(f"the request is over the limit of {limits.MAX_JSON_NODES} arrays, objects and strings")
+    opens = (brackets == ord("[")) | (brackets == ord("{"))
+    if np.where(opens, 1, -1).cumsum().max(initial=0) > limits.MAX_NESTING:
         raise InvalidRequest(f"the request is nested deeper than the limit of {limits.MAX_NESTING}")
