@@ -48,8 +48,12 @@ class Decoder:
             rows = outputs if is_last else batch.field("token_count")
             blocks = batch.field("output_block_count" if is_last else "block_count")
             self.phases += [*self._attention(layer, rows, blocks), *self._mlp(layer, rows)]
-        self.phases.append(self._norm("final_norm", 0, outputs))
-        self._head = self._products.add(self._head_weights, (shape.vocab_size, shape.width))
+        # A last norm can magnify a few inputs a hundredfold (GPT-2's does). Under int8, the head takes on half of that.
+        moved = None
+        if settings.precision == records.INT8:  # in powers of two, which round nothing
+            moved = 2 ** np.rint(np.log2(np.abs(self._read("final_norm").astype(np.float32)).clip(0.01)) / 2)
+        self.phases.append(self._norm("final_norm", 0, outputs, moved))
+        self._head = self._products.add(partial(self._head_weights, moved), (shape.vocab_size, shape.width))
         self._head.set(rows=outputs, most_rows=BLOCK_ROWS, ending=records.TO_LOGITS, **_at("source", self._normed))
         if padding := padded(shape.vocab_size) - shape.vocab_size:
             self._head.set(bias=np.repeat(np.array([0, -np.inf], np.float32), [shape.vocab_size, padding]))
@@ -106,9 +110,10 @@ class Decoder:
         stored = STORED_TYPES[self._settings.cache_precision]
         return np.ascontiguousarray(pad(rows, (len(rows), padded(rows.shape[1]))), stored)
 
-    def _head_weights(self) -> np.ndarray:
+    def _head_weights(self, factors: np.ndarray | None) -> np.ndarray:
         self._model.set(embedding=self._table(embedding := self._read("embedding")))
-        return embedding if self._architecture.tied_head else self._read("head")
+        weights = embedding if self._architecture.tied_head else self._read("head")
+        return weights if factors is None else weights * factors.astype(weights.dtype)
 
     def _attention(self, layer: int, rows: np.ndarray, blocks: np.ndarray) -> list[Phase]:
         shape, size, cache = self._architecture, self._head_stride, self._cache[0, layer]
@@ -148,9 +153,11 @@ class Decoder:
         down = self._product("down", partial(self._read, "down", layer), shape.weight_shape("down"))
         return [self._norm("mlp_norm", layer, rows), ("multiply", up), self._to_residual(down, self._inner, rows)]
 
-    def _norm(self, part: str, layer: int, rows: np.ndarray) -> Phase:
+    def _norm(self, part: str, layer: int, rows: np.ndarray, divisors: np.ndarray | None = None) -> Phase:
         weight = _floats(self._read(part, layer))
         bias = _floats(self._read(part, layer, "bias")) if part in self._architecture.biased else np.zeros_like(weight)
+        if divisors is not None:
+            weight, bias = (_floats(values[: len(divisors)] / divisors) for values in (weight, bias))
         return "normalise", Norm(model=self._model, rows=rows, weight=weight, bias=bias, **_at("target", self._normed))
 
     def _product(self, part: str, read: Callable[[Kind], np.ndarray], shape: Any, unit_strips: int = 1) -> Product:

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 
@@ -48,8 +47,9 @@ class Products:
             units = int(following.field("units")[0])
             product.set(then=weights, then_home_bytes=units // self._settings.threads * (weights.nbytes // units))
 
-        def fill(job: tuple[Any, Callable[[], np.ndarray], np.ndarray]) -> None:
-            pack(job[1](), job[2], self._settings.precision, self._target)
+        def fill(job: tuple[Product, Callable[[], np.ndarray], np.ndarray]) -> None:
+            product, read, weights = job
+            product.set(scales=pack(read(), weights, self._settings.precision, self._target))
 
         with ThreadPoolExecutor(min(self._settings.threads, 8)) as pool:
             list(pool.map(fill, reversed(added)))  # the head is the largest, so it starts first

@@ -214,7 +214,8 @@ class Product(Record):
     source_stride: int
     depth: int  # inputs, in groups of STRIP
     weights: Bytes
-    bias: Floats
+    scales: Floats  # of each output's weights, or null
+    bias: Floats  # or null
     units: int  # a unit is the strips that are finished together: a head, or a gate with its up
     unit_strips: int
     group_bytes: int  # of STRIP inputs of a strip

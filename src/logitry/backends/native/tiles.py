@@ -41,6 +41,8 @@ class _Tile(Emitter):
         self.precision, self.rows = precision, rows
         self.widens = precision == BFLOAT16 and not target.multiplies_bfloat16
         self.lanes, accumulators = target.lanes, target.registers * 3 // 4
+        if precision == INT8:
+            accumulators = 12  # where there are 32 registers, that leaves room for the floats too
         if precision == INT8 and target.has("avx2") and not target.has_vnni:
             self.lanes, accumulators = 8, 8  # these instructions are 256 bits wide, and need spare registers
         self.vectors = min(STRIP // self.lanes, 1 << (accumulators // rows).bit_length() - 1)
@@ -63,8 +65,9 @@ class _Tile(Emitter):
             rows = [self.offset(first, b.mul(self.c_stride, I64(row))) for row in range(self.rows)]
             cells = [self.offset(row, I64(4 * self.lanes * v)) for row in rows for v in range(self.vectors)]
             if self.precision == INT8:
-                return [self._integer_pass(weights, cells, state[0])]
-            ahead, *sums = self._products(self.a, weights, steps, state[0], self._initial(cells))
+                ahead, *sums = self._scaled_groups(weights, state[0], self._initial(cells))
+            else:
+                ahead, *sums = self._products(self.a, weights, steps, state[0], self._initial(cells))
             for total, cell in zip(sums, cells, strict=True):
                 self.store(total, cell)
             return [ahead]
@@ -82,29 +85,24 @@ class _Tile(Emitter):
             value.add_incoming(stored, loading)
         return values
 
-    def _integer_pass(self, weights: Any, cells: list[Any], ahead: Any) -> Any:
+    def _scaled_groups(self, weights: Any, ahead: Any, initial: list[Any]) -> list[Any]:
         """Each group of STRIP inputs is summed exactly, then scaled into the floats."""
         b = self.b
-        with b.if_then(b.icmp_signed("==", self.accumulate, I64(0))):
-            for cell in cells:
-                self.store(self.floats(None), cell)
 
         def one_group(index: Any, state: list[Any]) -> list[Any]:
             inputs = self.offset(self.a, b.mul(index, I64(INT8_INPUT_BYTES)))
-            group = self.offset(weights, b.mul(index, I64(STRIP * STRIP + _ROW_BYTES)))
             tails = [self.offset(inputs, b.add(b.mul(self.a_stride, I64(r)), I64(STRIP))) for r in range(self.rows)]
-            corrections = [self.splat(self.load(I32, self.offset(tail, I64(4))), self.lanes) for tail in tails]
-            initial = [start for start in corrections for _ in range(self.vectors)]
-            ahead, *sums = self._products(inputs, group, I64(STRIP // 4), state[0], initial)
-            for place, (total, cell) in enumerate(zip(sums, cells, strict=True)):
-                row, v = divmod(place, self.vectors)
-                weight_scales = self.load(self.floats, self.offset(group, I64(STRIP * STRIP + 4 * self.lanes * v)))
-                scaled = b.fmul(b.sitofp(total, self.floats), weight_scales)
-                input_scale = self.splat(self.load(F32, tails[row]), self.lanes)
-                self.store(self.fma(scaled, input_scale, self.load(self.floats, cell)), cell)
-            return [ahead]
 
-        return self._loop(b.udiv(self.depth, I64(STRIP)), [ahead], one_group)[0]
+            def from_tails(kind: ir.Type, offset: int) -> list[Any]:
+                rows = [self.splat(self.load(kind, self.offset(tail, I64(offset))), self.lanes) for tail in tails]
+                return [row for row in rows for _ in range(self.vectors)]
+
+            group = self.offset(weights, b.mul(index, I64(STRIP * STRIP)))
+            ahead, *exact = self._products(inputs, group, I64(STRIP // 4), state[0], from_tails(I32, 4))
+            terms = zip(exact, from_tails(F32, 0), state[1:], strict=True)
+            return [ahead, *(self.fma(b.sitofp(part, self.floats), scale, total) for part, scale, total in terms)]
+
+        return self._loop(b.udiv(self.depth, I64(STRIP)), [ahead, *initial], one_group)
 
     def _products(self, inputs: Any, weights: Any, steps: Any, ahead: Any, initial: list[Any]) -> list[Any]:
         """The inner loop. Each step takes one 32-bit word from each row of inputs."""

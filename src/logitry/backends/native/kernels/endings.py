@@ -71,9 +71,12 @@ def _to_attention(product: Product, head: int, row: int, values: Floats) -> None
 @kernel
 def finish(product: Product, unit: int, first_row: int, end_row: int, outputs: Floats) -> None:
     columns, ending = product.unit_strips * STRIP, product.ending
-    bias = product.bias + unit * columns
+    scales, bias = product.scales + unit * columns, product.bias + unit * columns
     for row in range(first_row, end_row):
         values, target = outputs + (row - first_row) * columns, product.target + row * product.target_stride
+        if product.scales:
+            for i in range(0, columns, LANES):
+                store(values + i, load(values + i) * load(scales + i))
         if product.bias:
             for i in range(0, columns, LANES):
                 store(values + i, load(values + i) + load(bias + i))

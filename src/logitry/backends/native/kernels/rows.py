@@ -5,6 +5,7 @@ import math
 from logitry.backends.native.kernels.language import LANES, TARGET, Vector, as_floats, as_ints, f32, kernel
 from logitry.backends.native.kernels.vectors import (
     fma,
+    hadamard,
     keep_lanes,
     lane_max,
     lane_sum,
@@ -31,17 +32,25 @@ def load_stored(source: Bytes, index: int, precision: int) -> Vector:
 
 
 @kernel
+def _quantise(target: Bytes, values: Floats) -> None:
+    """Multiplies by packing.HADAMARD first."""
+    a, b, c, d = load(values), load(values + LANES), load(values + 2 * LANES), load(values + 3 * LANES)
+    a, b, c, d = a + b, a - b, c + d, c - d
+    a, b, c, d = hadamard(a + c), hadamard(b + d), hadamard(a - c), hadamard(b - d)
+    peak = lane_max(larger(larger(magnitude(a), magnitude(b)), larger(magnitude(c), magnitude(d))))
+    peak = max(peak, f32(1e-30))
+    inverse = f32(127) / peak
+    total = store_int8(target, a * inverse) + store_int8(target + LANES, b * inverse)
+    total = total + (store_int8(target + 2 * LANES, c * inverse) + store_int8(target + 3 * LANES, d * inverse))
+    as_floats(target + STRIP)[0] = peak * f32(1 / 127)
+    as_ints(target + STRIP)[1] = -_UNSIGNED_OFFSET * int(lane_sum(total))
+
+
+@kernel
 def encode(row: Bytes, group: int, values: Floats, precision: int) -> None:
     """Write STRIP values as group number `group` of a row of inputs."""
     if precision == INT8:
-        target, peak, total = row + group * INT8_INPUT_BYTES, splat(1e-30), splat(0)
-        for i in range(0, STRIP, LANES):
-            peak = larger(peak, magnitude(load(values + i)))
-        scale = lane_max(peak) / f32(127)
-        for i in range(0, STRIP, LANES):
-            total = total + store_int8(target + i, load(values + i) * (f32(1) / scale))
-        as_floats(target + STRIP)[0] = scale
-        as_ints(target + STRIP)[1] = -_UNSIGNED_OFFSET * int(lane_sum(total))
+        _quantise(row + group * INT8_INPUT_BYTES, values)
     elif PAIRED and precision == BFLOAT16:
         for i in range(0, STRIP, LANES):
             store_bfloat16(row + 2 * (group * STRIP + i), load(values + i))

@@ -87,6 +87,14 @@ def magnitude(e: Emitter, value: Vector) -> Vector:
 
 
 @primitive
+def hadamard(e: Emitter, value: Vector) -> Vector:
+    for bit in (1, 2, 4, 8):
+        signs = _FLOATS([-1.0 if lane & bit else 1.0 for lane in range(LANES)])
+        value = e.fma(value, signs, e.shuffle(value, value, [lane ^ bit for lane in range(LANES)]))
+    return value
+
+
+@primitive
 def lane_sum(e: Emitter, value: Vector) -> float:
     return _fold(e, value, e.b.fadd)
 
