@@ -7,6 +7,7 @@ import llvmlite.binding as llvm
 import ml_dtypes
 import numpy as np
 import pytest
+from scipy.linalg import hadamard
 
 from logitry.backends.native.packing import GROUP_BYTES, pack
 from logitry.backends.native.records import BFLOAT16, FLOAT32, INT8, INT8_INPUT_BYTES, STRIP, TILE_ROWS
@@ -50,10 +51,13 @@ def test_tiles_multiply_and_a_row_ignores_its_company(name):
     inputs, weights = rng.normal(size=(TILE_ROWS, depth)).astype("f"), rng.normal(size=(STRIP, depth)).astype("f")
     for precision in (FLOAT32, BFLOAT16, INT8):
         packed = np.zeros((1, depth // STRIP, GROUP_BYTES[precision]), np.uint8)
-        pack(weights, packed, precision, target)
+        scales = pack(weights, packed, precision, target)
         a, exact_inputs = encoded(inputs, precision, target)
-        rounded = {FLOAT32: weights, BFLOAT16: weights.astype(ml_dtypes.bfloat16)}
-        exact_weights = encoded(weights, INT8, target)[1] if precision == INT8 else rounded[precision]
+        exact_weights = weights.astype(ml_dtypes.bfloat16) if precision == BFLOAT16 else weights
+        if precision == INT8:  # the scales come after the tile
+            exact_weights = np.rint(
+                (weights.reshape(-1, STRIP) @ hadamard(STRIP)).reshape(STRIP, -1) / STRIP / scales[:, None]
+            )
         expected, first_rows = exact_inputs.astype(float) @ exact_weights.astype(float).T, set()
         for streaming in (0, 1):
             for rows in range(1, TILE_ROWS + 1):
@@ -62,7 +66,9 @@ def test_tiles_multiply_and_a_row_ignores_its_company(name):
                 for accumulate in (0, 1):
                     operands = a.ctypes.data, a.strides[0], packed.ctypes.data, depth, c.ctypes.data, c.strides[0]
                     tile(*operands, accumulate, packed.ctypes.data, packed.nbytes)
-                    np.testing.assert_allclose(c[:rows], (1 + accumulate) * expected[:rows], atol=2e-4)
+                    np.testing.assert_allclose(
+                        c[:rows], (1 + accumulate) * expected[:rows], atol=1e-6 * np.abs(expected).max()
+                    )
                 assert (c[rows] == 7).all()
                 first_rows.add(c[0].tobytes())
         assert len(first_rows) == 1
@@ -78,7 +84,7 @@ def inner_loops(target):
 
 def test_the_neon_tiles_are_vector_code():
     floats, halves, integers = inner_loops(Target("aarch64-unknown-linux-gnu", "neoverse-n1", "+neon,+dotprod"))
-    for loop, instruction in ((floats, "fmla"), (halves, "fmla"), (integers, "sdot")):
-        assert len(re.findall(rf"{instruction}\s+v\d+\.4s", loop)) == 24
+    for loop, instruction, count in ((floats, "fmla", 24), (halves, "fmla", 24), (integers, "sdot", 12)):
+        assert len(re.findall(rf"{instruction}\s+v\d+\.4s", loop)) == count
         spills = len(re.findall(r"\bst[rp]\s+q", loop))
         assert spills <= (loop is halves)  # widening needs one register more than there are
