@@ -20,7 +20,7 @@ def run_suite(name: str, suite: Suite, repeats: int) -> None:
         match = Match(suite, stack)
         conditions = (False, True) if suite.competitor else (False,)
         rows = [match.measure(work, repeats, busy) for work in suite.workloads for busy in conditions]
-    engines = {worker.contender.label: worker.about for worker in match.workers}
+    engines = [{"engine": set_up.label, **worker.about} for set_up, worker in match.workers.items()]
     with_targets = name in ("16-bit", "int8") and all(row.workload.name in TARGETS for row in rows)
     report.save(name, comparison(rows, with_targets), {"engines": engines, "rows": [asdict(row) for row in rows]})
     (report.RESULTS / f"{name}.svg").write_text(chart(suite.title, report.machine(), rows), encoding="utf-8")

@@ -9,7 +9,7 @@ from .environments import Environment
 from .models import LARGE, SMALL
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Contender:
     name: str  # also that of its adapter
     label: str
@@ -18,6 +18,10 @@ class Contender:
     dtype: str
     lacks: frozenset[str] = frozenset()
     variables: dict[str, str] = field(default_factory=dict)  # {env} stands for the environment's folder
+    for_single: "Contender | None" = None  # the same engine in a set-up that decodes one row faster
+
+    def set_up_for(self, work: Workload) -> "Contender":
+        return self.for_single if self.for_single and work.name == "single" else self
 
     def cannot(self, work: Workload) -> str | None:
         needs = {"beam search": work.beam_width > 1, "logit bias": work.bias_entries, "JSON schema": work.json}
@@ -25,7 +29,8 @@ class Contender:
 
 
 LOGITRY = Contender("logitry", "Logitry", None, "safetensors", "bfloat16")
-LLAMACPP = Contender("llamacpp", "llama.cpp", environments.LLAMACPP, "gguf-bf16", "BF16", frozenset({"beam search"}))
+_LLAMACPP = Contender("llamacpp", "llama.cpp", environments.LLAMACPP, "gguf-f16", "F16", frozenset({"beam search"}))
+LLAMACPP = replace(_LLAMACPP, form="gguf-bf16", dtype="BF16", for_single=_LLAMACPP)
 OPENVINO = Contender("openvino", "OpenVINO", environments.OPENVINO, "openvino-fp16", "fp16", frozenset({"logit bias"}))
 _TCMALLOC = find_library("tcmalloc_minimal") or ""  # vLLM's guide asks for it
 VLLM = Contender(
@@ -52,14 +57,14 @@ CTRANSLATE2 = Contender(
 _HASWELL = "+avx,+avx2,+fma,+f16c,+bmi,+bmi2,+lzcnt,+popcnt,+sse4.2"
 _INT8 = [
     replace(LOGITRY, dtype="int8"),
-    replace(LLAMACPP, form="gguf-q8_0", dtype="Q8_0"),
+    replace(_LLAMACPP, form="gguf-q8_0", dtype="Q8_0"),
     replace(OPENVINO, form="openvino-int8", dtype="int8"),
     CTRANSLATE2,
 ]
 _AVX2 = [
     replace(LOGITRY, variables={"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": _HASWELL}),
-    replace(LLAMACPP, environment=environments.LLAMACPP_AVX2, form="gguf-f16", dtype="F16"),
-    replace(OPENVINO, variables={"ONEDNN_MAX_CPU_ISA": "AVX2", "OV_CPU_MAX_ISA": "AVX2"}),
+    replace(_LLAMACPP, environment=environments.LLAMACPP_AVX2),
+    replace(OPENVINO, variables={"ONEDNN_MAX_CPU_ISA": "AVX2"}),
 ]
 
 

@@ -21,7 +21,9 @@ class Worker:
     def __init__(self, contender: Contender, model: Path, workloads: list[Workload], home: Path = HOME) -> None:
         self.contender = contender
         python = contender.environment.python() if contender.environment else Path(sys.executable)
-        variables = {name: value.format(env=python.parents[1]) for name, value in contender.variables.items()}
+        variables = {
+            name: value.replace("{env}", str(python.parents[1])) for name, value in contender.variables.items()
+        }
         RESULTS.mkdir(exist_ok=True)
         self.log = RESULTS / f"{contender.name}.log"
         with self.log.open("w") as log:

@@ -3,9 +3,11 @@
 import re
 import subprocess
 import sys
+from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, nullcontext
 from dataclasses import dataclass, field
+from itertools import product
 from statistics import median
 from typing import Any
 
@@ -84,11 +86,15 @@ class Match:
     def __init__(self, suite: Suite, stack: ExitStack) -> None:
         self.tokenizer = Tokenizer.from_file(str(prepare(SMALL) / "tokenizer.json"))
         self.seed = 0
-        self.workers = []
-        for contender in suite.contenders:
-            possible = [work for work in suite.workloads if not contender.cannot(work)]
-            worker = Worker(contender, prepare(suite.model, contender.form), possible or suite.workloads)
-            self.workers.append(stack.enter_context(closing(worker)))
+        self.contenders = suite.contenders
+        duties = defaultdict(list)
+        for contender, work in product(suite.contenders, suite.workloads):
+            if not contender.cannot(work):
+                duties[contender.set_up_for(work)].append(work)
+        self.workers = {
+            set_up: stack.enter_context(closing(Worker(set_up, prepare(suite.model, set_up.form), workloads)))
+            for set_up, workloads in duties.items()
+        }
 
     def _new_prompts(self, work: Workload) -> list[list[int]]:
         self.seed += 1
@@ -103,15 +109,13 @@ class Match:
         print(f"{work.name}, {label}: {reply['seconds']:.2f} s", file=sys.stderr)
 
     def measure(self, work: Workload, repeats: int, busy: bool = False) -> Row:
-        row = Row(
-            work, {worker.contender.label: Series(worker.contender.cannot(work)) for worker in self.workers}, busy
-        )
-        playing = [(worker, row.series[worker.contender.label]) for worker in self.workers]
-        playing = [(worker, series) for worker, series in playing if not series.refusal]
+        row = Row(work, {contender.label: Series(contender.cannot(work)) for contender in self.contenders}, busy)
+        able = [contender for contender in self.contenders if not contender.cannot(work)]
+        playing = [(self.workers[contender.set_up_for(work)], row.series[contender.label]) for contender in able]
         prompts = self._new_prompts(work)
         for worker, _ in playing:
             worker.run(work.shortened(), prompts, self.seed)
-        with busy_process() if busy else ExitStack():
+        with busy_process() if busy else nullcontext():
             for _ in range(repeats):
                 prompts = self._new_prompts(work)
                 for worker, series in playing:

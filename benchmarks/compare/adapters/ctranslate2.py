@@ -15,7 +15,7 @@ class Engine:
         with open(f"{setup.model}/vocabulary.json", encoding="utf-8") as file:
             self.tokens = json.load(file)  # it takes prompts as token strings
         self.version = ctranslate2.__version__
-        self.settings = f"compute type {self.generator.compute_type}, packed weights"
+        self.settings = f"compute type {self.generator.compute_type}"
 
     def generate(self, job: Job) -> Answer:
         work = job.workload

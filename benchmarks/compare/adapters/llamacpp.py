@@ -3,8 +3,8 @@
 import ctypes
 import json
 import math
-import os
 import re
+from typing import Any
 
 import llama_cpp as llama
 from llama_cpp.llama_grammar import json_schema_to_gbnf
@@ -13,10 +13,11 @@ from ...workloads import SCHEMA, TEMPERATURE, TOP_P, Workload
 from . import Answer, Job, Setup
 
 BATCH_TOKENS = 2048
+Sampler = Context = Any  # pointers into the library
 Entry = tuple[int, int, int, bool]  # token, position, sequence, whether its logits are wanted
 
 
-def chain(*samplers: llama.llama_sampler_p) -> llama.llama_sampler_p:
+def chain(*samplers: Sampler) -> Sampler:
     """A sampler that owns `samplers` and applies them in turn."""
     whole = llama.llama_sampler_chain_init(llama.llama_sampler_chain_default_params())
     for sampler in samplers:
@@ -24,7 +25,7 @@ def chain(*samplers: llama.llama_sampler_p) -> llama.llama_sampler_p:
     return whole
 
 
-def allows(grammar: llama.llama_sampler_p, token: int) -> bool:
+def allows(grammar: Sampler, token: int) -> bool:
     candidate = llama.llama_token_data(token, 1.0, 0.0)
     llama.llama_sampler_apply(grammar, llama.llama_token_data_array(ctypes.pointer(candidate), 1, -1, False))
     return candidate.logit != -math.inf
@@ -41,22 +42,22 @@ class Engine:
         extensions = re.findall(r"(AVX\w*|AMX\w*|NEON|SVE) = 1", llama.llama_print_system_info().decode())
         self.version = f"llama-cpp-python {llama.__version__}"
         self.settings = (
-            f"{setup.dtype} weights, float16 KV, compiled for {' '.join(extensions)}; "
+            f"{setup.dtype} weights, float16 KV, flash attention, compiled for {' '.join(extensions)}; "
             "its schema converter leaves the integers unbounded"
         )
 
-    def _context(self, work: Workload, threads: int) -> llama.llama_context_p:
+    def _context(self, work: Workload, threads: int) -> Context:
         params = llama.llama_context_default_params()
         params.n_seq_max = work.rows
-        params.kv_unified = work.n > 1 if "X_U" not in os.environ else os.environ["X_U"] == "1"
-        params.n_ctx = work.rows * work.context
+        params.kv_unified = (
+            work.n > 1
+        )  # so that samples share their prompt's KV; otherwise a cache for each row is faster
+        params.n_ctx = work.prompts * (work.prompt_tokens + work.n * work.new_tokens)
         params.n_batch = BATCH_TOKENS
-        params.n_ubatch = int(os.environ.get("X_UB", 512))
-        params.flash_attn_type = int(os.environ.get("X_FA", -1))
         params.n_threads = params.n_threads_batch = threads
         return llama.llama_init_from_model(self.model, params)
 
-    def _sampler(self, job: Job) -> llama.llama_sampler_p:
+    def _sampler(self, job: Job) -> Sampler:
         if not job.workload.sampled:
             return chain(llama.llama_sampler_init_greedy())
         shaping = []
@@ -72,7 +73,7 @@ class Engine:
             llama.llama_sampler_init_dist(llama.LLAMA_DEFAULT_SEED),
         )
 
-    def _decode(self, context: llama.llama_context_p, entries: list[Entry]) -> None:
+    def _decode(self, context: Context, entries: list[Entry]) -> None:
         batch = self.batch
         for start in range(0, len(entries), BATCH_TOKENS):
             chunk = entries[start : start + BATCH_TOKENS]
@@ -83,7 +84,7 @@ class Engine:
             if status := llama.llama_decode(context, batch):
                 raise RuntimeError(f"llama_decode returned {status}")
 
-    def _prefill(self, context: llama.llama_context_p, job: Job) -> None:
+    def _prefill(self, context: Context, job: Job) -> None:
         """Read each prompt once and share it among its rows. The last token is left for the first step."""
         memory, n = llama.llama_get_memory(context), job.workload.n
         llama.llama_memory_clear(memory, False)
@@ -95,14 +96,14 @@ class Engine:
             if row % n:
                 llama.llama_memory_seq_cp(memory, row - row % n, row, -1, -1)
 
-    def _grammars(self, rows: int) -> list[llama.llama_sampler_p]:
+    def _grammars(self, rows: int) -> list[Sampler]:
         text = json_schema_to_gbnf(json.dumps(SCHEMA), SCHEMA["required"]).encode()
         return [
             chain(llama.llama_sampler_init_grammar(self.vocab, text, b"root"), llama.llama_sampler_init_greedy())
             for _ in range(rows)
         ]
 
-    def _constrain(self, grammar: llama.llama_sampler_p, token: int, context: llama.llama_context_p, i: int) -> int:
+    def _constrain(self, grammar: Sampler, token: int, context: Context, i: int) -> int:
         """Masking the whole vocabulary is slow, so like its server, do that only when the free choice is illegal."""
         if not allows(llama.llama_sampler_chain_get(grammar, 0), token):
             return llama.llama_sampler_sample(grammar, context, i)

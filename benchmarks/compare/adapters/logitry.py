@@ -30,7 +30,7 @@ class Engine:
         weights: dict[str, Any] = {"quantization": "int8"} if setup.dtype == "int8" else {"dtype": setup.dtype}
         self.llm = LLM(setup.model, device="cpu", threads=setup.threads, **weights)
         self.version = version("logitry")
-        self.settings = f"{setup.dtype} weights, default options; the only engine here that also builds the text"
+        self.settings = f"{setup.dtype} weights, default options"
 
     def generate(self, job: Job) -> Answer:
         results = self.llm.generate(job.prompts, sampling_params(job), progress=False)

@@ -1,7 +1,7 @@
 """OpenVINO GenAI's continuous-batching pipeline."""
 
 import json
-import os
+import math
 
 import numpy as np
 import openvino
@@ -9,6 +9,8 @@ import openvino_genai as genai
 
 from ...workloads import SCHEMA, TEMPERATURE, TOP_P, Workload
 from . import Answer, Job, Setup
+
+BLOCK_TOKENS = 32
 
 
 def generation_config(work: Workload) -> genai.GenerationConfig:
@@ -25,12 +27,18 @@ def generation_config(work: Workload) -> genai.GenerationConfig:
 class Engine:
     def __init__(self, setup: Setup) -> None:
         scheduler = genai.SchedulerConfig()
-        scheduler.max_num_batched_tokens = int(os.environ.get("X_BT", 512))
-        scheduler.cache_size = int(os.environ.get("X_CS", 0))
+        scheduler.max_num_batched_tokens = 2048
         scheduler.enable_prefix_caching = False
-        properties = {"INFERENCE_NUM_THREADS": setup.threads} | json.loads(os.environ.get("X_P", "{}"))
-        self.pipeline = genai.ContinuousBatchingPipeline(setup.model, scheduler, "CPU", properties)
+        # Reserved ahead, so that the cache never grows during a run.
+        scheduler.num_kv_blocks = max(
+            work.rows * math.ceil(work.context / BLOCK_TOKENS + 2) for work in setup.workloads
+        )
+        properties = {"INFERENCE_NUM_THREADS": setup.threads}
         arithmetic = openvino.Core().get_property("CPU", "INFERENCE_PRECISION_HINT").get_type_name()
+        if setup.dtype == "int8":  # integer products, and not weights widened to bfloat16
+            properties |= {"INFERENCE_PRECISION_HINT": "f32", "DYNAMIC_QUANTIZATION_GROUP_SIZE": 192}
+            arithmetic = "int8"
+        self.pipeline = genai.ContinuousBatchingPipeline(setup.model, scheduler, "CPU", properties)
         self.version = genai.__version__
         self.settings = f"{setup.dtype} weights, {arithmetic} arithmetic, continuous batching"
 
