@@ -4,6 +4,7 @@ import logging
 import os
 from collections.abc import Generator, Iterator
 from itertools import islice
+from typing import cast
 
 import pyarrow as pa
 import ray.data
@@ -17,7 +18,6 @@ from logitry.server.options import BatchOptions
 _BLOCK_LINES = 16  # few, because a block's records come back together
 _BLOCKS_PER_PART = 1024  # held here at a time, on their way to the object store
 _LOADING_SECONDS = 24 * 3600
-_RETRIES = 5  # or a line that kills its worker would do so for ever
 
 
 class BlockWorker:
@@ -50,12 +50,11 @@ def answer(model: str, options: BatchOptions, lines: Iterator[Line]) -> Generato
                 max_concurrent_calls_per_actor=blocks_at_once,
                 enable_true_multi_threading=True,
             ),
-            max_task_retries=_RETRIES,
             **reservation.actor_options(),
         )
         try:
             for block in answers.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0):
-                yield from block["record"].to_pylist()
+                yield from cast(pa.Table, block)["record"].to_pylist()
         except RayError as error:
             raise replica_failure(str(error)) from None
 

@@ -38,7 +38,8 @@ def connected(address: str | None) -> Iterator[None]:
         ray.init(address or "local", include_dashboard=False, logging_level=logging.ERROR, log_to_driver=False)
     except (ConnectionError, RuntimeError, ValueError, RayError) as error:
         task = f"join the Ray cluster at {address}" if address else "start a local Ray"
-        raise LogitryError(f"cannot {task}: {error.__cause__ or error}") from None
+        cause = str(error.__cause__ or error).strip().rpartition("\n")[2]  # some hold a whole traceback
+        raise LogitryError(f"cannot {task}: {cause}") from None
     try:
         yield
     finally:

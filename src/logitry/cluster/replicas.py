@@ -7,10 +7,15 @@ import uuid
 from collections.abc import AsyncGenerator
 from typing import Any, NamedTuple, cast
 
+import ray.util
+from ray._common.network_utils import build_address
+from ray._common.tls_utils import add_port_to_grpc_server
 from ray.exceptions import RayError
+from ray.serve._private import replica as serve_replica
 from ray.serve.exceptions import BackPressureError, DeploymentUnavailableError, RayServeException
 from ray.serve.handle import DeploymentHandle, DeploymentResponseGenerator
 
+from logitry.cluster.gathering import gathered
 from logitry.cluster.placement import settle_in
 from logitry.cluster.prefixes import prefix_marks
 from logitry.errors import LogitryError
@@ -20,6 +25,7 @@ from logitry.server.run import local_service
 from logitry.server.service import Piece, error_piece
 
 _MOST_BYTES_ON_THE_LOOP = 2**16
+_PIECES_PER_SECOND, _LONGEST_PAUSE_SECONDS = 50, 0.5  # for all of a replica's streams, and for each
 _REPORT_SECONDS = 5
 _NO_REPLICA = "no replica is running"
 
@@ -31,16 +37,31 @@ class Report(NamedTuple):
     max_model_len: int
 
 
+def narrow_replica_port() -> None:
+    """After the constructor, Serve opens a port on all interfaces, and has no setting for that. Use the node's own."""
+    address = build_address(ray.util.get_node_ip_address(), 0)
+    serve_replica.add_port_to_grpc_server = lambda server, _: add_port_to_grpc_server(server, address)
+
+
 class Replica:
     def __init__(self, model: str, options: ServeOptions, folder: str | None) -> None:
+        narrow_replica_port()
         self._service = local_service(model, settle_in(options, folder))
         self._id = uuid.uuid4()
+        self._requests = 0
 
     async def respond(self, route: str, body: bytes, *, marks: list[int]) -> AsyncGenerator[Piece, None]:
         """`marks` is for the router, which sees only a call's arguments."""
-        async with contextlib.aclosing(self._service.respond(route, body)) as pieces:
-            async for piece in pieces:
-                yield piece
+        self._requests += 1
+        try:
+            async with contextlib.aclosing(gathered(self._service.respond(route, body), self._pause)) as pieces:
+                async for piece in pieces:
+                    yield piece
+        finally:
+            self._requests -= 1
+
+    def _pause(self) -> float:
+        return min(self._requests / _PIECES_PER_SECOND, _LONGEST_PAUSE_SECONDS)
 
     async def report(self) -> Report:
         service = self._service
@@ -55,14 +76,14 @@ class Replica:
 class ReplicatedService:
     def __init__(self, replicas: DeploymentHandle) -> None:
         self._replicas = replicas
-        self._respond = replicas.options(method_name="respond", stream=True)
         self._running: list[Report] = []
         self._last: dict[uuid.UUID, Report] = {}  # of every replica there has been
 
     async def respond(self, route: str, body: bytes) -> AsyncGenerator[Piece, None]:
         is_long = len(body) > _MOST_BYTES_ON_THE_LOOP
         marks = await asyncio.to_thread(prefix_marks, body) if is_long else prefix_marks(body)
-        pieces = cast(DeploymentResponseGenerator, self._respond.remote(route, body, marks=marks))
+        respond = self._replicas.options(method_name="respond", stream=True)
+        pieces = cast(DeploymentResponseGenerator, respond.remote(route, body, marks=marks))
         streamed = False
         try:
             async for piece in pieces:

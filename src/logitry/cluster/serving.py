@@ -10,12 +10,11 @@ from typing import Any
 
 from fastapi import FastAPI
 from ray import serve
-from ray.serve.config import RequestRouterConfig
 from ray.serve.handle import DeploymentHandle
 
 from logitry import checks
 from logitry.cluster.placement import Reservation, connected, fitted_reservation, replica_failure, reservation_for
-from logitry.cluster.replicas import Replica, ReplicatedService
+from logitry.cluster.replicas import Replica, ReplicatedService, narrow_replica_port
 from logitry.cluster.router import PrefixRouter
 from logitry.errors import InvalidRequest
 from logitry.server.app import create_app
@@ -25,6 +24,7 @@ from logitry.server.run import listening, run
 _SPARE_REQUESTS = 256
 _FRONT_REQUESTS = 2**16
 _HEALTH_SECONDS = 2
+_ONE_LOOP = {"RAY_SERVE_RUN_USER_CODE_IN_SEPARATE_THREAD": "0"}  # a replica never blocks its loop
 
 
 def serve_replicas(model: str, options: ServeOptions) -> None:
@@ -36,12 +36,12 @@ def serve_replicas(model: str, options: ServeOptions) -> None:
 
 @contextlib.contextmanager
 def _deployed(name: str, model: str, options: ServeOptions) -> Iterator[DeploymentHandle]:
+    logging.getLogger("ray.serve").setLevel(logging.ERROR)
     if name in serve.status().applications:
         serve.delete(name)  # this port is ours, so the command that left it was killed
     reservation = fitted_reservation(options, options.replicas or 1)
     try:
         serve.start(proxy_location="Disabled")
-        logging.getLogger("ray.serve").setLevel(logging.ERROR)
         try:
             replicas = serve.run(_replicas(model, options, reservation, os.getcwd()), name=name, route_prefix=None)
         except RuntimeError as error:
@@ -79,6 +79,7 @@ def built_application(args: Mapping[str, Any]) -> serve.Application:
 
 class Front:
     def __init__(self, replicas: DeploymentHandle, model: str, options: ServeOptions) -> None:
+        narrow_replica_port()
         self._routes = create_app(ReplicatedService(replicas), model, options)
 
     def __serve_build_asgi_app__(self) -> FastAPI:
@@ -92,10 +93,10 @@ def _replicas(model: str, options: ServeOptions, each: Reservation, folder: str 
         Replica,
         name="Engine",
         num_replicas=options.replicas or 1,
-        ray_actor_options=each.actor_options(),
+        ray_actor_options=each.actor_options() | {"runtime_env": {"env_vars": _ONE_LOOP}},
         max_ongoing_requests=most_requests,
         max_queued_requests=most_requests,
-        request_router_config=RequestRouterConfig(request_router_class=PrefixRouter),
+        request_router_config={"request_router_class": PrefixRouter},
         health_check_period_s=_HEALTH_SECONDS,
         max_constructor_retry_count=1,
         logging_config={"enable_access_log": False},
