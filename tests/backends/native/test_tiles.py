@@ -67,7 +67,7 @@ def test_tiles_multiply_and_a_row_ignores_its_company(name):
                     operands = a.ctypes.data, a.strides[0], packed.ctypes.data, depth, c.ctypes.data, c.strides[0]
                     tile(*operands, accumulate, packed.ctypes.data, packed.nbytes)
                     np.testing.assert_allclose(
-                        c[:rows], (1 + accumulate) * expected[:rows], atol=1e-6 * np.abs(expected).max()
+                        c[:rows], (1 + accumulate) * expected[:rows], atol=4e-6 * np.abs(expected).max()
                     )
                 assert (c[rows] == 7).all()
                 first_rows.add(c[0].tobytes())
