@@ -7,10 +7,10 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import psutil
 import torch
 from torch import Tensor
 
+from logitry.backends.machine import free_memory, usable_cores
 from logitry.backends.protocol import NO_TOKEN, Alternatives, Guidance, ModelSetup, PromptScores, StepLog, Window
 from logitry.backends.torch import ranking
 from logitry.backends.torch.arena import Arena
@@ -30,8 +30,7 @@ class TorchBackend:
     def __init__(self, setup: ModelSetup, options: EngineOptions, device: str) -> None:
         if options.quantization:
             raise InvalidRequest("the torch backend has no quantization; only the native backend does", "quantization")
-        if options.threads:
-            torch.set_num_threads(options.threads)
+        torch.set_num_threads(options.threads or min(torch.get_num_threads(), usable_cores()))
         self._memory = Memory(_usable_device(device))
         on_cuda, fused = self._memory.device.type == "cuda", runs_triton(self._memory.device)
         self._operations = importlib.import_module(f"{__package__}.{'fused' if fused else 'portable'}")
@@ -109,7 +108,7 @@ class TorchBackend:
             if memory_info := getattr(torch.get_device_module(device), "mem_get_info", None):
                 free = memory_info(device)[0] * 0.9
             else:  # a CPU, or a device that shares its memory
-                free = psutil.virtual_memory().available * 0.5
+                free = free_memory() * 0.5
             working = min(options.max_num_seqs * self._columns * _BYTES_PER_LOGIT, free / 2)
             slots = min(int(free - working) // slot_bytes, options.max_num_seqs * max_model_len)
         try:
