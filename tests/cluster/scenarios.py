@@ -1,0 +1,344 @@
+"""Real Ray processes. test_in_namespace.py runs these, and in this order one cluster serves most of them."""
+
+import contextlib
+import itertools
+import json
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import httpx
+import psutil
+import pytest
+import yaml
+from ray.cluster_utils import Cluster
+
+from logitry.cli import main
+from tests.server.serving import CHAT, COMPLETIONS, PATIENCE, command, edited_copy, serving, wait_until
+
+HEAD_PORT = 6379
+HEAD = f"127.0.0.1:{HEAD_PORT}"
+KEY = "secret"
+ENDLESS = {"max_tokens": 60_000, "ignore_eos": True, "stream": True}
+EXAMPLE = Path(__file__).parents[2] / "examples" / "serve_config.yaml"
+
+
+@pytest.fixture(scope="module", autouse=True)
+def isolation():
+    assert [name for name, interface in psutil.net_if_stats().items() if interface.isup] == ["lo"]
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:  # a short path, for Ray's sockets
+        os.environ["RAY_TMPDIR"] = folder
+        yield
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    return edited_copy(os.environ["TINY_MODEL"], tmp_path_factory.mktemp("model"), max_position_embeddings=2**16)
+
+
+@pytest.fixture(scope="module")
+def catalog(tmp_path_factory):
+    path = tmp_path_factory.mktemp("catalog") / "cities.txt"
+    path.write_text("Paris\nLyon\nLille\nNice\n")
+    return f"cities={path}"
+
+
+@contextlib.contextmanager
+def running(arguments, **settings):
+    process = subprocess.Popen(arguments, **settings)
+    try:
+        yield process
+    finally:
+        process.terminate()
+        process.wait()
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    """The flags for a head and a second node, with one CPU each. `ray start` adds no node to a loopback cluster."""
+    nodes = Cluster()
+    try:
+        nodes.add_node(num_cpus=1, gcs_server_port=HEAD_PORT, include_dashboard=False)
+        nodes.add_node(num_cpus=1)
+        yield ["--ray-address", HEAD]
+    finally:
+        nodes.shutdown()
+
+
+@pytest.fixture(scope="module")
+def replicated(model, catalog, cluster):
+    flags = ["--replicas", 2, "--catalog", catalog, "--max-num-seqs", 64, "--max-waiting-requests", 40]
+    with serving(model, *flags, *cluster, key=KEY) as server:
+        yield server
+        stop(server)
+
+
+@pytest.fixture
+def free_cluster(cluster):
+    """After the shared server, which would hold every CPU."""
+    for process in psutil.Process().children():
+        if "--replicas" in process.cmdline():
+            process.terminate()
+            process.wait()
+    return cluster
+
+
+def stop(server):
+    server.process.terminate()
+    assert server.process.wait() == 0, server.log()
+
+
+def titled(title):
+    return [each for each in psutil.process_iter(["cmdline"]) if title in " ".join(each.info["cmdline"] or ())]
+
+
+def engines():
+    return [each for each in titled("ray::ServeReplica:") if ":Engine" in each.info["cmdline"][0]]
+
+
+def open_streams(server, stack, count):
+    """Each has had its first token. They are opened in turn, so the replicas get equal shares."""
+    streams = []
+    for _ in range(count):
+        response = stack.enter_context(
+            server.http.stream("POST", COMPLETIONS, json=server.body(COMPLETIONS, **ENDLESS))
+        )
+        streams.append(stack.enter_context(contextlib.closing(response.iter_lines())))
+        assert next(streams[-1]).startswith("data: ")
+    return streams
+
+
+def refusal(*arguments):
+    """The message, where Ray would have waited for minutes or for ever."""
+    run = subprocess.run(command(*arguments), capture_output=True, text=True, timeout=90)
+    assert run.returncode == 1, run.stderr
+    assert "Traceback" not in run.stderr
+    return run.stderr.splitlines()[-1]
+
+
+def test_two_nodes_give_a_single_engines_bits(replicated, model, catalog):
+    assert len({engine.parent().pid for engine in engines()}) == 2
+    cases = [
+        (COMPLETIONS, {"temperature": 0.9, "top_p": 0.9, "seed": 7, "n": 3, "logprobs": 3}),
+        (COMPLETIONS, {"beam_width": 4, "n": 4, "logit_bias": {"42": 5}, "min_tokens": 4, "logprobs": 2}),
+        (CHAT, {"beam_width": 3, "n": 3, "guided_catalog": "cities"}),
+        (CHAT, {"temperature": 1, "seed": 3, "guided_regex": "[a-z]{5}", "logprobs": True}),
+    ]
+    with serving(model, "--catalog", catalog) as single:
+        expected = [single.answer(route, **fields)["choices"] for route, fields in cases]
+    with ThreadPoolExecutor(16) as clients:
+        answers = clients.map(lambda case: replicated.answer(case[0], **case[1])["choices"], cases * 8)
+    assert list(answers) == expected * 8
+    streamed = "".join(chunk["choices"][0]["text"] for chunk in replicated.chunks())
+    assert streamed == replicated.answer()["choices"][0]["text"]
+
+
+def test_routes_key_and_limits_are_the_single_servers(replicated):
+    http = replicated.http
+    assert http.get("/v1/models").json()["data"][0]["max_model_len"] == 2**16
+    assert [http.get(path).status_code for path in ("/", "/playground/main.js", "/health")] == [200] * 3
+    assert http.post("/tokenize", json={"prompt": "a b"}).json()["count"] == 2
+    assert http.post(COMPLETIONS, json={}, headers={"Authorization": "Bearer wrong"}).status_code == 401
+    assert http.post(COMPLETIONS, content=b"{").status_code == 400
+    assert replicated.post(top_p=7, stream=True).json()["error"]["param"] == "top_p"
+
+
+def test_replicas_batch_many_streams_and_free_those_that_are_dropped(replicated):
+    with contextlib.ExitStack() as stack:
+        open_streams(replicated, stack, 16)
+        assert replicated.metric("requests_running") == 16  # Serve's default would let in 5 for each replica
+    wait_until(replicated.is_idle)
+
+
+def test_full_queues_answer_429(replicated):
+    wait_until(replicated.is_idle)
+    flood = replicated.body(COMPLETIONS, prompt=["a"] * 200, **ENDLESS)
+    with contextlib.ExitStack() as stack:
+        for _ in range(2):
+            assert stack.enter_context(replicated.http.stream("POST", COMPLETIONS, json=flood)).status_code == 200
+        wait_until(lambda: replicated.metric("requests_running") + replicated.metric("requests_waiting") == 400)
+        assert replicated.post().status_code == 429
+    wait_until(replicated.is_idle)
+
+
+def test_a_long_prefix_is_computed_on_one_replica(replicated):
+    wait_until(replicated.is_idle)
+    before = replicated.metric("prompt_tokens_cached_total")
+    for document in range(12):
+        prefix = list(range(1000 * document + 1000, 1000 * document + 1256))
+        for question in (5, 6):
+            replicated.answer(prompt=[*prefix, question], max_tokens=1)
+    assert replicated.metric("prompt_tokens_cached_total") - before == 12 * 256
+
+
+def test_a_killed_replica_ends_its_streams_with_an_error_and_comes_back(replicated):
+    wait_until(replicated.is_idle)
+    with contextlib.ExitStack() as stack, ThreadPoolExecutor(4) as readers:
+        streams = open_streams(replicated, stack, 4)
+        tokens = replicated.metric("generation_tokens_total")
+        victim, survivor = engines()
+        victim.kill()
+        has_seen_enough = False
+
+        def last_events(stream):
+            events = [""]
+            for line in itertools.takewhile(lambda _: not has_seen_enough, filter(None, stream)):
+                events = [events[-1], line]
+            return events
+
+        endings = [readers.submit(last_events, stream) for stream in streams]
+        try:
+            wait_until(lambda: sum(ending.done() for ending in endings) >= 2)
+            assert [replicated.post().status_code for _ in range(6)] == [200] * 6
+            assert replicated.http.get("/health").status_code == 200
+            assert replicated.metric("generation_tokens_total") > tokens
+            assert replicated.metric("requests_running") == 2
+            ended = [ending.result() for ending in endings if ending.done()]
+        finally:
+            has_seen_enough = True
+    assert [done for _, done in ended] == ["data: [DONE]"] * 2
+    assert all(json.loads(event.removeprefix("data: "))["error"]["type"] == "server_error" for event, _ in ended)
+    wait_until(lambda: len(engines()) == 2)
+    survivor.kill()
+    wait_until(lambda: replicated.post().status_code == 200)
+
+
+def test_more_replicas_than_fit_are_refused(replicated, model, cluster):
+    assert "cannot place 3 replicas" in refusal("serve", model, "--port", 0, "--replicas", 3, *cluster)
+    assert "2 CPU (0 free)" in refusal("serve", model, "--port", 0, "--replicas", 1, *cluster)
+
+
+def test_a_replica_that_cannot_load_gives_its_own_message(model, free_cluster):
+    message = refusal("serve", model, "--port", 0, "--max-model-len", 10**6, *free_cluster)
+    assert message == "logitry: error: max_model_len (1000000) exceeds the model's 65536 positions"
+
+
+def test_a_port_that_is_not_rays_is_refused(model):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        address = f"127.0.0.1:{silent.getsockname()[1]}"
+        assert f"cannot join the Ray cluster at {address}" in refusal(
+            "serve", model, "--port", 0, "--ray-address", address
+        )
+    assert f"cannot reach the Ray cluster at {address}" in refusal(
+        "serve", model, "--port", 0, "--ray-address", address
+    )
+
+
+class Job:
+    """Long enough to be caught in the middle, with few rows at once."""
+
+    LINES = 320
+
+    def __init__(self, model, folder):
+        self.input, self.output = folder / "in.jsonl", folder / "out.jsonl"
+        self.arguments = ["batch", str(model), "--threads", "1", "-i", str(self.input), "-o", str(self.output)]
+
+    def write(self, count):
+        body = {"prompt": "Once", "max_tokens": 32, "ignore_eos": True}
+        lines = [{"custom_id": str(seed), "url": COMPLETIONS, "body": body | {"seed": seed}} for seed in range(count)]
+        self.input.write_text("".join(json.dumps(line) + "\n" for line in lines))
+
+    def run_here(self):
+        assert main(self.arguments) == 0
+
+    @contextlib.contextmanager
+    def under_way(self, *flags):
+        earlier = self.count()
+        with running(command(*self.arguments, "--replicas", 2, "--max-num-seqs", 8, *flags)) as driver:
+            wait_until(lambda: self.count() > earlier or driver.poll() is not None)
+            yield driver
+
+    def count(self):
+        return self.output.read_bytes().count(b"\n") if self.output.exists() else 0
+
+    def answers(self):
+        records = map(json.loads, self.output.read_text().splitlines())
+        return sorted(
+            (int(record["custom_id"]), record["id"], record["response"]["body"]["choices"]) for record in records
+        )
+
+
+@pytest.fixture(scope="module")
+def expected_answers(model, tmp_path_factory):
+    job = Job(model, tmp_path_factory.mktemp("job"))
+    job.write(Job.LINES)
+    job.run_here()
+    assert [custom_id for custom_id, *_ in job.answers()] == list(range(Job.LINES))
+    return job.answers()
+
+
+def test_ray_finishes_a_local_job_although_a_worker_is_killed(model, free_cluster, expected_answers, tmp_path):
+    job = Job(model, tmp_path)
+    job.write(5)
+    job.run_here()
+    job.write(Job.LINES)
+    with job.under_way(*free_cluster) as driver:
+        victim, _ = titled("ray::MapWorker")
+        victim.kill()
+        assert job.count() < Job.LINES / 2
+        assert driver.wait(PATIENCE) == 0
+    assert job.answers() == expected_answers
+
+
+def test_the_example_config_serves_and_scales(model, free_cluster, tmp_path):
+    config = yaml.safe_load(EXAMPLE.read_text())
+    [application] = config["applications"]
+    application["args"] = {"model": str(model), "api_key": KEY}
+    application["deployments"][0]["autoscaling_config"] |= {
+        "target_ongoing_requests": 1,
+        "upscale_delay_s": 0,
+        "metrics_interval_s": 0.5,
+        "look_back_period_s": 1,
+    }
+    (tmp_path / "config.yaml").write_text(yaml.safe_dump(config))
+    http = httpx.Client(base_url="http://127.0.0.1:8000", timeout=PATIENCE, trust_env=False)
+
+    def is_up():
+        assert process.poll() is None
+        with contextlib.suppress(httpx.TransportError):
+            return http.get("/health").status_code == 200
+
+    with (
+        running(
+            [Path(sys.executable).with_name("serve"), "run", "--address", HEAD, tmp_path / "config.yaml"]
+        ) as process,
+        http,
+    ):
+        wait_until(is_up)
+        assert (http.get("/").status_code, http.get("/v1/models").status_code) == (200, 401)
+        http.headers["Authorization"] = f"Bearer {KEY}"
+        assert len(engines()) == 1
+        with contextlib.ExitStack() as stack:
+            for _ in range(3):
+                response = stack.enter_context(http.stream("POST", COMPLETIONS, json={"prompt": "a"} | ENDLESS))
+                assert response.status_code == 200
+            wait_until(lambda: len(engines()) == 2)
+        wait_until(lambda: "logitry_requests_running 0.0" in http.get("/metrics").text)
+
+
+def test_a_killed_driver_takes_its_local_ray_along_and_one_machine_finishes(model, expected_answers, tmp_path):
+    job = Job(model, tmp_path)
+    job.write(Job.LINES)
+    with job.under_way() as driver:
+        local_ray = psutil.Process(driver.pid).children(recursive=True)
+        driver.kill()
+    assert 0 < job.count() < Job.LINES
+    wait_until(lambda: not any(map(psutil.Process.is_running, local_ray)))
+    job.run_here()
+    assert job.answers() == expected_answers
+
+
+def test_a_local_ray_listens_on_loopback_and_stops_with_the_server(model):
+    with serving(model, "--replicas", 1) as server:
+        server.answer()
+        local_ray = psutil.Process(server.process.pid).children(recursive=True)
+        pids = {server.process.pid, *(process.pid for process in local_ray)}
+        hosts = [each.laddr.ip for each in psutil.net_connections() if each.pid in pids and each.status == "LISTEN"]
+        assert len(hosts) > 3
+        assert {host.removeprefix("::ffff:") for host in hosts} <= {"127.0.0.1", "::1"}
+        stop(server)
+    wait_until(lambda: not any(map(psutil.Process.is_running, local_ray)))
