@@ -80,7 +80,10 @@ class Decoder:
         shape, settings, size = self._architecture, self._settings, self._head_stride
         queries, scores = settings.block_tokens * shape.heads // shape.kv_heads, settings.max_length + 4 * STRIP
         # As `attend` divides it: a panel, then for each query its outputs, scores and total, then keys' addresses.
-        attention_bytes = 4 * (STRIP * size + queries * (size + scores + 2)) + 8 * settings.block_tokens * scores
+        attention_bytes = (
+            4 * (STRIP * max(size, records.PANEL_VALUES) + queries * (size + scores + 2))
+            + 8 * settings.block_tokens * scores
+        )
         scratch_bytes = padded(max(attention_bytes, 4 * BLOCK_ROWS * max(size, 2 * STRIP)))
         return Model(
             batch=self._batch,
@@ -102,6 +105,8 @@ class Decoder:
             token_capacity=settings.token_capacity,
             page_bytes=self._cache.strides[0],
             key_bytes=self._cache.strides[1] // (shape.kv_heads * 2 * PAGE_SLOTS),
+            query_bytes=input_bytes(size, settings.cache_precision, library.target),
+            input_bytes=input_bytes(STRIP, settings.precision, library.target),
             scratch=allocate(settings.threads * scratch_bytes, np.uint8),
             scratch_bytes=scratch_bytes,
         )

@@ -36,9 +36,16 @@ class Emitter:
     def store(self, value: Any, address: Any) -> None:
         self.b.store(value, self.b.bitcast(address, value.type.as_pointer()), align=1)
 
-    def prefetch(self, address: Any) -> None:
-        """Into the second-level cache."""
-        self.call("llvm.prefetch.p0", ir.VoidType(), self.b.bitcast(address, I8.as_pointer()), I32(0), I32(2), I32(1))
+    def prefetch(self, address: Any, to_write: bool = False) -> None:
+        """Into the second-level cache, unless it is to write."""
+        self.call(
+            "llvm.prefetch.p0",
+            ir.VoidType(),
+            self.b.bitcast(address, I8.as_pointer()),
+            I32(int(to_write)),
+            I32(2 + to_write),
+            I32(1),
+        )
 
     def shuffle(self, first: Any, second: Any, lanes: Iterable[int]) -> Any:
         lanes = list(lanes)

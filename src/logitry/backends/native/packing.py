@@ -8,8 +8,8 @@ from logitry.backends.native.target import Target
 
 STORED_TYPES = {FLOAT32: np.float32, BFLOAT16: ml_dtypes.bfloat16}
 GROUP_BYTES = {FLOAT32: 4 * STRIP * STRIP, BFLOAT16: 2 * STRIP * STRIP, INT8: STRIP * STRIP}  # STRIP inputs of a strip
-# Under INT8, each group of inputs is multiplied by this matrix, which spreads an outlier over the group, and the weights
-# by its inverse.
+# Under INT8, each group of inputs is multiplied by this matrix, which spreads an outlier over the group, and the
+# weights by its inverse.
 HADAMARD = 1 - 2 * (np.bitwise_count(np.arange(STRIP) & np.arange(STRIP)[:, None]) & 1).astype(np.float32)
 _SLAB_STRIPS = 8  # converted at a time, so that the temporary arrays stay in the cache
 

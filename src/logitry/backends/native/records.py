@@ -9,12 +9,13 @@ STRIP = 64  # weights are packed in strips of this many outputs, and every width
 INT8_INPUT_BYTES = STRIP + 8  # 64 inputs, their scale, and a correction for unsigned weights
 TILE_ROWS = 6
 BLOCK_ROWS = 192  # the most rows in one task of a matrix product, and in one chunk of logits
-QUERY_ROWS = 48  # attention takes about this many queries to each key that it gathers
+QUERY_ROWS = 96  # attention takes about this many queries to each key that it gathers
 PAGE_SLOTS = 64  # the KV cache is [page, layer, kv head, key or value, slot in page, head width]
 
 # What a matrix product does with its outputs.
 TO_ATTENTION, TO_RESIDUAL, GATED_SILU, GELU, TO_LOGITS = range(5)
 
+PANEL_VALUES = 128  # and this many values at a time, so that its sums are seldom stored and loaded
 KEYS_AHEAD = 48  # how far ahead attention prefetches
 
 COUNT_TASKS = -1  # a phase's kernel, given this for its task, returns how many tasks it has
@@ -192,6 +193,8 @@ class Model(Record):
     token_capacity: int
     page_bytes: int
     key_bytes: int
+    query_bytes: int
+    input_bytes: int  # of STRIP encoded inputs
     scratch: Bytes  # [threads, scratch_bytes]
     scratch_bytes: int
 

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import psutil
 
+from logitry.backends.machine import free_memory, usable_cores
 from logitry.backends.native.packing import GROUP_BYTES, padded
 from logitry.backends.native.records import BFLOAT16, FLOAT32, INT8, QUERY_ROWS, STRIP
-from logitry.backends.native.workers import usable_cores
 from logitry.backends.protocol import ModelSetup
 from logitry.checkpoint.architecture import Architecture
 from logitry.errors import InvalidRequest
@@ -40,7 +40,7 @@ def choose_settings(setup: ModelSetup, options: EngineOptions) -> Settings:
             f"kv_cache_tokens exceeds this machine's memory, which could hold {memory.total // slot_bytes} at most"
         )
         raise InvalidRequest(message, "kv_cache_tokens")
-    affordable = int(_KV_SHARE * (memory.available - weight_bytes)) // slot_bytes
+    affordable = int(_KV_SHARE * (free_memory() - weight_bytes)) // slot_bytes
     num_slots = options.kv_cache_tokens or min(max(affordable, 1024), 2**31 - 1)
     return Settings(
         threads=options.threads or usable_cores(),

@@ -1,7 +1,6 @@
 """The pool of threads. Its queue works like a GPU's stream: submit phases now, and wait for them later."""
 
 import ctypes
-import os
 import threading
 from collections.abc import Iterable
 
@@ -15,10 +14,6 @@ Phase = tuple[str, Record]  # a kernel's name, and its argument
 _FOREVER = 2**63 - 1
 # Numba's convention: the places for the result and for an exception, then the arguments.
 _SIGNATURE = (ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64, ctypes.c_int64)
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 class Program:

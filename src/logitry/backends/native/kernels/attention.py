@@ -1,7 +1,7 @@
 """Attention over token slots, for prefill and decode alike.
 
-Keys and values are gathered into panels, STRIP positions at a time, and meet all the queries that share them in the
-tiles. A query has one row of scores and one maximum, and its sums run in order of absolute position across the
+Keys and values are gathered into panels, and meet all the queries that share them in the tiles.
+A query has one row of scores and one maximum, and its sums run in order of absolute position across the
 boundary between shared and own slots. So its bits do not depend on where that boundary is, or on its company.
 
 A task lists the addresses of its keys first, and reads them and then the values as one stream. Each pass prefetches
@@ -23,15 +23,15 @@ from logitry.backends.native.kernels.language import (
     prefetch,
 )
 from logitry.backends.native.kernels.product import tile_for
+from logitry.backends.native.kernels.ranking import row_max
 from logitry.backends.native.kernels.rows import PAIRED, encode, load_stored
 from logitry.backends.native.kernels.vectors import (
     exp,
     interleave_bfloat16,
     keep_lanes,
-    lane_max,
     lane_sum,
-    larger,
     load,
+    rough_exp2,
     splat,
     store,
     store_bfloat16,
@@ -45,6 +45,7 @@ from logitry.backends.native.records import (
     FLOAT32,
     KEYS_AHEAD,
     PAGE_SLOTS,
+    PANEL_VALUES,
     STRIP,
     TILE_ROWS,
     Attention,
@@ -55,6 +56,7 @@ from logitry.backends.native.records import (
 
 _PANEL_ROW = 4 * STRIP  # bytes
 _LINE = 64
+_LOG2_E = 1 / math.log(2)
 
 
 @kernel
@@ -97,25 +99,22 @@ def _tiles(
 
 
 @kernel
-def _lanes_within(index: int, start: int, stop: int) -> int:
-    return (1 << min(max(stop - index, 0), LANES)) - 1 & -(1 << min(max(start - index, 0), LANES))
-
-
-@kernel
 def _exponentiate(model: Model, scores: Floats, start: int, stop: int, extent: int) -> float:
     """Turn scores[start:stop] into weights in place, and the rest of scores[:extent] into zeros. Returns their sum."""
-    peaks, total, paired = splat(-math.inf), splat(0), _is_paired(model)
-    for i in range(0, extent, LANES):
-        if i < start or i + LANES > stop:
-            store(scores + i, keep_lanes(load(scores + i), _lanes_within(i, start, stop), -math.inf))
-        peaks = larger(peaks, load(scores + i))
-    peak, scale = lane_max(peaks), f32(1 / math.sqrt(model.head_width))
-    for i in range(0, extent, LANES):
-        weights = exp((load(scores + i) - peak) * scale)
-        total = total + weights
-        if paired:
+    for i in range(0, start, LANES):
+        store(scores + i, keep_lanes(load(scores + i), -(1 << min(start - i, LANES)), -math.inf))
+    for i in range(stop - stop % LANES, extent + 2 * LANES, LANES):
+        store(scores + i, keep_lanes(load(scores + i), (1 << max(stop - i, 0)) - 1, -math.inf))
+    peak, scale, total = row_max(scores, extent), f32(1 / math.sqrt(model.head_width)), splat(0)
+    if _is_paired(model):
+        for i in range(0, extent, LANES):
+            weights = rough_exp2((load(scores + i) - peak) * (scale * f32(_LOG2_E)))
+            total = total + weights
             store_bfloat16(as_bytes(scores) + 2 * i, weights)
-        else:
+    else:
+        for i in range(0, extent, LANES):
+            weights = exp((load(scores + i) - peak) * scale)
+            total = total + weights
             store(scores + i, weights)
     return lane_sum(total)
 
@@ -135,7 +134,7 @@ def _score(
                     transpose_widening(column + offset // 2 * _PANEL_ROW, _PANEL_ROW, keys + first, offset)
                 else:
                     transpose(column + offset // 4 * _PANEL_ROW, _PANEL_ROW, keys + first, offset)
-        _tiles(model, queries, size * (2 if _is_paired(model) else 4), rows, panel, size, scores + start, stride, 0)
+        _tiles(model, queries, model.query_bytes, rows, panel, size, scores + start, stride, 0)
 
 
 @kernel
@@ -144,8 +143,8 @@ def _mix(
 ) -> None:
     size, key_bytes, precision, paired = model.head_stride, model.key_bytes, model.cache_precision, _is_paired(model)
     to_value, part_bytes = PAGE_SLOTS * key_bytes, key_bytes * STRIP // size
-    for start in range(0, count, STRIP):
-        depth = min(count - start, STRIP)
+    for start in range(0, count, PANEL_VALUES):
+        depth = min(count - start, PANEL_VALUES)
         for part in range(size // STRIP):
             shift = to_value + part * part_bytes
             for index in range(start, start + depth, 1 + paired):
@@ -174,7 +173,7 @@ def _write_outputs(attention: Attention, head: int, block: Block, mixed: Floats,
                 values = mixed + (query * strips + strip) * STRIP
                 for i in range(0, STRIP, LANES):
                     store(values + i, load(values + i) * (f32(1) / totals[query]))
-                encode(target, member * strips + strip, values, model.precision)
+                encode(target + (member * strips + strip) * model.input_bytes, values, model.precision)
             query += 1
 
 
@@ -205,9 +204,9 @@ def attend(attention: Attention, task: int, thread: int) -> int:
     base -= base % STRIP
     shared, stride = max(block.shared, base), ((end - base) // STRIP + 2) * STRIP + LANES
 
-    queries = model.queries + (head * model.token_capacity + block.first) * members * size * item_bytes
+    queries = model.queries + (head * model.token_capacity + block.first) * members * model.query_bytes
     panel = model.scratch + thread * model.scratch_bytes
-    mixed = as_floats(panel + size * _PANEL_ROW)  # [rows, size]
+    mixed = as_floats(panel + max(size, PANEL_VALUES) * _PANEL_ROW)  # [rows, size]
     scores = mixed + rows * size  # [rows, stride], from position `base`
     totals = scores + rows * stride
     keys = as_longs(totals + 2 * rows)  # the shared ones, then each token's own
@@ -223,7 +222,7 @@ def attend(attention: Attention, task: int, thread: int) -> int:
     for index in range(block.count):
         token, row = tokens + index, index * members
         own, own_scores = max(token.position + 1 - shared, 0), scores + (row * stride + shared - base)
-        _score(model, own_keys, own, queries + row * size * item_bytes, members, own_scores, stride, panel)
+        _score(model, own_keys, own, queries + row * model.query_bytes, members, own_scores, stride, panel)
         own_keys = own_keys + own
         start, stop = _first_seen(attention, token) - base, token.position + 1 - base
         for query in range(row, row + members):

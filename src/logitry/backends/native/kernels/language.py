@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 import numba
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.core.imputils import lower_builtin, lower_getattr_generic, lower_setattr_generic
 from numba.core.typing.templates import AbstractTemplate, AttributeTemplate, infer_getattr, infer_global
 from numba.extending import models, register_model
@@ -56,6 +57,8 @@ def _numba_type(kind: Any) -> types.Type:
     plain = {int: types.int64, float: types.float32, bool: types.boolean, type(None): types.void, Vector: VECTOR}
     if kind in plain:
         return plain[kind]
+    if typing.get_origin(kind) is tuple:
+        return types.Tuple([_numba_type(part) for part in typing.get_args(kind)])
     return types.CPointer(getattr(types, kind.element)) if issubclass(kind, Pointer) else _RecordType(kind)
 
 
@@ -178,6 +181,11 @@ def prefetch(e: Emitter, pointer: Anywhere) -> None:
 
 
 @primitive
+def prefetch_to_write(e: Emitter, pointer: Anywhere) -> None:
+    e.prefetch(pointer, to_write=True)
+
+
+@primitive
 def copy_bytes(e: Emitter, target: Anywhere, source: Anywhere, size: int) -> None:
     ends = (e.offset(pointer, I64(0)) for pointer in (target, source))
     e.call("llvm.memmove.p0.p0.i64", ir.VoidType(), *ends, size, ir.IntType(1)(0))
@@ -211,6 +219,14 @@ def pause(e: Emitter) -> None:
 
 
 @primitive
+def nanoseconds(e: Emitter) -> int:
+    """By the wall clock, the only one whose number is the same on every system. It may jump."""
+    time = cgutils.alloca_once(e.b, I64, size=2)
+    e.call("clock_gettime", I32, I32(0), time)
+    return e.b.add(e.b.mul(e.b.load(time), I64(10**9)), e.b.load(e.b.gep(time, [I64(1)])))
+
+
+@primitive
 def yield_core(e: Emitter) -> None:
     e.call("sched_yield", I32)
 
@@ -218,9 +234,7 @@ def yield_core(e: Emitter) -> None:
 @primitive
 def call_kernel(e: Emitter, address: int, argument: int, task: int, thread: int) -> int:
     """In Numba's own convention, a function first takes the places for its result and for an exception."""
-    with e.b.goto_block(e.b.function.entry_basic_block):
-        e.b.position_at_start(e.b.block)
-        result = e.b.alloca(I64)
+    result = cgutils.alloca_once(e.b, I64)
     arguments: list[Any] = [result, result, argument, task, thread]
     e.b.call(e.b.inttoptr(address, ir.FunctionType(I32, [value.type for value in arguments]).as_pointer()), arguments)
     return e.b.load(result)

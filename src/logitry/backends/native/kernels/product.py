@@ -4,16 +4,12 @@ A task reads its weights as one stream of chunks. While the tiles of rows pass o
 prefetching of the next one, so that memory and arithmetic overlap at any number of rows.
 """
 
-from logitry.backends.native.kernels.endings import finish
-from logitry.backends.native.kernels.language import as_floats, call_tile, kernel
-from logitry.backends.native.kernels.rows import PAIRED
+from logitry.backends.native.kernels.endings import finish, prefetch_targets
+from logitry.backends.native.kernels.language import LANES, as_floats, call_tile, kernel, prefetch
 from logitry.backends.native.memory import Bytes
 from logitry.backends.native.records import (
-    BFLOAT16,
     BLOCK_ROWS,
     COUNT_TASKS,
-    INT8,
-    INT8_INPUT_BYTES,
     STRIP,
     TILE_ROWS,
     Model,
@@ -33,9 +29,11 @@ def tile_for(model: Model, precision: int, streaming: bool, rows: int) -> int:
 def _multiply_unit(product: Product, unit: int, first_row: int, end_row: int, then: Bytes, thread: int) -> None:
     model, depth, rows = product.model, product.depth, end_row - first_row
     precision, columns = model.precision, product.unit_strips * STRIP
-    input_bytes = INT8_INPUT_BYTES if precision == INT8 else STRIP * (2 if PAIRED and precision == BFLOAT16 else 4)
+    input_bytes = model.input_bytes
     outputs = as_floats(model.scratch + thread * model.scratch_bytes)
     weights = product.weights + unit * product.unit_strips * depth * product.group_bytes
+    for column in range(unit * columns, (unit + 1) * columns if product.scales else 0, LANES):
+        prefetch(product.scales + column)
     tiles = -(-rows // TILE_ROWS)
     height, taller = divmod(rows, tiles)
     streaming = tiles <= _STREAMING_TILES
@@ -49,6 +47,8 @@ def _multiply_unit(product: Product, unit: int, first_row: int, end_row: int, th
             row = 0
             for tile in range(tiles):
                 count = height + (tile < taller)
+                if is_last:
+                    prefetch_targets(product, unit, first_row + row, first_row + row + count)
                 call_tile(
                     tile_for(model, precision, streaming, count),
                     product.source

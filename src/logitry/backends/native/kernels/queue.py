@@ -13,16 +13,16 @@ from logitry.backends.native.kernels.language import (
     call_kernel,
     compare_and_swap,
     kernel,
+    nanoseconds,
     pause,
     yield_core,
 )
 from logitry.backends.native.memory import Longs
 from logitry.backends.native.records import COUNT_TASKS, LINE_WORDS, RING_PHASES, Queue
 
-_SPINS_PER_YIELD = 128
-_IDLE_YIELDS = 400  # a millisecond or two: longer than the engine takes between windows
+_IDLE_NANOSECONDS = 2_000_000  # longer than the engine takes between windows
 # Offering the core between tasks, where losing it stalls nobody, makes it unlikely to be taken during one.
-_TASKS_PER_YIELD = 48
+_TURN_NANOSECONDS = 500_000
 _NONE = -1
 
 
@@ -69,7 +69,7 @@ def _open_next(queue: Queue, until: int, thread: int) -> None:
 @kernel
 def work(queue: Queue, until: int, thread: int) -> int:
     """Take part until `until` phases have finished, or there has been nothing to do for a while."""
-    spins = since_yield = 0
+    worked_at = yielded_at = nanoseconds()
     while atomic_load(queue.finished) < until:
         done = 0
         for distance in range(queue.threads):
@@ -79,22 +79,20 @@ def work(queue: Queue, until: int, thread: int) -> int:
                 # The phase cannot end before this task is counted, so `current` is the one that it belongs to.
                 call_kernel(queue.current[0], queue.current[1], task, thread)
                 done, task = done + 1, _claim(tasks, distance == 0)
-        if done:
-            spins, since_yield = 0, since_yield + done
-            if atomic_add(queue.current + 2, -done) == 0:
-                atomic_add(queue.finished, 1)
-                _open_next(queue, until, thread)
-            elif since_yield >= _TASKS_PER_YIELD:
-                since_yield = 0
-                yield_core()
+        if done and atomic_add(queue.current + 2, -done) == 0:
+            atomic_add(queue.finished, 1)
+            _open_next(queue, until, thread)
         elif not atomic_load(queue.is_open) and atomic_load(queue.finished) < atomic_load(queue.submitted):
             if compare_and_swap(queue.is_open, 0, 1):
                 _open_next(queue, until, thread)
         else:
-            spins += 1
             pause()
-            if spins % _SPINS_PER_YIELD == 0:
-                yield_core()
-                if spins >= _SPINS_PER_YIELD * _IDLE_YIELDS and not atomic_load(queue.is_open):
-                    break
+        now = nanoseconds()
+        if done or atomic_load(queue.is_open):
+            worked_at = now
+        elif abs(now - worked_at) > _IDLE_NANOSECONDS:
+            break
+        if abs(now - yielded_at) > _TURN_NANOSECONDS:
+            yield_core()
+            yielded_at = nanoseconds()
     return 0

@@ -19,7 +19,7 @@ from logitry.backends.native.kernels.vectors import (
     store_int8,
 )
 from logitry.backends.native.memory import Bytes, Floats
-from logitry.backends.native.records import BFLOAT16, COUNT_TASKS, FLOAT32, INT8, INT8_INPUT_BYTES, STRIP, Model, Norm
+from logitry.backends.native.records import BFLOAT16, COUNT_TASKS, FLOAT32, INT8, STRIP, Model, Norm
 
 PAIRED = TARGET.multiplies_bfloat16  # otherwise bfloat16 is only a way to store, and inputs stay floats
 _UNSIGNED_OFFSET = 128 if TARGET.has_vnni else 0
@@ -47,16 +47,16 @@ def _quantise(target: Bytes, values: Floats) -> None:
 
 
 @kernel
-def encode(row: Bytes, group: int, values: Floats, precision: int) -> None:
-    """Write STRIP values as group number `group` of a row of inputs."""
+def encode(target: Bytes, values: Floats, precision: int) -> None:
+    """Write STRIP values as a product's inputs."""
     if precision == INT8:
-        _quantise(row + group * INT8_INPUT_BYTES, values)
+        _quantise(target, values)
     elif PAIRED and precision == BFLOAT16:
         for i in range(0, STRIP, LANES):
-            store_bfloat16(row + 2 * (group * STRIP + i), load(values + i))
+            store_bfloat16(target + 2 * i, load(values + i))
     else:
         for i in range(0, STRIP, LANES):
-            store(row + 4 * (group * STRIP + i), load(values + i))
+            store(target + 4 * i, load(values + i))
 
 
 @kernel
@@ -100,5 +100,7 @@ def normalise(norm: Norm, task: int, thread: int) -> int:
         for start in range(0, width, STRIP):
             for i in range(start, start + STRIP, LANES):
                 store(normed + (i - start), fma((load(values + i) - mean) * scale, load(weight + i), load(bias + i)))
-            encode(norm.target + row * norm.target_stride, start // STRIP, normed, model.precision)
+            encode(
+                norm.target + (row * norm.target_stride + start // STRIP * model.input_bytes), normed, model.precision
+            )
     return 0

@@ -3,13 +3,16 @@
 import math
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
+from numpy.polynomial import Chebyshev, Polynomial
 
 from logitry.backends.native.kernels.language import LANES, Anywhere, Vector, primitive
 from logitry.backends.native.llvm import BFLOAT, F32, I8, I16, I32, I64, Emitter, vector
 from logitry.backends.native.memory import Longs
 
 _FLOATS, _WORDS = vector(F32, LANES), vector(I32, LANES)
+_ROUNDER = 1.5 * 2**23  # adding it to a float leaves the nearest integer in the low bits
 
 
 def _floats(value: float) -> Any:
@@ -60,9 +63,9 @@ def store_bfloat16(e: Emitter, target: Anywhere, value: Vector) -> None:
 @primitive
 def store_int8(e: Emitter, target: Anywhere, value: Vector) -> Vector:
     """Takes values from -127 to 127, and returns them as they were rounded."""
-    shifted = e.b.fadd(value, _floats(1.5 * 2**23))  # leaves the nearest integer in the low bits
+    shifted = e.b.fadd(value, _floats(_ROUNDER))
     e.store(e.b.trunc(e.b.bitcast(shifted, _WORDS), vector(I8, LANES)), target)
-    return e.b.fsub(shifted, _floats(1.5 * 2**23))
+    return e.b.fsub(shifted, _floats(_ROUNDER))
 
 
 @primitive
@@ -142,19 +145,34 @@ def bits_float(e: Emitter, bits: int) -> float:
     return e.b.bitcast(e.b.trunc(bits, I32), F32)
 
 
+def _scaled_series(e: Emitter, coefficients: list[float], x: Any, shifted: Any, in_range: Any) -> Any:
+    """The polynomial, times 2 to the power of the integer in the low bits of `shifted`."""
+    b, series = e.b, _floats(coefficients[-1])
+    for coefficient in reversed(coefficients[:-1]):
+        series = e.fma(series, x, _floats(coefficient))
+    scaled = b.add(b.bitcast(series, _WORDS), b.shl(b.bitcast(shifted, _WORDS), _words(23)))
+    return b.select(in_range, b.bitcast(scaled, _FLOATS), _floats(0))
+
+
 @primitive
 def exp(e: Emitter, x: Vector) -> Vector:
     """Within two units in the last place, for x up to 88. Zero below -86 and for NaN, so never denormal."""
     b = e.b
-    shifted = e.fma(x, _floats(1 / math.log(2)), _floats(1.5 * 2**23))
-    power = b.fsub(shifted, _floats(1.5 * 2**23))
+    shifted = e.fma(x, _floats(1 / math.log(2)), _floats(_ROUNDER))
+    power = b.fsub(shifted, _floats(_ROUNDER))
     rest = e.fma(power, _floats(-0.693359375), x)  # the part of log(2) whose multiples are exact
     rest = e.fma(power, _floats(0.693359375 - math.log(2)), rest)
-    series = _floats(1 / 720)
-    for degree in range(5, -1, -1):
-        series = e.fma(series, rest, _floats(1 / math.factorial(degree)))
-    scaled = b.add(b.bitcast(series, _WORDS), b.shl(b.bitcast(shifted, _WORDS), _words(23)))
-    return b.select(b.fcmp_ordered(">", x, _floats(-86)), b.bitcast(scaled, _FLOATS), _floats(0))
+    taylor = [1 / math.factorial(degree) for degree in range(7)]
+    return _scaled_series(e, taylor, rest, shifted, b.fcmp_ordered(">", x, _floats(-86)))
+
+
+@primitive
+def rough_exp2(e: Emitter, x: Vector) -> Vector:
+    """2 ** x within 0.01%, which is far finer than bfloat16. Zero below -124 and for NaN."""
+    shifted = e.b.fadd(x, _floats(_ROUNDER))
+    rest = e.b.fsub(x, e.b.fsub(shifted, _floats(_ROUNDER)))
+    fit = Chebyshev.interpolate(np.exp2, 3, domain=[-0.5, 0.5]).convert(kind=Polynomial)
+    return _scaled_series(e, fit.coef.tolist(), rest, shifted, e.b.fcmp_ordered(">", x, _floats(-124)))
 
 
 @primitive
