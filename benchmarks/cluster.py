@@ -27,7 +27,7 @@ from logitry.checkpoint import open_checkpoint
 from logitry.checkpoint.files import model_folder
 from logitry.text.tokenizer import Tokenizer
 
-from . import report
+from . import load, report
 from .load import Server, ask
 from .workloads import MODEL, Workload, make_prompts
 
@@ -115,18 +115,10 @@ def batch(_: int) -> dict[str, str]:
 
 @contextlib.contextmanager
 def serving(*flags: str) -> Iterator[Server]:
-    with (
-        tempfile.NamedTemporaryFile() as log,
-        subprocess.Popen(logitry("serve", "--port", 0, *flags), stderr=log) as process,
-    ):
-        try:
-            while not (address := re.search(r"Serving .*:(\d+)\n", Path(log.name).read_text())):
-                if process.poll() is not None:
-                    raise RuntimeError(Path(log.name).read_text())
-                time.sleep(0.1)
-            yield Server(psutil.Process(process.pid), int(address[1]))
-        finally:
-            process.terminate()
+    with load.serving("--threads", "1", *flags) as server:
+        yield server
+        server.process.terminate()  # if it were killed, some of Ray's processes would last into the next part
+        server.process.wait()
 
 
 def answer_all(requests: Iterable[tuple[Server, dict[str, Any]]], clients: int) -> float:
