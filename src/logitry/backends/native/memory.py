@@ -10,6 +10,8 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from logitry.errors import LogitryError
+
 
 class Pointer:
     """In a kernel: `p[i]`, `p[i] = x`, `p + n` in elements, and `if p` for a pointer that is not null."""
@@ -103,7 +105,12 @@ class Mirror(Record):
 def allocate(shape: int | tuple[int, ...], dtype: Any) -> np.ndarray:
     """Zeros, aligned to a page, which take up memory only as they are used."""
     count = shape if isinstance(shape, int) else math.prod(shape)
-    pages = mmap.mmap(-1, max(count * np.dtype(dtype).itemsize, 1), flags=mmap.MAP_PRIVATE)
+    size = max(count * np.dtype(dtype).itemsize, 1)
+    try:
+        pages = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
+    except OSError:
+        advice = "use a smaller model, or lower max_num_seqs, max_num_batched_tokens or kv_cache_tokens"
+        raise LogitryError(f"there is no memory for a buffer of {size / 2**30:.1f} GiB: {advice}") from None
     with contextlib.suppress(AttributeError, OSError):  # only Linux has huge pages on request
         pages.madvise(mmap.MADV_HUGEPAGE)
     return np.frombuffer(pages, dtype, count).reshape(shape)

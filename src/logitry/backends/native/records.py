@@ -16,7 +16,7 @@ PAGE_SLOTS = 64  # the KV cache is [page, layer, kv head, key or value, slot in 
 TO_ATTENTION, TO_RESIDUAL, GATED_SILU, GELU, TO_LOGITS = range(5)
 
 PANEL_VALUES = 128  # and this many values at a time, so that its sums are seldom stored and loaded
-KEYS_AHEAD = 48  # how far ahead attention prefetches
+KEYS_AHEAD = 48  # how far ahead it prefetches
 
 COUNT_TASKS = -1  # a phase's kernel, given this for its task, returns how many tasks it has
 LINE_WORDS = 16  # int64s that keep two counters off one cache line, or one pair of lines

@@ -7,14 +7,7 @@ prefetching of the next one, so that memory and arithmetic overlap at any number
 from logitry.backends.native.kernels.endings import finish, prefetch_targets
 from logitry.backends.native.kernels.language import LANES, as_floats, call_tile, kernel, prefetch
 from logitry.backends.native.memory import Bytes
-from logitry.backends.native.records import (
-    BLOCK_ROWS,
-    COUNT_TASKS,
-    STRIP,
-    TILE_ROWS,
-    Model,
-    Product,
-)
+from logitry.backends.native.records import BLOCK_ROWS, COUNT_TASKS, STRIP, TILE_ROWS, Model, Product
 
 _STREAMING_TILES = 3  # up to this many, each must prefetch more than a line a step
 _CHUNKS_JOINED = 3  # for more tiles than that, whose sums would otherwise be stored and loaded too often
@@ -29,7 +22,7 @@ def tile_for(model: Model, precision: int, streaming: bool, rows: int) -> int:
 def _multiply_unit(product: Product, unit: int, first_row: int, end_row: int, then: Bytes, thread: int) -> None:
     model, depth, rows = product.model, product.depth, end_row - first_row
     precision, columns = model.precision, product.unit_strips * STRIP
-    input_bytes = model.input_bytes
+    inputs = product.source + (product.first_row + first_row) * product.source_stride
     outputs = as_floats(model.scratch + thread * model.scratch_bytes)
     weights = product.weights + unit * product.unit_strips * depth * product.group_bytes
     for column in range(unit * columns, (unit + 1) * columns if product.scales else 0, LANES):
@@ -51,8 +44,7 @@ def _multiply_unit(product: Product, unit: int, first_row: int, end_row: int, th
                     prefetch_targets(product, unit, first_row + row, first_row + row + count)
                 call_tile(
                     tile_for(model, precision, streaming, count),
-                    product.source
-                    + ((product.first_row + first_row + row) * product.source_stride + start * input_bytes),
+                    inputs + (row * product.source_stride + start * model.input_bytes),
                     product.source_stride,
                     weights,
                     groups * STRIP,

@@ -88,7 +88,7 @@ def work(queue: Queue, until: int, thread: int) -> int:
         else:
             pause()
         now = nanoseconds()
-        if done or atomic_load(queue.is_open):
+        if done or atomic_load(queue.finished) < atomic_load(queue.submitted):
             worked_at = now
         elif abs(now - worked_at) > _IDLE_NANOSECONDS:
             break
