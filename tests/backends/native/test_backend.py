@@ -8,8 +8,9 @@ import numpy as np
 import psutil
 import pytest
 
-from logitry import LLM, SamplingParams
+from logitry import LLM, LogitryError, SamplingParams
 from logitry.backends.native import library
+from logitry.backends.native.memory import allocate
 from logitry.backends.native.target import host_target
 from tests.models import save_tiny_model
 
@@ -109,3 +110,8 @@ def test_idle_threads_go_to_sleep(micro_model):
 
         assert len(cpu_times()) >= 3
         assert any(cpu_times() == cpu_times() for _ in range(30))
+
+
+def test_a_buffer_that_no_machine_could_hold_is_refused():
+    with pytest.raises(LogitryError, match="no memory"):
+        allocate(2**60, np.uint8)
