@@ -172,7 +172,7 @@ def rough_exp2(e: Emitter, x: Vector) -> Vector:
     shifted = e.b.fadd(x, _floats(_ROUNDER))
     rest = e.b.fsub(x, e.b.fsub(shifted, _floats(_ROUNDER)))
     fit = Chebyshev.interpolate(np.exp2, 3, domain=[-0.5, 0.5]).convert(kind=Polynomial)
-    return _scaled_series(e, fit.coef.tolist(), rest, shifted, e.b.fcmp_ordered(">", x, _floats(-124)))
+    return _scaled_series(e, fit.coef.real.tolist(), rest, shifted, e.b.fcmp_ordered(">", x, _floats(-124)))
 
 
 @primitive
