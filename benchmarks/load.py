@@ -48,10 +48,10 @@ class Reply(NamedTuple):
 
 
 @contextlib.contextmanager
-def serving() -> Iterator[Server]:
+def serving(*flags: str) -> Iterator[Server]:
     command = [Path(sys.executable).with_name("logitry"), "serve", MODEL, "--port", "0", "--device", "cpu"]
     with tempfile.NamedTemporaryFile() as log:
-        process = subprocess.Popen([*command, "--kv-cache-tokens", str(KV_CACHE_TOKENS)], stderr=log)
+        process = subprocess.Popen([*command, *flags], stderr=log)
         try:
             while not (address := re.search(r"Serving .*:(\d+)\n", Path(log.name).read_text())):
                 if process.poll() is not None:
@@ -188,7 +188,10 @@ def huge(server: Server, _: LLM, rounds: int) -> dict[str, str]:
 def main() -> None:
     parts = {"streams": streams, "throughput": throughput, "huge": huge}
     arguments = report.arguments(__doc__, parts, rounds=10)
-    with LLM(MODEL, device="cpu", kv_cache_tokens=KV_CACHE_TOKENS) as llm, serving() as server:
+    with (
+        LLM(MODEL, device="cpu", kv_cache_tokens=KV_CACHE_TOKENS) as llm,
+        serving("--kv-cache-tokens", str(KV_CACHE_TOKENS)) as server,
+    ):
         for name in arguments.rows:
             rows = parts[name](server, llm, arguments.rounds)
             report.save(f"load-{name}", report.table([f"{arguments.rounds} rounds", "Result"], rows.items()), rows)

@@ -8,7 +8,7 @@ from logitry.server.loading import load_runtime, read_catalog
 from logitry.server.options import ModelOptions
 
 FILES = [
-    ("a.txt", ["Oslo", " New York ", "a\u2028b", '"quoted"'], ["Oslo", " New York ", "a\u2028b", '"quoted"']),
+    ("a.txt", ["Oslo", " New York", "a\u2028b", '"quoted"'], ["Oslo", " New York", "a\u2028b", '"quoted"']),
     ("a.jsonl", ["[1, 2]", "[3, 4]"], [[1, 2], [3, 4]]),
     ("a.JSONL", ["[1, 2]", "[3]", '"a\\nb"', "[5, 6]"], [[1, 2], [3], "a\nb", [5, 6]]),
 ]
@@ -16,7 +16,7 @@ FILES = [
 
 @pytest.mark.parametrize(("name", "lines", "expected"), FILES)
 @pytest.mark.parametrize(
-    ("start", "gap", "end"), [("", "\n", "\n"), ("\ufeff", "\r\n", ""), ("\n", "\n\n \t\n", "\n\n"), ("", "\r", "\r")]
+    ("start", "gap", "end"), [("", "\n", "\n"), ("\ufeff", "\r\n", ""), ("\n", "\n\n \t\n", "\n\n"), ("", " \r", "\r")]
 )
 def test_a_file_gives_the_same_items_however_it_was_saved(tmp_path, name, lines, expected, start, gap, end):
     (tmp_path / name).write_bytes((start + gap.join(lines) + end).encode())

@@ -1,6 +1,7 @@
 """`logitry generate`: the texts go to standard output, and what is said about them to standard error."""
 
 import contextlib
+import io
 import sys
 from collections.abc import Sequence
 
@@ -14,6 +15,8 @@ from logitry.server.options import ModelOptions
 
 def generate(model: str, options: ModelOptions, prompt: str, params: SamplingParams, chat: bool) -> None:
     """The first output is streamed, and the others follow it."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # a model writes characters that not every locale has
     with contextlib.closing(load_runtime(model, options)) as runtime:
         prompts = [runtime.render_chat([{"role": "user", "content": prompt}]) if chat else prompt]
         [request] = runtime.prepare(prompts, params, stream=True)

@@ -34,7 +34,7 @@ def load_runtime(model: str, options: ModelOptions) -> Runtime:
 
 
 def read_catalog(path: Path) -> tuple[list[Any] | np.ndarray, "array.array[int]"]:
-    """The items and their line numbers. Empty rows are not items, and an item's own spaces are kept."""
+    """The items and their line numbers. Empty rows are not items."""
     line_numbers = array.array("q")
     items: list[Any] = []
     # Lists of ids are packed for as long as all have one length: as Python objects they are ten times the size.
@@ -77,7 +77,7 @@ def _items(path: Path) -> Iterator[tuple[int, Any]]:
 def _item(line: str, is_json: bool) -> Any:
     data = line.encode()  # fails on the bytes that did not decode
     if not is_json:
-        return line.removesuffix("\n")
+        return line.rstrip(" \t\n")  # leading spaces stay, since they change the tokens
     try:
         item = pydantic_core.from_json(data)
     except ValueError:
