@@ -83,7 +83,7 @@ def free_cluster(cluster):
     for process in psutil.Process().children():
         if "--replicas" in process.cmdline():
             process.terminate()
-            process.wait()
+            assert process.wait() == 0
     return cluster
 
 
@@ -207,25 +207,24 @@ def test_a_killed_replica_ends_its_streams_with_an_error_and_comes_back(replicat
     wait_until(lambda: replicated.post().status_code == 200)
 
 
-def test_more_replicas_than_fit_are_refused(replicated, model, cluster):
-    assert "cannot place 3 replicas" in refusal("serve", model, "--port", 0, "--replicas", 3, *cluster)
-    assert "2 CPU (0 free)" in refusal("serve", model, "--port", 0, "--replicas", 1, *cluster)
+def test_too_many_replicas_and_a_wrong_address_are_refused(replicated, model, cluster):
+    with socket.create_server(("127.0.0.1", 0)) as silent, socket.socket() as closed, ThreadPoolExecutor(4) as commands:
+        closed.bind(("127.0.0.1", 0))
+        not_rays, unreachable = (f"127.0.0.1:{each.getsockname()[1]}" for each in (silent, closed))
+        cases = {
+            "cannot place 3 replicas": ["--replicas", 3, *cluster],
+            "2 CPU (0 free)": ["--replicas", 1, *cluster],
+            f"cannot join the Ray cluster at {not_rays}": ["--ray-address", not_rays],
+            f"cannot reach the Ray cluster at {unreachable}": ["--ray-address", unreachable],
+        }
+        messages = commands.map(lambda flags: refusal("serve", model, "--port", 0, *flags), cases.values())
+        for expected, message in zip(cases, messages, strict=True):
+            assert expected in message
 
 
 def test_a_replica_that_cannot_load_gives_its_own_message(model, free_cluster):
     message = refusal("serve", model, "--port", 0, "--max-model-len", 10**6, *free_cluster)
     assert message == "logitry: error: max_model_len (1000000) exceeds the model's 65536 positions"
-
-
-def test_a_port_that_is_not_rays_is_refused(model):
-    with socket.create_server(("127.0.0.1", 0)) as silent:
-        address = f"127.0.0.1:{silent.getsockname()[1]}"
-        assert f"cannot join the Ray cluster at {address}" in refusal(
-            "serve", model, "--port", 0, "--ray-address", address
-        )
-    assert f"cannot reach the Ray cluster at {address}" in refusal(
-        "serve", model, "--port", 0, "--ray-address", address
-    )
 
 
 class Job:
@@ -324,7 +323,12 @@ def test_a_killed_driver_takes_its_local_ray_along_and_one_machine_finishes(mode
     job = Job(model, tmp_path)
     job.write(Job.LINES)
     with job.under_way() as driver:
-        local_ray = psutil.Process(driver.pid).children(recursive=True)
+        # Ray's two agents take a minute more to notice.
+        local_ray = set(psutil.Process(driver.pid).children(recursive=True)) - {
+            *titled("ray::DashboardAgent"),
+            *titled("ray::RuntimeEnvAgent"),
+        }
+        assert set(titled("ray::MapWorker")) & local_ray
         driver.kill()
     assert 0 < job.count() < Job.LINES
     wait_until(lambda: not any(map(psutil.Process.is_running, local_ray)))

@@ -1,6 +1,7 @@
 """The server on Ray Serve. The routes run in front of the replicas: in this command, or in a deployment."""
 
 import contextlib
+import copy
 import io
 import logging
 import os
@@ -48,7 +49,7 @@ def _deployed(name: str, model: str, options: ServeOptions) -> Iterator[Deployme
             application = serve.status().applications.get(name)
             causes = [each.message for each in application.deployments.values()] if application else []
             raise replica_failure("\n".join([str(error), *causes])) from None
-        yield replicas
+        yield copy.copy(replicas)  # Serve closes its own handle on the loop that used it, which would be gone by then
     finally:
         if options.ray_address is not None:
             _withdraw(name)
