@@ -91,13 +91,13 @@ TARGETS = {
 }
 _MAIN = [WORKLOADS[name] for name in TARGETS]
 _QUARTER = [WORKLOADS[name].quartered() for name in ("single", "batch", "beam")]
-_FASTEST = [LOGITRY, LLAMACPP, OPENVINO]
+_QUICK_TO_START = [LOGITRY, LLAMACPP, OPENVINO]
 
 SUITES = {
-    "16-bit": Suite("SmolLM2-135M, 16-bit weights", [*_FASTEST, VLLM, TRANSFORMERS], _MAIN),
+    "16-bit": Suite("SmolLM2-135M, 16-bit weights", [*_QUICK_TO_START, VLLM, TRANSFORMERS], _MAIN),
     "int8": Suite("SmolLM2-135M, 8-bit weights", _INT8, _MAIN),
-    "large": Suite("Qwen2.5-1.5B's shape, 16-bit weights", _FASTEST, _QUARTER, LARGE),
+    "large": Suite("Qwen2.5-1.5B's shape, 16-bit weights", [*_QUICK_TO_START, VLLM], _QUARTER, LARGE),
     "avx2": Suite("SmolLM2-135M, AVX2 alone", _AVX2, _QUARTER),
-    "long": Suite("SmolLM2-135M, a prompt of 4,096 tokens", [*_FASTEST, VLLM], [WORKLOADS["long"]]),
-    "busy": Suite("SmolLM2-135M, beside a busy process", _FASTEST, _QUARTER[:2], competitor=True),
+    "long": Suite("SmolLM2-135M, a prompt of 4,096 tokens", [*_QUICK_TO_START, VLLM], [WORKLOADS["long"]]),
+    "busy": Suite("SmolLM2-135M, beside a busy process", _QUICK_TO_START, _QUARTER[:2], competitor=True),
 }
