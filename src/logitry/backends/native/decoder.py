@@ -91,6 +91,7 @@ class Decoder:
             precision=settings.precision,
             cache_precision=settings.cache_precision,
             tiles=library.tiles,
+            lightly_prefetched_rows=library.target.lightly_prefetched_rows,
             width=shape.width,
             residual=self._residual.view(np.float32),
             residual_stride=self._residual.strides[0] // 4,

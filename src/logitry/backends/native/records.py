@@ -177,6 +177,7 @@ class Model(Record):
     precision: int
     cache_precision: int
     tiles: Longs  # [precision, streaming, rows - 1]: the functions of tiles.py
+    lightly_prefetched_rows: int
     width: int
     residual: Floats  # [tokens, residual_stride]
     residual_stride: int

@@ -32,6 +32,11 @@ class Target:
     def has_vnni(self) -> bool:
         return self.has("avx512vnni") or (self.has("avxvnni") and self.lanes == 8)
 
+    @property
+    def lightly_prefetched_rows(self) -> int:
+        """Up to this many rows, Zen 4 reads weights a fifth faster when most lines are left to its own prefetcher."""
+        return 4 if self.cpu == "znver4" else 0
+
     def machine(self) -> llvm.TargetMachine:
         llvm.initialize_all_targets()
         llvm.initialize_all_asmprinters()

@@ -43,7 +43,7 @@ def _multiply_unit(product: Product, unit: int, first_row: int, end_row: int, th
                 if is_last:
                     prefetch_targets(product, unit, first_row + row, first_row + row + count)
                 call_tile(
-                    tile_for(model, precision, streaming, count),
+                    tile_for(model, precision, streaming and rows > model.lightly_prefetched_rows, count),
                     inputs + (row * product.source_stride + start * model.input_bytes),
                     product.source_stride,
                     weights,
