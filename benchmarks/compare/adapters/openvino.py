@@ -11,12 +11,15 @@ from ...workloads import SCHEMA, TEMPERATURE, TOP_P, Workload
 from . import Answer, Job, Setup
 
 BLOCK_TOKENS = 32
+NO_TOKEN = 2**31 - 1
 
 
 def generation_config(work: Workload) -> genai.GenerationConfig:
     config = genai.GenerationConfig(
         max_new_tokens=work.new_tokens, num_beams=work.beam_width, num_return_sequences=work.n, ignore_eos=not work.json
     )
+    if work.beam_width > 1:  # its beams end at a stop token in spite of `ignore_eos`
+        config.eos_token_id, config.stop_token_ids = NO_TOKEN, {NO_TOKEN}
     if work.sampled:
         config.do_sample, config.temperature, config.top_p = True, TEMPERATURE, TOP_P
     if work.json:
