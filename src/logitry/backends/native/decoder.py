@@ -55,6 +55,7 @@ class Decoder:
         self.phases.append(self._norm("final_norm", 0, outputs, moved))
         self._head = self._products.add(partial(self._head_weights, moved), (shape.vocab_size, shape.width))
         self._head.set(rows=outputs, most_rows=BLOCK_ROWS, ending=records.TO_LOGITS, **_at("source", self._normed))
+        self._model.set(head=int(self._head.field("weights")[0]))
         if padding := padded(shape.vocab_size) - shape.vocab_size:
             self._head.set(bias=np.repeat(np.array([0, -np.inf], np.float32), [shape.vocab_size, padding]))
         self._products.load()
@@ -117,8 +118,10 @@ class Decoder:
         return np.ascontiguousarray(pad(rows, (len(rows), padded(rows.shape[1]))), stored)
 
     def _head_weights(self, factors: np.ndarray | None) -> np.ndarray:
-        self._model.set(embedding=self._table(embedding := self._read("embedding")))
-        weights = embedding if self._architecture.tied_head else self._read("head")
+        weights, tied = self._read("embedding"), self._architecture.tied_head
+        if not tied or self._settings.precision == records.INT8:
+            self._model.set(embedding=self._table(weights))
+        weights = weights if tied else self._read("head")
         return weights if factors is None else weights * factors.astype(weights.dtype)
 
     def _attention(self, layer: int, rows: np.ndarray, blocks: np.ndarray) -> list[Phase]:

@@ -181,7 +181,8 @@ class Model(Record):
     width: int
     residual: Floats  # [tokens, residual_stride]
     residual_stride: int
-    embedding: Bytes  # [vocabulary, padded width], in cache_precision
+    embedding: Bytes  # [vocabulary, padded width], in cache_precision; null where the head holds the same values
+    head: Bytes  # its packed weights
     positions: Bytes  # likewise, or null
     rotations: Floats  # [positions, cosines then sines], or null
     centred: int  # 1 for a layer norm, 0 for an RMS norm

@@ -18,11 +18,12 @@ from logitry.backends.native.kernels.vectors import (
     store_bfloat16,
     store_int8,
 )
-from logitry.backends.native.memory import Bytes, Floats
+from logitry.backends.native.memory import Bytes, Floats, Ints
 from logitry.backends.native.records import BFLOAT16, COUNT_TASKS, FLOAT32, INT8, STRIP, Model, Norm
 
 PAIRED = TARGET.multiplies_bfloat16  # otherwise bfloat16 is only a way to store, and inputs stay floats
 _UNSIGNED_OFFSET = 128 if TARGET.has_vnni else 0
+_REGISTER_LANES = TARGET.lanes
 _ROWS_PER_TASK = 8
 
 
@@ -70,17 +71,39 @@ def inverse_deviation(values: Floats, count: int, width: int, mean: float, epsil
 
 
 @kernel
+def _unpack_from_head(model: Model, token: int, padded: int, bits: Ints) -> None:
+    """One output's weights as floats, undoing packing.pack."""
+    words, (strip, column) = as_ints(model.head), divmod(token, STRIP)
+    if model.precision == FLOAT32:
+        for i in range(padded):
+            bits[i] = words[(strip * padded + i) * STRIP + column]
+    elif PAIRED:
+        for i in range(0, padded, 2):
+            word = words[(strip * padded + i) * (STRIP // 2) + column]
+            bits[i], bits[i + 1] = word << 16, word >> 16 << 16
+    else:
+        vector, lane = divmod(column, _REGISTER_LANES)
+        for i in range(padded):
+            word = words[(strip * padded + i) * (STRIP // 2) + vector // 2 * _REGISTER_LANES + lane]
+            bits[i] = word >> 16 * (vector % 2) << 16
+
+
+@kernel
 def embed(model: Model, task: int, thread: int) -> int:
     batch, padded, precision = model.batch, -(-model.width // STRIP) * STRIP, model.cache_precision
     if task == COUNT_TASKS:
         return -(-batch.token_count // _ROWS_PER_TASK)
     for row in range(task * _ROWS_PER_TASK, min((task + 1) * _ROWS_PER_TASK, batch.token_count)):
-        token = batch.tokens + row
+        token, values = batch.tokens + row, model.residual + row * model.residual_stride
+        if not model.embedding:
+            _unpack_from_head(model, token.id, padded, as_ints(values))
         for i in range(0, padded, LANES):
-            value = load_stored(model.embedding, token.id * padded + i, precision)
+            value = load(values + i)
+            if model.embedding:
+                value = load_stored(model.embedding, token.id * padded + i, precision)
             if model.positions:
                 value = value + load_stored(model.positions, token.position * padded + i, precision)
-            store(model.residual + (row * model.residual_stride + i), value)
+            store(values + i, value)
     return 0
 
 
