@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 
 import numpy as np
 import openvino
@@ -38,6 +39,8 @@ class Engine:
         )
         properties = {"INFERENCE_NUM_THREADS": setup.threads}
         arithmetic = openvino.Core().get_property("CPU", "INFERENCE_PRECISION_HINT").get_type_name()
+        if os.environ.get("ONEDNN_MAX_CPU_ISA") == "AVX2":  # it would still ask oneDNN for bfloat16
+            properties["INFERENCE_PRECISION_HINT"] = arithmetic = "f32"
         if setup.dtype == "int8":  # integer products, and not weights widened to bfloat16
             properties |= {"INFERENCE_PRECISION_HINT": "f32", "DYNAMIC_QUANTIZATION_GROUP_SIZE": 192}
             arithmetic = "int8"
