@@ -183,7 +183,7 @@ class Model(Record):
     residual_stride: int
     embedding: Bytes  # [vocabulary, padded width], in cache_precision; null where the head holds the same values
     head: Bytes  # its packed weights
-    positions: Bytes  # likewise, or null
+    positions: Bytes  # [positions, padded width], in cache_precision, or null
     rotations: Floats  # [positions, cosines then sines], or null
     centred: int  # 1 for a layer norm, 0 for an RMS norm
     epsilon: float
