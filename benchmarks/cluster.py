@@ -23,8 +23,8 @@ import numpy as np
 import psutil
 from huggingface_hub.constants import HF_HOME
 
-from logitry.checkpoint import open_checkpoint
-from logitry.checkpoint.files import model_folder
+from logitry.models import open_checkpoint
+from logitry.models.files.hub import model_folder
 from logitry.text.tokenizer import Tokenizer
 
 from . import load, report

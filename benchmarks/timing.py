@@ -11,7 +11,8 @@ from unittest import mock
 
 import numpy as np
 
-from logitry import LLM, SamplingParams, runtime
+from logitry import LLM, SamplingParams
+from logitry.api import runtime
 
 from .report import peak_resident_bytes
 from .workloads import MODEL, VOCABULARY, Workload, make_prompts

@@ -2,10 +2,10 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from logitry import LLM
-from logitry.checkpoint import open_checkpoint
-from logitry.checkpoint.files import model_folder
+from logitry.models import open_checkpoint
+from logitry.models.files.hub import model_folder
 from logitry.text.tokenizer import Tokenizer
-from tests.models import SMOLLM, load_oracle, save_tiny_model
+from tests.checkpoints import SMOLLM, load_oracle, save_tiny_model
 
 settings.register_profile(
     "repeatable", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)

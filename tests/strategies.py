@@ -2,7 +2,7 @@
 
 from hypothesis import strategies as st
 
-from tests.models import EOS
+from tests.checkpoints import EOS
 
 TOKENS = st.integers(17, 499)  # those that are not special
 PROMPTS = st.lists(TOKENS, min_size=1, max_size=12)

@@ -4,9 +4,9 @@ from pathlib import Path
 import pytest
 
 from logitry import SamplingParams
-from logitry.admission import Admission
-from logitry.checkpoint import open_checkpoint
+from logitry.api.admission import Admission
 from logitry.constraints.compiler import ConstraintCompiler
+from logitry.models import open_checkpoint
 from logitry.text.tokenizer import Tokenizer
 from tests.refusals import refused
 

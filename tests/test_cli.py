@@ -5,7 +5,7 @@ import pytest
 
 from logitry import LLM, SamplingParams
 from logitry.cli import main
-from logitry.options import EngineOptions
+from logitry.contract.options import EngineOptions
 from tests.server.serving import command
 
 

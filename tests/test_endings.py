@@ -3,7 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from logitry import SamplingParams
-from tests.models import EOS
+from tests.checkpoints import EOS
 from tests.strategies import PROMPTS
 
 

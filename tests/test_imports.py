@@ -8,9 +8,8 @@ import logitry
 ROOT = Path(logitry.__file__).parent
 # From the top: a module may import its own package, and whatever comes later.
 LAYERS = [
-    *("cli", "cluster", "batch", "server", "__init__", "llm", "runtime", "admission", "feed", "engine"),
-    *("constraints", "text", "backends", "checkpoint"),
-    *("options", "params", "bias", "outputs", "lru", "checks", "limits", "errors"),
+    *("cli", "cluster", "batch", "server", "__init__", "api", "engine"),
+    *("constraints", "text", "backends", "models", "resources", "contract"),
 ]
 HOMES = {
     "numba": ("backends/native/kernels",),

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 
 from logitry import LLM, SamplingParams
-from tests.models import save_tiny_model
+from tests.checkpoints import save_tiny_model
 from tests.strategies import GUIDED_OR_NOT, PROMPTS
 
 PLAIN_LOOP = {"num_scheduler_steps": 1, "overlap": False, "enable_prefix_caching": False, "threads": 1}

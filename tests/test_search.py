@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from logitry import LLM, SamplingParams
-from tests.models import EOS, oracle_beams, oracle_total
+from tests.checkpoints import EOS, oracle_beams, oracle_total
 from tests.strategies import PROMPTS, SHAPING
 
 

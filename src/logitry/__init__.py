@@ -3,10 +3,10 @@
 The names exported here are the public interface. Every submodule is private.
 """
 
-from logitry.errors import InvalidRequest, LogitryError
-from logitry.llm import LLM, AsyncLLM
-from logitry.outputs import CompletionOutput, Delta, RequestOutput
-from logitry.params import SamplingParams
+from logitry.api.llm import LLM, AsyncLLM
+from logitry.contract.errors import InvalidRequest, LogitryError
+from logitry.contract.outputs import CompletionOutput, Delta, RequestOutput
+from logitry.contract.params import SamplingParams
 
 __all__ = [
     "LLM",

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from logitry.backends.controls import NO_ITEM, BadWords, Bias, Controls, StopTable, TokenBytes, Trie
-from logitry.limits import MAX_LOGPROBS
+from logitry.contract.limits import MAX_LOGPROBS
 from tests.backends import plain
 from tests.backends.driver import Group, Prompt
 

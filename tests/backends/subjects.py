@@ -9,8 +9,8 @@ import numpy as np
 import torch
 
 from logitry.backends.protocol import ModelSetup
-from logitry.checkpoint import Checkpoint, open_checkpoint
-from logitry.checkpoint.architecture import Architecture
+from logitry.models import Checkpoint, open_checkpoint
+from logitry.models.architecture import Architecture
 
 STATES = 16
 MAX_LENGTH = 512

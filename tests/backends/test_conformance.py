@@ -11,7 +11,7 @@ from scipy.stats import chisquare
 from logitry.backends import load_backend
 from logitry.backends.controls import Bias
 from logitry.backends.protocol import NO_TOKEN
-from logitry.options import EngineOptions
+from logitry.contract.options import EngineOptions
 from tests.backends import plain
 from tests.backends.cases import beams, ints, random_request, samples
 from tests.backends.driver import Driver

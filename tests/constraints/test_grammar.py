@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from logitry import limits
 from logitry.constraints.guards import guarded
 from logitry.constraints.schema import checked_schema
+from logitry.contract import limits
 from tests.constraints.strategies import SCHEMAS
 from tests.refusals import refused
 

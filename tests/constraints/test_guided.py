@@ -11,8 +11,8 @@ import pytest
 from hypothesis import given, settings
 
 from logitry import LLM, SamplingParams
+from tests.checkpoints import EOS, oracle_beams, oracle_total
 from tests.constraints.strategies import CHOICES, REGEXES, SCHEMAS
-from tests.models import EOS, oracle_beams, oracle_total
 from tests.refusals import refused
 from tests.strategies import CONTROLS, PROMPTS
 

@@ -8,9 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from logitry import LogitryError
+from logitry.api.feed import Feed
+from logitry.contract.options import EngineOptions
 from logitry.engine.core import Engine
-from logitry.feed import Feed
-from logitry.options import EngineOptions
 from tests.engine.no_model import NoModel, make_request
 
 PLAIN_LOOP = EngineOptions(num_scheduler_steps=1, overlap=False, enable_prefix_caching=False)

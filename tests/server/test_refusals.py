@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from logitry.errors import InvalidRequest
+from logitry.contract.errors import InvalidRequest
 from logitry.server import limits, wire
 from logitry.server.chat import Chat
 from logitry.server.completions import Completion

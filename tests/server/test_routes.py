@@ -12,7 +12,7 @@ from openai.types import Completion
 from openai.types.chat import ChatCompletion, ChatCompletionChunk
 
 from logitry import SamplingParams
-from tests.models import EOS, load_oracle
+from tests.checkpoints import EOS, load_oracle
 from tests.server.serving import CHAT, COMPLETIONS, HELLO
 
 pytestmark = pytest.mark.filterwarnings("ignore:deprecated")  # the client says so of /v1/completions

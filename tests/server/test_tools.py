@@ -7,7 +7,7 @@ import jsonschema
 import pytest
 from openai.types.chat import ChatCompletion
 
-from tests.models import EOS
+from tests.checkpoints import EOS
 from tests.server.serving import CHAT, HELLO, serving
 
 

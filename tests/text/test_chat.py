@@ -1,7 +1,7 @@
 import pytest
 import transformers
 
-from logitry.checkpoint import open_checkpoint
+from logitry.models import open_checkpoint
 from logitry.text.chat import ChatTemplate
 from tests.refusals import refused
 

@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 from tokenizers import decoders, models, normalizers, pre_tokenizers, processors
 
 from logitry import LogitryError
-from logitry.checkpoint import open_checkpoint
-from logitry.checkpoint.files import model_folder
+from logitry.models import open_checkpoint
+from logitry.models.files.hub import model_folder
 from logitry.text.tokenizer import Tokenizer
-from tests.models import GPT2, SMOLLM
+from tests.checkpoints import GPT2, SMOLLM
 from tests.refusals import refused
 
 

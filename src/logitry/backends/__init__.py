@@ -4,8 +4,8 @@ import importlib.util
 import shutil
 
 from logitry.backends.protocol import Backend, ModelSetup
-from logitry.errors import InvalidRequest
-from logitry.options import EngineOptions
+from logitry.contract.errors import InvalidRequest
+from logitry.contract.options import EngineOptions
 
 
 def load_backend(setup: ModelSetup, options: EngineOptions) -> Backend:

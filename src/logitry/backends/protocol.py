@@ -20,7 +20,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from logitry.backends.controls import Controls
-from logitry.checkpoint import Checkpoint
+from logitry.models import Checkpoint
 
 NO_TOKEN = -1
 

@@ -12,10 +12,10 @@ from typing import BinaryIO
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
-from logitry import checks
 from logitry.batch.output import Output
 from logitry.batch.records import Line, error_record, input_lines
-from logitry.errors import InvalidRequest, LogitryError
+from logitry.contract import checks
+from logitry.contract.errors import InvalidRequest, LogitryError
 from logitry.server import wire
 from logitry.server.errors import Refusal
 from logitry.server.fields import json_object

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from logitry.batch.records import RECORD_START, has_failed, record_id, trimmed
-from logitry.errors import LogitryError
+from logitry.contract.errors import LogitryError
 
 
 class Output:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from typing import Any, BinaryIO, NamedTuple
 
-from logitry.errors import InvalidRequest
+from logitry.contract.errors import InvalidRequest
 from logitry.server import wire
 from logitry.server.errors import described
 from logitry.server.limits import MAX_BODY_BYTES

@@ -5,10 +5,10 @@ import queue
 from collections.abc import Generator, Iterable, Iterator
 from typing import Any, NamedTuple
 
-from logitry import checks
 from logitry.batch.records import Line, answer_record, error_record
+from logitry.contract import checks
+from logitry.contract.errors import InvalidRequest, LogitryError
 from logitry.engine.request import Request, Update
-from logitry.errors import InvalidRequest, LogitryError
 from logitry.server import wire
 from logitry.server.endpoints import GENERATION_ROUTES, Endpoints
 from logitry.server.fields import Fields, json_object

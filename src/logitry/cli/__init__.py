@@ -8,8 +8,8 @@ from functools import partial
 from pathlib import Path
 
 from logitry.cli.flags import add_flags, given, with_flag_name
-from logitry.errors import LogitryError
-from logitry.params import SamplingParams
+from logitry.contract.errors import LogitryError
+from logitry.contract.params import SamplingParams
 from logitry.server.options import BatchOptions, ModelOptions, ServeOptions
 
 _INTERRUPTED, _PIPE_CLOSED = 130, 141  # as a shell reports these signals

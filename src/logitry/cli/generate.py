@@ -5,10 +5,10 @@ import io
 import sys
 from collections.abc import Sequence
 
-from logitry.errors import LogitryError
-from logitry.feed import Feed
-from logitry.outputs import CompletionOutput, TokenLogprobs
-from logitry.params import SamplingParams
+from logitry.api.feed import Feed
+from logitry.contract.errors import LogitryError
+from logitry.contract.outputs import CompletionOutput, TokenLogprobs
+from logitry.contract.params import SamplingParams
 from logitry.server.loading import load_runtime
 from logitry.server.options import ModelOptions
 

@@ -5,7 +5,7 @@ import os
 import socket
 from urllib.parse import urlsplit
 
-from logitry.errors import InvalidRequest, LogitryError
+from logitry.contract.errors import InvalidRequest, LogitryError
 
 _CONNECT_SECONDS = 4
 

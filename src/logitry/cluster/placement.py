@@ -13,8 +13,8 @@ import ray
 from ray.exceptions import RayError
 from ray.util import placement_group, remove_placement_group
 
-from logitry.errors import InvalidRequest, LogitryError
-from logitry.options import EngineOptions
+from logitry.contract.errors import InvalidRequest, LogitryError
+from logitry.contract.options import EngineOptions
 from logitry.server.options import BatchOptions
 
 _PLACING_SECONDS = 5

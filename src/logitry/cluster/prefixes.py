@@ -9,7 +9,7 @@ from typing import Generic, TypeVar
 
 import pydantic_core
 
-from logitry.errors import InvalidRequest
+from logitry.contract.errors import InvalidRequest
 from logitry.server import wire
 
 BLOCK_BYTES = 256  # about 60 tokens; a shorter prefix is not worth following

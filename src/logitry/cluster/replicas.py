@@ -18,7 +18,7 @@ from ray.serve.handle import DeploymentHandle, DeploymentResponseGenerator
 from logitry.cluster.gathering import gathered
 from logitry.cluster.placement import settle_in
 from logitry.cluster.prefixes import prefix_marks
-from logitry.errors import LogitryError
+from logitry.contract.errors import LogitryError
 from logitry.server.errors import Refusal
 from logitry.server.options import ServeOptions
 from logitry.server.run import local_service

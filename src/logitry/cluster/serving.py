@@ -13,11 +13,11 @@ from fastapi import FastAPI
 from ray import serve
 from ray.serve.handle import DeploymentHandle
 
-from logitry import checks
 from logitry.cluster.placement import Reservation, connected, fitted_reservation, replica_failure, reservation_for
 from logitry.cluster.replicas import Replica, ReplicatedService, narrow_replica_port
 from logitry.cluster.router import PrefixRouter
-from logitry.errors import InvalidRequest
+from logitry.contract import checks
+from logitry.contract.errors import InvalidRequest
 from logitry.server.app import create_app
 from logitry.server.options import ServeOptions
 from logitry.server.run import listening, run

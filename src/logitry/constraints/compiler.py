@@ -5,12 +5,12 @@ import json
 import threading
 from typing import TYPE_CHECKING, Any
 
-from logitry import checks
 from logitry.constraints.protocol import Constraint
 from logitry.constraints.trie import TrieConstraint, index_items
-from logitry.errors import InvalidRequest
-from logitry.lru import ByteLimitedCache
-from logitry.params import SamplingParams, constraint_field
+from logitry.contract import checks
+from logitry.contract.errors import InvalidRequest
+from logitry.contract.params import SamplingParams, constraint_field
+from logitry.resources.lru import ByteLimitedCache
 from logitry.text.tokenizer import Tokenizer
 
 if TYPE_CHECKING:

@@ -14,15 +14,15 @@ import numpy as np
 from llguidance import LLMatcher, LLTokenizer, TokenizerWrapper
 from llguidance.gbnf_to_lark import gbnf_to_lark
 
-from logitry import limits
 from logitry.backends.controls import NO_ITEM
 from logitry.backends.protocol import Guidance
 from logitry.constraints import regex
 from logitry.constraints.guards import PARSER_LIMITS, brief, check_length, guarded
 from logitry.constraints.places import Place, Places
 from logitry.constraints.schema import checked_schema
-from logitry.errors import InvalidRequest
-from logitry.lru import ByteLimitedCache
+from logitry.contract import limits
+from logitry.contract.errors import InvalidRequest
+from logitry.resources.lru import ByteLimitedCache
 from logitry.text.tokenizer import Tokenizer
 
 _CACHE_BYTES = 32 << 20  # for grammars, and again for masks

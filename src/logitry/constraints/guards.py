@@ -7,8 +7,8 @@ from typing import TypeVar
 
 from llguidance import LLParserLimits
 
-from logitry import limits
-from logitry.errors import InvalidRequest
+from logitry.contract import limits
+from logitry.contract.errors import InvalidRequest
 
 Result = TypeVar("Result")
 

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from re import _parser  # type: ignore[attr-defined]
 from typing import Any, NamedTuple
 
-from logitry import limits
 from logitry.constraints import characters
 from logitry.constraints.characters import Characters
-from logitry.errors import InvalidRequest
+from logitry.contract import limits
+from logitry.contract.errors import InvalidRequest
 
 _NAME = "guided_regex"
 _UNSUPPORTED = {

@@ -7,7 +7,7 @@ from typing import Any
 from llguidance import LLMatcher
 
 from logitry.constraints.guards import PARSER_LIMITS, brief, check_length, guarded
-from logitry.errors import InvalidRequest
+from logitry.contract.errors import InvalidRequest
 
 # One layout, that of json.dumps: no output can run on in whitespace, and no beam is spent on another's spacing.
 _LAYOUT = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}

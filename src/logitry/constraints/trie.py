@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from logitry import checks, limits
 from logitry.backends.controls import NO_ITEM, Trie
-from logitry.errors import InvalidRequest
+from logitry.contract import checks, limits
+from logitry.contract.errors import InvalidRequest
 from logitry.text.tokenizer import Tokenizer
 
 _BATCH = 4096  # items that are Python lists at one time

@@ -7,11 +7,11 @@ import numpy as np
 from logitry.backends.controls import NO_ITEM
 from logitry.backends.protocol import NO_TOKEN, Guidance, StepLog
 from logitry.constraints.protocol import Matcher
+from logitry.contract.outputs import TokenLogprobs
 from logitry.engine.group import Group, Job, RowArrays, Step
 from logitry.engine.output import Output, Stop, first_stop, is_end_token, no_token_message, token_logprobs
 from logitry.engine.pool import Hypothesis, Pool, Trail
 from logitry.engine.slots import SlotStore, ints
-from logitry.outputs import TokenLogprobs
 
 
 class BeamSearch(Group):

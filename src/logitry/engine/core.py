@@ -8,6 +8,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from logitry.backends.protocol import Backend
+from logitry.contract.errors import LogitryError
+from logitry.contract.options import EngineOptions
+from logitry.contract.outputs import RequestOutput
 from logitry.engine.beams import BeamSearch
 from logitry.engine.driver import WindowRun
 from logitry.engine.group import Job
@@ -15,9 +18,6 @@ from logitry.engine.metrics import Metrics
 from logitry.engine.request import Listener, Request, Update
 from logitry.engine.sample import Sample
 from logitry.engine.scheduler import Scheduler
-from logitry.errors import LogitryError
-from logitry.options import EngineOptions
-from logitry.outputs import RequestOutput
 
 _log = logging.getLogger("logitry")
 _CLOSED = "the engine is closed"

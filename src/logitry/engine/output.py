@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from logitry.backends.controls import NO_ITEM
 from logitry.backends.protocol import NO_TOKEN, Alternatives
+from logitry.contract.outputs import CompletionOutput, Delta, FinishReason, Logprob, TokenLogprobs
 from logitry.engine.request import Request
-from logitry.outputs import CompletionOutput, Delta, FinishReason, Logprob, TokenLogprobs
 
 _Decoder = codecs.getincrementaldecoder("utf-8")
 

@@ -3,8 +3,8 @@
 from collections.abc import Hashable
 from typing import NamedTuple
 
+from logitry.contract.outputs import TokenLogprobs
 from logitry.engine.request import Request
-from logitry.outputs import TokenLogprobs
 
 Trail = tuple["Trail", TokenLogprobs] | None  # a beam's log-probabilities, last first, shared with its ancestors
 

@@ -9,8 +9,8 @@ import numpy as np
 
 from logitry.backends.controls import Controls
 from logitry.constraints.protocol import Constraint, Matcher
-from logitry.outputs import CompletionOutput, Delta, RequestOutput, TokenLogprobs
-from logitry.params import SamplingParams
+from logitry.contract.outputs import CompletionOutput, Delta, RequestOutput, TokenLogprobs
+from logitry.contract.params import SamplingParams
 from logitry.text.stops import StopStrings
 from logitry.text.vocabulary import Vocabulary
 

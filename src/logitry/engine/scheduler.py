@@ -7,10 +7,10 @@ from collections import deque
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from logitry.contract.options import EngineOptions
 from logitry.engine.group import Group, Job
 from logitry.engine.metrics import Metrics
 from logitry.engine.slots import Prefix, SlotStore
-from logitry.options import EngineOptions
 
 
 class Span(NamedTuple):

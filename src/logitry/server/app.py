@@ -10,7 +10,7 @@ from fastapi.middleware.cors import CORSMiddleware
 from starlette.exceptions import HTTPException
 from starlette.types import Receive, Scope, Send
 
-from logitry.errors import LogitryError
+from logitry.contract.errors import LogitryError
 from logitry.server import limits, metrics, wire
 from logitry.server.endpoints import ROUTES
 from logitry.server.errors import Refusal

@@ -1,12 +1,12 @@
 """POST /v1/chat/completions."""
 
-from logitry import checks
+from logitry.api.runtime import Runtime
+from logitry.contract import checks
+from logitry.contract.errors import InvalidRequest
+from logitry.contract.outputs import CompletionOutput, Delta
 from logitry.engine.request import Request
-from logitry.errors import InvalidRequest
-from logitry.outputs import CompletionOutput, Delta
-from logitry.runtime import Runtime
 from logitry.server.conversation import CONVERSATION_FIELDS, rendered
-from logitry.server.fields import GENERATION_FIELDS, Controls, Fields
+from logitry.server.fields import GENERATION_FIELDS, Fields, ParamsBuilder
 from logitry.server.generation import Generation, Json
 from logitry.server.logprobs import chat_logprobs
 from logitry.server.tool_parser import CallParser
@@ -30,14 +30,14 @@ class Chat(Generation):
         if unsupported := sorted(_UNSUPPORTED.intersection(fields.given)):
             raise InvalidRequest(f"{unsupported[0]} is not supported", unsupported[0])
         checks.one_of("modalities", fields.given.get("modalities", ["text"]), (["text"],))
-        controls = Controls(fields)
-        controls.spellings["prompt"] = "messages"
+        builder = ParamsBuilder(fields)
+        builder.spellings["prompt"] = "messages"
         if "max_completion_tokens" in fields.given:
-            controls.set("max_tokens", fields.given["max_completion_tokens"], "max_completion_tokens")
-        _read_logprobs(fields, controls)
+            builder.set("max_tokens", fields.given["max_completion_tokens"], "max_completion_tokens")
+        _read_logprobs(fields, builder)
         self._tools = Tools(runtime, fields)
-        self._tools.constrain(controls)
-        super().__init__(runtime, model, fields, controls, [rendered(runtime, fields, self._tools)], special=False)
+        self._tools.constrain(builder)
+        super().__init__(runtime, model, fields, builder, [rendered(runtime, fields, self._tools)], special=False)
         self._parsers: dict[int, CallParser] = {}
         self._opened = 0
 
@@ -74,15 +74,15 @@ class Chat(Generation):
         return content | ({"delta": message} if self.stream else {"message": {"role": "assistant"} | message})
 
 
-def _read_logprobs(fields: Fields, controls: Controls) -> None:
+def _read_logprobs(fields: Fields, builder: ParamsBuilder) -> None:
     """OpenAI has a switch and a count where SamplingParams has a count, and this route takes either."""
-    wanted = controls.values.get("logprobs", False)
+    wanted = builder.values.get("logprobs", False)
     count = fields.given.get("top_logprobs")
     if isinstance(wanted, bool):
-        controls.values.pop("logprobs", None)
+        builder.values.pop("logprobs", None)
     if wanted is False and count not in (None, 0):
         raise InvalidRequest("top_logprobs needs logprobs to be true", "top_logprobs")
     if wanted is not False and count is not None:
-        controls.set("logprobs", count, "top_logprobs")
+        builder.set("logprobs", count, "top_logprobs")
     elif wanted is True:
-        controls.values["logprobs"] = 0
+        builder.values["logprobs"] = 0

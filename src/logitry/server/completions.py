@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from logitry import checks
+from logitry.api.runtime import Prompt, Runtime
+from logitry.contract import checks
+from logitry.contract.errors import InvalidRequest
+from logitry.contract.limits import MAX_LOGPROBS
+from logitry.contract.outputs import Delta, TokenLogprobs
 from logitry.engine.request import Request
-from logitry.errors import InvalidRequest
-from logitry.limits import MAX_LOGPROBS
-from logitry.outputs import Delta, TokenLogprobs
-from logitry.runtime import Prompt, Runtime
 from logitry.server import limits
-from logitry.server.fields import GENERATION_FIELDS, Controls, Fields
+from logitry.server.fields import GENERATION_FIELDS, Fields, ParamsBuilder
 from logitry.server.generation import Generation, Json
 from logitry.server.logprobs import Offsets, completion_logprobs, prompt_offsets
 
@@ -26,13 +26,13 @@ class Completion(Generation):
             raise InvalidRequest("suffix is not supported: write the model's infill tokens into the prompt", "suffix")
         prompts = fields.required("prompt", _prompts)
         echo = fields.flag("echo")
-        controls = Controls(fields)
-        controls.values.setdefault("max_tokens", _DEFAULT_MAX_TOKENS)
-        if echo and "logprobs" in controls.values:
-            asked = [name for name in ("logprobs", "prompt_logprobs") if name in controls.values]
-            counts = [checks.integer(name, controls.values[name], 0, MAX_LOGPROBS) for name in asked]
-            controls.values["prompt_logprobs"] = max(counts)
-        super().__init__(runtime, model, fields, controls, prompts, special=True)
+        builder = ParamsBuilder(fields)
+        builder.values.setdefault("max_tokens", _DEFAULT_MAX_TOKENS)
+        if echo and "logprobs" in builder.values:
+            asked = [name for name in ("logprobs", "prompt_logprobs") if name in builder.values]
+            counts = [checks.integer(name, builder.values[name], 0, MAX_LOGPROBS) for name in asked]
+            builder.values["prompt_logprobs"] = max(counts)
+        super().__init__(runtime, model, fields, builder, prompts, special=True)
         self._echoes = {
             request: prompt if isinstance(prompt, str) else runtime.detokenize(prompt)
             for request, prompt in zip(self.requests, prompts, strict=True)

@@ -4,9 +4,9 @@ import contextlib
 import json
 from typing import Any
 
-from logitry import checks
-from logitry.errors import InvalidRequest
-from logitry.runtime import Runtime
+from logitry.api.runtime import Runtime
+from logitry.contract import checks
+from logitry.contract.errors import InvalidRequest
 from logitry.server import wire
 from logitry.server.fields import Fields, json_object
 from logitry.server.tools import Tools

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from logitry import checks
-from logitry.errors import InvalidRequest
-from logitry.runtime import Runtime
+from logitry.api.runtime import Runtime
+from logitry.contract import checks
+from logitry.contract.errors import InvalidRequest
 from logitry.server import limits
 from logitry.server.chat import Chat
 from logitry.server.completions import Completion

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from logitry.errors import InvalidRequest, LogitryError
+from logitry.contract.errors import InvalidRequest, LogitryError
 
 
 class Refusal(InvalidRequest):

@@ -5,9 +5,9 @@ import dataclasses
 from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
-from logitry import checks
-from logitry.errors import InvalidRequest, unknown_name
-from logitry.params import SamplingParams
+from logitry.contract import checks
+from logitry.contract.errors import InvalidRequest, unknown_name
+from logitry.contract.params import SamplingParams
 
 _CONTROLS = tuple(field.name for field in dataclasses.fields(SamplingParams))
 _BOOKKEEPING = (
@@ -59,7 +59,7 @@ def json_object(name: str, value: Any) -> dict[str, Any]:
     return value
 
 
-class Controls:
+class ParamsBuilder:
     """The keywords of a SamplingParams, gathered from their several spellings."""
 
     def __init__(self, fields: Fields) -> None:

@@ -6,13 +6,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
+from logitry.api.runtime import Prompt, Runtime
+from logitry.contract.errors import InvalidRequest
+from logitry.contract.outputs import CompletionOutput, Delta, RequestOutput
+from logitry.contract.params import SamplingParams
 from logitry.engine.request import Request, Update
-from logitry.errors import InvalidRequest
-from logitry.outputs import CompletionOutput, Delta, RequestOutput
-from logitry.params import SamplingParams
-from logitry.runtime import Prompt, Runtime
 from logitry.server import limits, logprobs
-from logitry.server.fields import Controls, Fields
+from logitry.server.fields import Fields, ParamsBuilder
 from logitry.server.wire import finite
 
 Json = dict[str, Any]
@@ -29,7 +29,13 @@ class Generation(ABC):
     chunk_kind: str
 
     def __init__(
-        self, runtime: Runtime, model: str, fields: Fields, controls: Controls, prompts: Sequence[Prompt], special: bool
+        self,
+        runtime: Runtime,
+        model: str,
+        fields: Fields,
+        builder: ParamsBuilder,
+        prompts: Sequence[Prompt],
+        special: bool,
     ) -> None:
         """`special` is the route's default for `add_special_tokens`."""
         self.stream = fields.flag("stream")
@@ -37,8 +43,8 @@ class Generation(ABC):
         self._streams_usage = stream_options.flag("include_usage")
         self._returns_token_ids = fields.flag("return_token_ids")
         self._prompt_alternatives = fields.given.get("prompt_logprobs")
-        with controls.as_spelt():
-            self.params = SamplingParams(**controls.values)
+        with builder.as_spelt():
+            self.params = SamplingParams(**builder.values)
             self.rows = len(prompts) * (self.params.beam_width or self.params.best_of or self.params.n)
             if self.rows > limits.MAX_ROWS:
                 raise InvalidRequest(f"the prompts ask for {self.rows} rows, and the limit is {limits.MAX_ROWS}", "n")

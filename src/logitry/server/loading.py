@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import pydantic_core
 
-from logitry.errors import InvalidRequest
-from logitry.runtime import Runtime
+from logitry.api.runtime import Runtime
+from logitry.contract.errors import InvalidRequest
 from logitry.server.options import ModelOptions
 
 _ITEM_AT_FAULT = re.compile(r"items\[(\d+)\]")

@@ -4,7 +4,7 @@ import codecs
 from collections.abc import Sequence
 from typing import Any
 
-from logitry.outputs import Logprob, TokenLogprobs
+from logitry.contract.outputs import Logprob, TokenLogprobs
 from logitry.server.wire import finite
 
 Pieces = Sequence[bytes]  # by token id

@@ -7,9 +7,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from logitry import checks
-from logitry.errors import InvalidRequest
-from logitry.options import EngineOptions, option
+from logitry.contract import checks
+from logitry.contract.errors import InvalidRequest
+from logitry.contract.options import EngineOptions, option
 
 _positive = partial(checks.integer, low=1)
 

@@ -9,7 +9,7 @@ import types
 
 import uvicorn
 
-from logitry.errors import LogitryError
+from logitry.contract.errors import LogitryError
 from logitry.server import limits
 from logitry.server.app import create_app
 from logitry.server.endpoints import Endpoints

@@ -6,9 +6,9 @@ from collections.abc import AsyncGenerator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple, Protocol
 
+from logitry.api.feed import AsyncFeed
+from logitry.contract.errors import LogitryError
 from logitry.engine.request import Update
-from logitry.errors import LogitryError
-from logitry.feed import AsyncFeed
 from logitry.server import wire
 from logitry.server.endpoints import Endpoints
 from logitry.server.errors import Refusal, described

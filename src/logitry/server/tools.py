@@ -5,13 +5,13 @@ import re
 from functools import cached_property
 from typing import Any
 
-from logitry import checks
+from logitry.api.runtime import Runtime
 from logitry.constraints.schema import checked_schema
-from logitry.errors import InvalidRequest
-from logitry.params import CONSTRAINT_FIELDS
-from logitry.runtime import Runtime
+from logitry.contract import checks
+from logitry.contract.errors import InvalidRequest
+from logitry.contract.params import CONSTRAINT_FIELDS
 from logitry.server import limits
-from logitry.server.fields import Controls, Fields, json_object
+from logitry.server.fields import Fields, ParamsBuilder, json_object
 from logitry.server.tool_parser import CLOSING_TAG, OPENING_TAG, CallParser
 
 _LLAMA_CALL = re.compile(r'"parameters\\?":')
@@ -48,7 +48,7 @@ class Tools:
     def parser(self) -> CallParser:
         return CallParser(self.callable, self._tagged, self._several)
 
-    def constrain(self, controls: Controls) -> None:
+    def constrain(self, builder: ParamsBuilder) -> None:
         if not self.callable:
             return
         if self._optional and not (self._tagged or self._llama):
@@ -58,16 +58,16 @@ class Tools:
                 "tool_choice",
             )
         for name in CONSTRAINT_FIELDS:
-            if name in controls.values:
-                spelling = controls.spellings.get(name, name)
+            if name in builder.values:
+                spelling = builder.spellings.get(name, name)
                 raise InvalidRequest(f'{spelling} cannot go with tools, unless tool_choice is "none"', spelling)
         if self._tagged and self._special_tags:
-            controls.set("skip_special_tokens", False, "tools")
+            builder.set("skip_special_tokens", False, "tools")
         if not self._optional or any(function.get("strict") for function in self.callable.values()):
-            controls.set("guided_grammar", self._grammar(), "tools")
+            builder.set("guided_grammar", self._grammar(), "tools")
         elif self._tagged and not self._several:
-            stop = controls.values.get("stop", [])
-            controls.values["stop"] = [*([stop] if isinstance(stop, str) else checks.listed("stop", stop)), CLOSING_TAG]
+            stop = builder.values.get("stop", [])
+            builder.values["stop"] = [*([stop] if isinstance(stop, str) else checks.listed("stop", stop)), CLOSING_TAG]
 
     @cached_property
     def _special_tags(self) -> dict[str, int]:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from logitry.errors import InvalidRequest
+from logitry.contract.errors import InvalidRequest
 from logitry.server import limits
 from logitry.server.errors import Refusal
 

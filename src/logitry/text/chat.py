@@ -7,9 +7,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from logitry import checks
-from logitry.checkpoint import Checkpoint
-from logitry.errors import InvalidRequest, unknown_name
+from logitry.contract import checks
+from logitry.contract.errors import InvalidRequest, unknown_name
+from logitry.models import Checkpoint
 from logitry.text.tokenizer import named_tokens, tokenizer_config
 
 _OPTIONS = ("tools", "add_generation_prompt", "continue_final_message", "chat_template_kwargs")

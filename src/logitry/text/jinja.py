@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 import jinja2
 from jinja2 import ext, nodes, parser, sandbox
 
-from logitry.errors import InvalidRequest
+from logitry.contract.errors import InvalidRequest
 
 
 class _GenerationTag(ext.Extension):

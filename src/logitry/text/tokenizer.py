@@ -11,10 +11,9 @@ from typing import Any
 import numpy as np
 import tokenizers
 
-from logitry.checkpoint import Checkpoint
-from logitry.checkpoint.files import read_json
-from logitry.checkpoint.weights import DummyWeights
-from logitry.errors import InvalidRequest, LogitryError
+from logitry.contract.errors import InvalidRequest, LogitryError
+from logitry.models import Checkpoint
+from logitry.models.files.hub import read_json
 from logitry.text.vocabulary import Vocabulary
 
 _CHARACTERS_PER_TOKEN = 8  # more than in any ordinary text
@@ -30,9 +29,8 @@ class Tokenizer:
     """A model may come with no tokenizer. Then every id is known and adds nothing to a text."""
 
     def __init__(self, checkpoint: Checkpoint) -> None:
-        size, path = checkpoint.architecture.vocab_size, checkpoint.folder / "tokenizer.json"
-        dummy = isinstance(checkpoint.weights, DummyWeights)
-        expected = path.exists() if dummy else any(checkpoint.folder.glob("tokenizer*"))
+        size, path = checkpoint.vocab_size, checkpoint.folder / "tokenizer.json"
+        expected = path.exists() if checkpoint.is_dummy else any(checkpoint.folder.glob("tokenizer*"))
         self._loaded = _load(path) if expected else None
         if self._loaded is None:
             self.vocabulary = Vocabulary([b""] * size, np.ones(size, bool), (), checkpoint.eos_ids)
@@ -102,7 +100,7 @@ def _encoded(tokenizer: tokenizers.Tokenizer, texts: Sequence[str], add_special_
 
 
 def _vocabulary(loaded: tokenizers.Tokenizer, checkpoint: Checkpoint) -> Vocabulary:
-    size = checkpoint.architecture.vocab_size
+    size = checkpoint.vocab_size
     spellings = list(map(loaded.id_to_token, range(size)))
     to_bytes = _piece_reader(loaded)
     pieces = [to_bytes(spelling) if spelling else b"" for spelling in spellings]

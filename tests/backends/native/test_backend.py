@@ -12,7 +12,7 @@ from logitry import LLM, LogitryError, SamplingParams
 from logitry.backends.native import library
 from logitry.backends.native.memory import allocate
 from logitry.backends.native.target import host_target
-from tests.models import save_tiny_model
+from tests.checkpoints import save_tiny_model
 
 PRECISIONS = [{"dtype": "float32"}, {"dtype": "bfloat16"}, {"quantization": "int8"}]
 TOKENS = np.random.default_rng(0).integers(3, 500, 150).tolist()

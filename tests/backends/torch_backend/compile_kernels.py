@@ -12,8 +12,8 @@ import triton
 from triton.backends.compiler import GPUTarget
 
 from logitry.backends.torch.backend import TorchBackend
-from logitry.checkpoint.weights import DummyWeights
-from logitry.options import EngineOptions
+from logitry.contract.options import EngineOptions
+from logitry.models.weights import DummyWeights
 from tests.backends.cases import beams
 from tests.backends.driver import Driver
 from tests.backends.subjects import table_subject, tied_table

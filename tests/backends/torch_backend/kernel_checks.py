@@ -23,13 +23,13 @@ from logitry.backends.torch.backend import TorchBackend
 from logitry.backends.torch.batch import Batch
 from logitry.backends.torch.memory import Memory
 from logitry.backends.torch.queries import Inputs, Queries
-from logitry.options import EngineOptions
+from logitry.contract.options import EngineOptions
 from tests.backends.cases import beams, ints, random_request, samples, trie_of
 from tests.backends.driver import Driver
 from tests.backends.plain import Row
 from tests.backends.subjects import STATES, table_subject, tied, tied_table, transformers_subject
 from tests.backends.test_conformance import assert_drawn_from
-from tests.models import load_oracle, oracle_beams
+from tests.checkpoints import load_oracle, oracle_beams
 
 INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
 DEVICE = "cpu" if INTERPRETED else "cuda"

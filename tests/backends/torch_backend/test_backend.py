@@ -12,11 +12,11 @@ from logitry.backends.torch.backend import TorchBackend
 from logitry.backends.torch.memory import Memory, bucket
 from logitry.backends.torch.portable.drawing import philox
 from logitry.backends.torch.runners import Replayer
-from logitry.options import EngineOptions
+from logitry.contract.options import EngineOptions
 from tests.backends.cases import ints, samples
 from tests.backends.driver import Driver
 from tests.backends.subjects import tied
-from tests.models import oracle_beams
+from tests.checkpoints import oracle_beams
 
 
 @pytest.mark.parametrize(

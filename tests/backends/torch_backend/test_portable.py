@@ -9,7 +9,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from logitry.backends.controls import Bias
 from logitry.backends.torch.backend import TorchBackend
-from logitry.options import EngineOptions
+from logitry.contract.options import EngineOptions
 from tests.backends.cases import beams, ints, random_request, samples
 from tests.backends.driver import Driver
 from tests.backends.subjects import tied

@@ -17,8 +17,8 @@ from logitry.backends.native.records import BLOCK_ROWS, STRIP
 from logitry.backends.native.settings import choose_settings
 from logitry.backends.native.workers import Phase, Program, Workers
 from logitry.backends.protocol import Alternatives, Guidance, ModelSetup, PromptScores, StepLog, Window
-from logitry.limits import MAX_LOGPROBS
-from logitry.options import EngineOptions
+from logitry.contract.limits import MAX_LOGPROBS
+from logitry.contract.options import EngineOptions
 
 _WINDOW_ARRAYS = (
     "groups",

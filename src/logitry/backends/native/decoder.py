@@ -14,8 +14,8 @@ from logitry.backends.native.products import Products
 from logitry.backends.native.records import BLOCK_ROWS, PAGE_SLOTS, STRIP, Attention, Batch, Model, Norm, Product
 from logitry.backends.native.settings import Settings
 from logitry.backends.native.workers import Phase
-from logitry.checkpoint import Checkpoint
-from logitry.checkpoint.weights import Kind
+from logitry.models import Checkpoint
+from logitry.models.weights import Kind
 
 _LINE = 64
 

@@ -78,7 +78,7 @@ def _source_digest(target: Target) -> str:
     """Of everything that the compiled code depends on."""
     native = Path(__file__).parent
     compiled = [native / f"{name}.py" for name in ("library", "llvm", "memory", "records", "target", "tiles")]
-    constants = [native.parent / "protocol.py", native.parent / "controls.py", native.parents[1] / "limits.py"]
+    constants = [native.parent / "protocol.py", native.parent / "controls.py", native.parents[1] / "contract/limits.py"]
     sources = [path.read_bytes() for path in [*sorted(native.glob("kernels/*.py")), *compiled, *constants]]
     return hashlib.sha256(b"".join([*sources, f"{target} {llvmlite.__version__}".encode()])).hexdigest()[:24]
 

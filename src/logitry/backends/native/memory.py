@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from logitry.errors import LogitryError
+from logitry.contract.errors import LogitryError
 
 
 class Pointer:

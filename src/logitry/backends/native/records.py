@@ -43,7 +43,7 @@ class Queue(Record):
     ranges: Longs  # [threads, LINE_WORDS]: a thread's unclaimed tasks, as next << 32 | end
 
 
-class Controls(Record):
+class ControlsRecord(Record):
     max_tokens: int
     min_tokens: int
     end_ids: Ints
@@ -86,7 +86,7 @@ class Window(Record):
 
     groups: Group
     group_count: int
-    controls: Controls
+    controls: ControlsRecord
     spans: Span
     span_count: int
     prompt_tokens: Ints

@@ -4,13 +4,13 @@ from dataclasses import dataclass
 
 import psutil
 
-from logitry.backends.machine import free_memory, usable_cores
 from logitry.backends.native.packing import GROUP_BYTES, padded
 from logitry.backends.native.records import BFLOAT16, FLOAT32, INT8, QUERY_ROWS, STRIP
 from logitry.backends.protocol import ModelSetup
-from logitry.checkpoint.architecture import Architecture
-from logitry.errors import InvalidRequest
-from logitry.options import EngineOptions
+from logitry.contract.errors import InvalidRequest
+from logitry.contract.options import EngineOptions
+from logitry.models.architecture import Architecture
+from logitry.resources.machine import free_memory, usable_cores
 
 _KV_SHARE = 0.25  # of the memory that the weights leave free
 

@@ -10,7 +10,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from logitry.backends.machine import free_memory, usable_cores
 from logitry.backends.protocol import NO_TOKEN, Alternatives, Guidance, ModelSetup, PromptScores, StepLog, Window
 from logitry.backends.torch import ranking
 from logitry.backends.torch.arena import Arena
@@ -19,9 +18,10 @@ from logitry.backends.torch.decoder import Decoder
 from logitry.backends.torch.memory import Memory, padded_vocabulary, repeat_last
 from logitry.backends.torch.queries import Queries
 from logitry.backends.torch.runners import CudaReplayer, Replayer, Runner
-from logitry.errors import InvalidRequest
-from logitry.limits import MAX_LOGPROBS
-from logitry.options import EngineOptions
+from logitry.contract.errors import InvalidRequest
+from logitry.contract.limits import MAX_LOGPROBS
+from logitry.contract.options import EngineOptions
+from logitry.resources.machine import free_memory, usable_cores
 
 _BYTES_PER_LOGIT = 32  # a step's few copies of its logits, once in the graphs' pool and once outside
 

@@ -9,7 +9,7 @@ from torch import Tensor
 from logitry.backends.protocol import Guidance, Window
 from logitry.backends.torch.arena import Arena
 from logitry.backends.torch.memory import Memory, bucket, power_of_two
-from logitry.limits import MAX_LOGPROBS
+from logitry.contract.limits import MAX_LOGPROBS
 
 Column = TypeVar("Column", Tensor, np.ndarray)
 NOWHERE = 0  # the spare place in Batch.tokens and Batch.slots

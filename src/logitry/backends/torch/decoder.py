@@ -12,7 +12,7 @@ from torch.nn.functional import linear, pad
 from logitry.backends.protocol import ModelSetup
 from logitry.backends.torch.memory import padded_vocabulary
 from logitry.backends.torch.queries import Inputs
-from logitry.checkpoint.weights import Kind
+from logitry.models.weights import Kind
 
 
 class Affine(NamedTuple):

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from logitry.backends.torch.batch import Batch
 from logitry.backends.torch.memory import BLOCK
-from logitry.limits import MAX_LOGPROBS
+from logitry.contract.limits import MAX_LOGPROBS
 
 CHUNK = 256  # rows of logits that a report copies at a time
 

@@ -4,7 +4,7 @@ from logitry.backends.native.kernels.language import copy_bytes, kernel
 from logitry.backends.native.kernels.ranking import key_index, key_score
 from logitry.backends.native.kernels.shaping import is_exhausted
 from logitry.backends.native.memory import Ints
-from logitry.backends.native.records import COUNT_TASKS, Controls, Group, Log, Selector, Window
+from logitry.backends.native.records import COUNT_TASKS, ControlsRecord, Group, Log, Selector, Window
 from logitry.backends.protocol import NO_TOKEN
 
 _GROUPS_PER_TASK = 32
@@ -23,7 +23,7 @@ def _find(ascending: Ints, low: int, high: int, token: int) -> int:
 
 @kernel
 def _log_candidate(
-    window: Window, log: Log, group: Group, controls: Controls, place: int, parent: int, token: int
+    window: Window, log: Log, group: Group, controls: ControlsRecord, place: int, parent: int, token: int
 ) -> None:
     row = group.first_row + parent
     node, state = window.nodes[row], window.stop_states[row]

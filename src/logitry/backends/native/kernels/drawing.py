@@ -6,7 +6,7 @@ from logitry.backends.native.kernels.language import LANES, f32, kernel, wrappin
 from logitry.backends.native.kernels.ranking import best_keys, just_below, key_index, key_score, row_max
 from logitry.backends.native.kernels.vectors import exp, keep_above, lane_sum, load, splat, store
 from logitry.backends.native.memory import Floats
-from logitry.backends.native.records import STRIP, Controls, Group, Selector
+from logitry.backends.native.records import STRIP, ControlsRecord, Group, Selector
 from logitry.backends.protocol import NO_TOKEN
 
 _LOW = 0xFFFFFFFF
@@ -55,7 +55,7 @@ def _pick(weights: Floats, count: int, floor: float, totals: Floats, mass: float
 
 
 @kernel
-def draw(selector: Selector, controls: Controls, group: Group, scores: Floats, thread: int) -> int:
+def draw(selector: Selector, controls: ControlsRecord, group: Group, scores: Floats, thread: int) -> int:
     """Overwrites the scores."""
     count, keys = selector.padded, selector.keys + thread * selector.key_capacity
     if controls.temperature == 0:

@@ -19,7 +19,7 @@ from logitry.backends.native.kernels.shaping import shape
 from logitry.backends.native.memory import Floats, Longs
 from logitry.backends.native.records import BLOCK_ROWS, COUNT_TASKS, SCORED, Choice, Chunk, Scores, Selector
 from logitry.backends.protocol import NO_TOKEN
-from logitry.limits import MAX_LOGPROBS
+from logitry.contract.limits import MAX_LOGPROBS
 
 
 @kernel

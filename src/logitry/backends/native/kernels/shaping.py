@@ -6,14 +6,14 @@ from logitry.backends.controls import NO_ITEM
 from logitry.backends.native.kernels.language import LANES, copy_bytes, f32, kernel
 from logitry.backends.native.kernels.vectors import keep_lanes, load, splat, store
 from logitry.backends.native.memory import Floats, Ints
-from logitry.backends.native.records import COUNT_TASKS, SCORED, STRIP, Choice, Controls, Selector, Window
+from logitry.backends.native.records import COUNT_TASKS, SCORED, STRIP, Choice, ControlsRecord, Selector, Window
 
 BANNED = -math.inf
 _LARGEST = 1e34  # a penalty must not turn a legal score into an infinite one
 
 
 @kernel
-def is_exhausted(window: Window, controls: Controls, row: int) -> bool:
+def is_exhausted(window: Window, controls: ControlsRecord, row: int) -> bool:
     if controls.first_child:
         node = window.nodes[row]
         return controls.first_child[node] == controls.first_child[node + 1]
@@ -21,7 +21,7 @@ def is_exhausted(window: Window, controls: Controls, row: int) -> bool:
 
 
 @kernel
-def _is_satisfied(window: Window, controls: Controls, row: int) -> bool:
+def _is_satisfied(window: Window, controls: ControlsRecord, row: int) -> bool:
     if controls.first_child:
         return controls.node_items[window.nodes[row]] != NO_ITEM
     return window.satisfied[row] != 0
@@ -33,13 +33,19 @@ def _has_bit(mask: Ints, token: int) -> bool:
 
 
 @kernel
-def _permitted(selector: Selector, controls: Controls) -> Ints:
+def _permitted(selector: Selector, controls: ControlsRecord) -> Ints:
     return controls.allowed if controls.allowed else selector.known
 
 
 @kernel
 def _legal_scores(
-    selector: Selector, controls: Controls, row: int, logits: Floats, peak: float, log_total: float, shaped: Floats
+    selector: Selector,
+    controls: ControlsRecord,
+    row: int,
+    logits: Floats,
+    peak: float,
+    log_total: float,
+    shaped: Floats,
 ) -> None:
     window, permitted, words = selector.batch.window, _permitted(selector, controls), (selector.vocabulary + 31) >> 5
     exhausted, dense = is_exhausted(window, controls, row), 0
@@ -69,7 +75,9 @@ def _legal_scores(
 
 
 @kernel
-def _penalise(controls: Controls, history: Ints, prompt_length: int, length: int, counts: Ints, shaped: Floats) -> None:
+def _penalise(
+    controls: ControlsRecord, history: Ints, prompt_length: int, length: int, counts: Ints, shaped: Floats
+) -> None:
     repetition = controls.repetition_penalty
     start = prompt_length if repetition == 1 else 0
     for i in range(start, length):  # the low bit says seen, and the rest how often in the output

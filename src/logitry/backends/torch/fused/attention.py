@@ -16,7 +16,7 @@ from torch import Tensor
 from logitry.backends.torch.batch import Batch
 from logitry.backends.torch.memory import Memory, power_of_two
 from logitry.backends.torch.queries import Queries, tile_sizes
-from logitry.checkpoint.architecture import Architecture
+from logitry.models.architecture import Architecture
 
 _LANES = 64  # a tile's queries times the heads that share a key
 _PROGRAMS = 256  # enough to occupy a large GPU

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from logitry.backends.torch.memory import power_of_two
 from logitry.backends.torch.queries import Inputs
-from logitry.checkpoint.architecture import Architecture
+from logitry.models.architecture import Architecture
 
 _COLUMNS = 1024
 

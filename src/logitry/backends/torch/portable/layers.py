@@ -10,7 +10,7 @@ from torch.nn import functional
 from logitry.backends.torch.batch import Batch
 from logitry.backends.torch.memory import Memory, bucket, power_of_two, repeat_last
 from logitry.backends.torch.queries import Inputs, Queries, tile_sizes
-from logitry.checkpoint.architecture import Architecture
+from logitry.models.architecture import Architecture
 
 _TILE = 128  # queries
 _MOST_GATHERED = 1 << 26  # elements of keys, or of a mask, in one call of attention

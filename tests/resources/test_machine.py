@@ -1,4 +1,4 @@
-from logitry.backends import machine
+from logitry.resources import machine
 
 
 def test_a_containers_limits_count(tmp_path, monkeypatch):

@@ -1,6 +1,6 @@
 import numpy as np
 
-from logitry.lru import ByteLimitedCache
+from logitry.resources.lru import ByteLimitedCache
 
 
 def test_the_least_recently_used_entry_makes_room():

@@ -8,9 +8,9 @@ import ml_dtypes
 import numpy as np
 from safetensors import SafetensorError, safe_open
 
-from logitry.checkpoint.architecture import Architecture
-from logitry.checkpoint.families import Family
-from logitry.errors import LogitryError
+from logitry.contract.errors import LogitryError
+from logitry.models.architecture import Architecture
+from logitry.models.families import Family
 
 Kind = Literal["weight", "bias"]
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field, fields
 from functools import partial
 from typing import Any, Self
 
-from logitry import checks
-from logitry.errors import unknown_name
+from logitry.contract import checks
+from logitry.contract.errors import unknown_name
 
 _positive = partial(checks.integer, low=1)
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from logitry.errors import InvalidRequest
+from logitry.contract.errors import InvalidRequest
 
 _LARGEST_ID = 2**31 - 1
 

@@ -10,14 +10,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from logitry import checks
+from logitry.api.feed import AsyncFeed, Feed
+from logitry.api.runtime import Prompt, Runtime
+from logitry.contract import checks
+from logitry.contract.errors import InvalidRequest
+from logitry.contract.options import EngineOptions
+from logitry.contract.outputs import Delta, RequestOutput
+from logitry.contract.params import SamplingParams
 from logitry.engine.request import Request, Update
-from logitry.errors import InvalidRequest
-from logitry.feed import AsyncFeed, Feed
-from logitry.options import EngineOptions
-from logitry.outputs import Delta, RequestOutput
-from logitry.params import SamplingParams
-from logitry.runtime import Prompt, Runtime
 
 Conversation = Sequence[Mapping[str, Any]]
 Params = SamplingParams | Sequence[SamplingParams] | None

@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from logitry.checkpoint.files import model_folder
+from logitry.models.files.hub import model_folder
 
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 GPT2 = "openai-community/gpt2"

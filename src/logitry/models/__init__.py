@@ -4,11 +4,11 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from logitry.checkpoint.architecture import Architecture
-from logitry.checkpoint.families import read_config
-from logitry.checkpoint.files import model_folder, read_json, weight_files
-from logitry.checkpoint.weights import DummyWeights, StoredWeights, Weights
-from logitry.errors import LogitryError
+from logitry.contract.errors import LogitryError
+from logitry.models.architecture import Architecture
+from logitry.models.families import read_config
+from logitry.models.files.hub import model_folder, read_json, weight_files
+from logitry.models.weights import DummyWeights, StoredWeights, Weights
 
 
 @dataclass(frozen=True)
@@ -17,6 +17,14 @@ class Checkpoint:
     architecture: Architecture
     weights: Weights
     eos_ids: tuple[int, ...]  # of generation_config.json, or else of config.json
+
+    @property
+    def vocab_size(self) -> int:
+        return self.architecture.vocab_size
+
+    @property
+    def is_dummy(self) -> bool:
+        return isinstance(self.weights, DummyWeights)
 
 
 def open_checkpoint(model: str | os.PathLike[str], revision: str | None = None, *, dummy: bool = False) -> Checkpoint:

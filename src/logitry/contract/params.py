@@ -6,9 +6,9 @@ from dataclasses import dataclass, fields
 from functools import partial
 from typing import Any, Literal
 
-from logitry import checks, limits
-from logitry.bias import LogitBias
-from logitry.errors import InvalidRequest
+from logitry.contract import checks, limits
+from logitry.contract.bias import LogitBias
+from logitry.contract.errors import InvalidRequest
 
 CONSTRAINT_FIELDS = ("guided_regex", "guided_json", "guided_grammar", "guided_choice", "guided_catalog")
 

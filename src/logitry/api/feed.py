@@ -13,9 +13,9 @@ from collections import deque
 from collections.abc import AsyncIterator, Iterator, Sequence
 from typing import Self
 
+from logitry.contract.errors import LogitryError
 from logitry.engine.core import Engine
 from logitry.engine.request import Request, Update
-from logitry.errors import LogitryError
 
 
 class _BaseFeed:

@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from logitry.errors import LogitryError
+from logitry.contract.errors import LogitryError
 
 _SMALL_FILES = [
     "config.json",
@@ -14,7 +14,10 @@ _SMALL_FILES = [
     "tokenizer.json",
     "tokenizer_config.json",
     "special_tokens_map.json",
+    "added_tokens.json",
     "chat_template.jinja",
+    "chat_template.json",
+    "additional_chat_templates/*.jinja",
 ]
 _WHOLE, _INDEX = "model.safetensors", "model.safetensors.index.json"
 

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from logitry import checks
-from logitry.errors import InvalidRequest
+from logitry.contract import checks
+from logitry.contract.errors import InvalidRequest
 
 _NAME = "logit_bias"
 

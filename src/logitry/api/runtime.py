@@ -5,17 +5,17 @@ import weakref
 from collections.abc import Sequence
 from typing import Any
 
-from logitry import checks
-from logitry.admission import Admission, Prompt
+from logitry.api.admission import Admission, Prompt
 from logitry.backends import load_backend
 from logitry.backends.protocol import ModelSetup
-from logitry.checkpoint import open_checkpoint
 from logitry.constraints.compiler import ConstraintCompiler
+from logitry.contract import checks
+from logitry.contract.errors import InvalidRequest
+from logitry.contract.options import EngineOptions
+from logitry.contract.params import SamplingParams
 from logitry.engine.core import Engine
 from logitry.engine.request import Request
-from logitry.errors import InvalidRequest
-from logitry.options import EngineOptions
-from logitry.params import SamplingParams
+from logitry.models import open_checkpoint
 from logitry.text.chat import ChatTemplate
 from logitry.text.tokenizer import Tokenizer
 

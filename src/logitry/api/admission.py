@@ -8,14 +8,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from logitry import checks
 from logitry.backends.controls import BadWords, Bias, Controls, Trie
-from logitry.bias import LogitBias, bias_arrays
 from logitry.constraints.compiler import ConstraintCompiler
+from logitry.contract import checks
+from logitry.contract.bias import LogitBias, bias_arrays
+from logitry.contract.errors import InvalidRequest
+from logitry.contract.params import SamplingParams, constraint_field
 from logitry.engine.request import Request
-from logitry.errors import InvalidRequest
-from logitry.lru import ByteLimitedCache
-from logitry.params import SamplingParams, constraint_field
+from logitry.resources.lru import ByteLimitedCache
 from logitry.text.stops import StopStrings
 from logitry.text.tokenizer import Tokenizer
 

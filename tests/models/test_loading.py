@@ -11,7 +11,7 @@ import huggingface_hub
 import pytest
 
 from logitry import LLM, LogitryError, SamplingParams
-from tests.models import save_tiny_model
+from tests.checkpoints import save_tiny_model
 from tests.refusals import refused
 
 GREEDY = SamplingParams(temperature=0, max_tokens=6, ignore_eos=True)

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from logitry import LLM, SamplingParams
-from tests.models import GPT2, SMOLLM, load_oracle, save_tiny_model
+from tests.checkpoints import GPT2, SMOLLM, load_oracle, save_tiny_model
 
 ODD = {"hidden_size": 66, "intermediate_size": 131, "num_attention_heads": 6, "head_dim": 10, "vocab_size": 333}
 LLAMA3 = {

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from logitry import checks
-from logitry.checkpoint.architecture import Architecture
-from logitry.errors import InvalidRequest, LogitryError
+from logitry.contract import checks
+from logitry.contract.errors import InvalidRequest, LogitryError
+from logitry.models.architecture import Architecture
 
 Config = Mapping[str, Any]
 

@@ -1,0 +1,1 @@
+"""What callers give and get: the parameters, options, results and errors, with their checks and limits."""

@@ -1,0 +1,1 @@
+"""A checkpoint's files, in a folder or on the hub. Nothing here knows a family."""
