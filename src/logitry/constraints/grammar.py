@@ -5,7 +5,6 @@ Its matchers never raise: one that has failed allows only EOS, which looks like 
 
 import functools
 import hashlib
-import json
 import re
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -19,9 +18,10 @@ from logitry.backends.protocol import Guidance
 from logitry.constraints import regex
 from logitry.constraints.guards import PARSER_LIMITS, brief, check_length, guarded
 from logitry.constraints.places import Place, Places
-from logitry.constraints.schema import checked_schema
+from logitry.constraints.schema import SchemaSource, schema_grammar
 from logitry.contract import limits
 from logitry.contract.errors import InvalidRequest
+from logitry.contract.params import SamplingParams
 from logitry.resources.lru import ByteLimitedCache
 from logitry.text.tokenizer import Tokenizer
 
@@ -89,20 +89,21 @@ class GrammarCompiler:
         self.masks: ByteLimitedCache[_Mask] = ByteLimitedCache(_CACHE_BYTES)
         self._grammars: ByteLimitedCache[_Grammar] = ByteLimitedCache(_CACHE_BYTES)
 
-    def compile(self, field: str, source: str, copies: int, any_spelling: bool) -> list["GrammarConstraint"]:
+    def compile(self, field: str, params: SamplingParams, copies: int, any_spelling: bool) -> list["GrammarConstraint"]:
         """Copies of a matcher share a lexer, and fail together when it hits a limit. So each request has its own."""
-        digest = hashlib.sha256(f"{field} {any_spelling} {source}".encode()).digest()
+        source = SchemaSource.of(params) if field == "guided_json" else getattr(params, field)
+        digest = hashlib.sha256(f"{field} {any_spelling} {source!r}".encode()).digest()
         grammar = self._grammars.get(digest, lambda: _translated(field, source, any_spelling, digest))
-        return [guarded(lambda: GrammarConstraint(self, grammar), field) for _ in range(copies)]
+        return [guarded(GrammarConstraint, self, grammar, param=field) for _ in range(copies)]
 
 
-def _translated(field: str, source: str, any_spelling: bool, digest: bytes) -> _Grammar:
+def _translated(field: str, source: str | SchemaSource, any_spelling: bool, digest: bytes) -> _Grammar:
     places = None
-    if field == "guided_regex":
+    if isinstance(source, SchemaSource):
+        lark = guarded(schema_grammar, source, param=field)
+    elif field == "guided_regex":
         pattern = regex.parse(source)
         lark, places = f"start: /(?:{regex.written(pattern)})/", Places(pattern)
-    elif field == "guided_json":
-        lark = f"start: %json {json.dumps(checked_schema(json.loads(source), field))}"
     else:
         check_length(source, field)
         source = source.removeprefix("\ufeff")

@@ -29,13 +29,13 @@ _STACK_BYTES = 512 << 20
 _stack_size_lock = threading.Lock()
 
 
-def guarded(compile_source: Callable[[], Result], param: str) -> Result:
+def guarded(function: Callable[..., Result], *arguments: object, param: str) -> Result:
     """Run it on a deep stack, and wait no longer than the limit."""
     outcome: Future[Result] = Future()
 
     def run() -> None:
         try:
-            outcome.set_result(compile_source())
+            outcome.set_result(function(*arguments))
         except BaseException as error:
             outcome.set_exception(error)
 

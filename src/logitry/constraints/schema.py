@@ -2,12 +2,13 @@
 
 import json
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 from llguidance import LLMatcher
 
 from logitry.constraints.guards import PARSER_LIMITS, brief, check_length, guarded
 from logitry.contract.errors import InvalidRequest
+from logitry.contract.params import SamplingParams
 
 # One layout, that of json.dumps: no output can run on in whitespace, and no beam is spent on another's spacing.
 _LAYOUT = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
@@ -18,7 +19,27 @@ _NAMED_SCHEMAS = ("properties", "patternProperties", "$defs", "definitions")
 _DATA = ("const", "enum", "default", "examples", "example")
 
 
+class SchemaSource(NamedTuple):
+    """All that a request's grammar depends on. Its repr is the grammar's key in the cache."""
+
+    text: str
+
+    @classmethod
+    def of(cls, params: SamplingParams) -> "SchemaSource":
+        return cls(params.guided_json)
+
+
+def schema_grammar(source: SchemaSource) -> str:
+    """The grammar in llguidance's Lark. This can take any time and memory, so it is called through `guarded`."""
+    return f"start: %json {json.dumps(_laid_out(json.loads(source.text), 'guided_json'))}"
+
+
 def checked_schema(schema: dict[str, Any], param: str) -> dict[str, Any]:
+    """For a grammar that embeds the schema with %json."""
+    return guarded(_laid_out, schema, param, param=param)
+
+
+def _laid_out(schema: dict[str, Any], param: str) -> dict[str, Any]:
     """The schema with our layout. llguidance refuses what it cannot enforce, and has no way to fetch a `$ref`."""
     if schema.get("x-guidance", _LAYOUT) != _LAYOUT:
         raise InvalidRequest(f"{param} has the keyword x-guidance, which is not supported", param)
@@ -30,7 +51,7 @@ def checked_schema(schema: dict[str, Any], param: str) -> dict[str, Any]:
         raise
     except (ValueError, RecursionError) as error:
         raise InvalidRequest(f"{param} is not a JSON schema: {brief(str(error))}", param) from None
-    problem = guarded(lambda: LLMatcher.validate_grammar(definition, limits=PARSER_LIMITS), param)
+    problem = LLMatcher.validate_grammar(definition, limits=PARSER_LIMITS)
     if problem.startswith("oneOf"):
         problem = "oneOf needs branches that plainly exclude one another; use anyOf"
     if problem:
