@@ -32,6 +32,21 @@ def _compound(parts):
 
 REGEXES = st.recursive(st.sampled_from(_ATOMS), _compound, max_leaves=6)
 
+
+def _looking(parts):
+    one_wide = st.sampled_from(["a", "[ab]", " ", r"\d", r"\W", ".", "(?=ab)a", r"\ba", "(?<!b).", "(a|b)"])
+    return st.one_of(
+        _compound(parts),
+        st.builds("(?{}{}){}".format, st.sampled_from("=!"), parts, parts),
+        st.builds("{}(?<{}{})".format, parts, st.sampled_from("=!"), st.lists(one_wide, max_size=2).map("".join)),
+    )
+
+
+_ANCHORS = [r"\b", r"\B", "^", "$", r"\Z", "(?m:^)", "(?m:$)", r"(?a:\b)"]
+LOOKAROUNDS = st.recursive(
+    st.sampled_from([*"ab .é", ".*", ".*", r"\w+", r"\d", r"\W", "[ab]{0,3}", *_ANCHORS]), _looking, max_leaves=7
+)
+
 _LEAVES = st.one_of(
     st.sampled_from(
         [

@@ -1,12 +1,14 @@
+import itertools
 import re
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from logitry import InvalidRequest
 from logitry.constraints import regex
-from logitry.constraints.places import Places
-from tests.constraints.strategies import REGEXES
+from logitry.constraints.patterns import Definitions, written_set
+from tests.constraints.strategies import LOOKAROUNDS, REGEXES
 from tests.refusals import refused
 
 
@@ -17,11 +19,57 @@ def accepts(constraint, text):
 @settings(max_examples=300)
 @given(source=REGEXES, texts=st.lists(st.text("abA0 ./&\n{x", max_size=4), min_size=10, max_size=10))
 def test_matching_equals_re_on_ascii(compiled, source, texts):
-    constraint, places = compiled(guided_regex=source), Places(regex.parse(source))
-    for text in texts:
-        expected = bool(re.fullmatch(source, text))
-        assert accepts(constraint, text) == expected
-        assert bool(places.after(places.start, text.encode())[0] & 1) == expected
+    constraint = compiled(guided_regex=source)
+    assert [accepts(constraint, text) for text in texts] == [bool(re.fullmatch(source, text)) for text in texts]
+
+
+def texts_over(alphabet, longest):
+    return ["".join(letters) for size in range(longest + 1) for letters in itertools.product(alphabet, repeat=size)]
+
+
+def admitted(compiled, texts, **fields):
+    try:
+        constraint = compiled(**fields)
+    except InvalidRequest as refusal:
+        assert "allows no token" in str(refusal)
+        return set()
+    return {text for text in texts if accepts(constraint, text)}
+
+
+def texts_for(source, alphabet):
+    """Before Python 3.14, \\B never matches in an empty text."""
+    return texts_over(alphabet, 3)[r"\B" in source :]
+
+
+@settings(max_examples=120)
+@given(source=LOOKAROUNDS)
+def test_lookaround_equals_re_on_ascii_and_is_no_wider_elsewhere(compiled, source):
+    texts = texts_for(source, "ab 0\né")
+    found = admitted(compiled, texts, guided_regex=source)
+    expected = {text for text in texts if re.fullmatch(source, text)}
+    assert found <= expected
+    assert all("é" in text and r"\w" in source for text in expected - found)
+
+
+@settings(max_examples=80)
+@given(source=LOOKAROUNDS, negated=st.booleans())
+def test_a_search_equals_re_on_one_ascii_line_and_is_no_wider_elsewhere(compiled, source, negated):
+    texts = texts_for(source, "ab 0\né")
+    definitions = Definitions()
+    start = definitions.terminal(regex.searched(source, written_set, negated, definitions.terminal))
+    found = admitted(compiled, texts, guided_grammar=f"start: {start}\n{definitions}")
+    expected = {text for text in texts if bool(re.match(f"(?s:.*)(?:{source})", text)) != negated}
+    assert found <= expected
+    assert all("é" in text or text.endswith("\n") for text in expected - found)
+
+
+@settings(max_examples=80)
+@given(source=LOOKAROUNDS.map("(?a){}".format))
+def test_intersections_equal_re(compiled, source):
+    """These stand in where the whole pattern's automaton would be too large."""
+    texts = texts_for(source, "ab 0\n")
+    found = admitted(compiled, texts, guided_grammar=f"start: TEXT\nTEXT: {regex.terminal(regex.parse(source))}")
+    assert found == {text for text in texts if re.fullmatch(source, text)}
 
 
 @pytest.mark.parametrize(
@@ -37,6 +85,15 @@ def test_matching_equals_re_on_ascii(compiled, source, texts):
         (r"^a$|\Ab\Z", "b", "ab"),
         (r"(?x) a \  b  # words", "a b", "ab"),
         (r"<\|im_end\|>/", "<|im_end|>/", ""),
+        (r"(?!\d).", "é", "٣"),
+        (r"\bcafé\b.*", "café au lait", "cafés"),
+        (r"(?=.*[a-z])(?=.*[A-Z])(?=.*\d)(?=.*[^\w\s])\S{8,64}", "Tr0ub4dor&3", "Tr0ub4dor33"),
+        (r"(?=.{1,253}$)((?!-)[a-z\d-]{1,63}(?<!-)\.)+[a-z]{2,6}", "a-b.example.org", "a-.example.org"),
+        (r"((?!spam|eggs|bacon|sausage).)*", "spa, egg and beacon", "a sausage"),
+        (r"[a-z ]{0,500}\bcat\b[a-z ]{0,500}", "a cat", "a bobcat"),
+        (r"(\b\w+\b[ ,]*){1,100}", "one, two", " one"),
+        (r"P(?!$)(\d+Y)?(\d+M)?(\d+D)?(T(?=\d)(\d+H)?(\d+M)?(\d+S)?)?", "P1DT2S", "P1DT"),
+        (r"(?m)(^- .+$\n?){2}", "- a\n- b", "- a- b"),
     ],
 )
 def test_the_dialect(compiled, source, inside, outside):
@@ -46,11 +103,11 @@ def test_the_dialect(compiled, source, inside, outside):
 
 
 @settings(max_examples=150)
-@given(source=REGEXES, bans=st.booleans(), random=st.randoms(use_true_random=False))
+@given(source=REGEXES | LOOKAROUNDS.map("{}|b".format), bans=st.booleans(), random=st.randoms(use_true_random=False))
 def test_shared_masks_equal_those_computed_afresh(compiled, look, source, bans, random):
     fields = {"stop_token_ids": [1]} if bans else {}
     shared = compiled(guided_regex=source, **fields)
-    fresh = compiled(guided_grammar=f"start: /{regex.written(regex.parse(source))}/", **fields)
+    fresh = compiled(guided_grammar=regex.lark(regex.parse(source)), **fields)
     for _ in range(3):
         matchers = shared.start(), fresh.start()
         for _ in range(8):
@@ -67,10 +124,9 @@ def test_shared_masks_equal_those_computed_afresh(compiled, look, source, bans, 
     ("source", "saying"),
     [
         ("(ab", "unterminated"),
-        ("(?=a)a", "lookahead"),
         (r"(a)\1", "backreference"),
-        (r"a\b", "word boundary"),
-        ("a^b", "anchor"),
+        ("a^b", "allows no token"),
+        (r".*(?<=a.{30})\b.*", "too many combinations"),
         ("a*+", "possessive"),
         ("[[:alpha:]]", "POSIX"),
         (r"\p{L}", "bad escape"),

@@ -1,8 +1,10 @@
 """Sets of characters, as sorted bounds: (a, b, c, d) holds the code points in range(a, b) and range(c, d)."""
 
 import functools
+import itertools
 import re
-from bisect import bisect_left
+from bisect import bisect, bisect_left
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 import numpy as np
@@ -12,6 +14,7 @@ Characters = tuple[int, ...]
 _END = 0x110000
 _CASED_END = 0x20000  # no later plane has letters with cases
 SURROGATES = (0xD800, 0xE000)
+ALL = (0, *SURROGATES, _END)  # that UTF-8 can hold
 
 
 def ranges(characters: Characters) -> Iterator[tuple[int, int]]:
@@ -30,6 +33,34 @@ def union(sets: Iterable[Characters]) -> Characters:
 
 def complement(characters: Characters) -> Characters:
     return tuple(sorted({0, _END}.symmetric_difference(characters)))
+
+
+def common(sets: Iterable[Characters]) -> Characters:
+    return complement(union(map(complement, sets)))
+
+
+def without(characters: Characters, excluded: Characters) -> Characters:
+    return complement(union([complement(characters), excluded]))
+
+
+def holds(characters: Characters, point: int) -> bool:
+    return bisect(characters, point) % 2 == 1
+
+
+@functools.lru_cache(256)
+def partition(sets: frozenset[Characters]) -> list[tuple[Characters, list[Characters]]]:
+    """The largest pieces that no set divides, each with the sets that hold it."""
+    listed = sorted(sets)
+    crossed: dict[int, set[int]] = defaultdict(set)
+    for number, characters in enumerate(listed):
+        for bound in characters:
+            crossed[bound].add(number)
+    pieces: dict[frozenset[int], list[int]] = defaultdict(list)
+    owners: frozenset[int] = frozenset()
+    for start, stop in itertools.pairwise(sorted(crossed)):
+        if owners := owners ^ crossed[start]:
+            pieces[owners] += start, stop
+    return [(tuple(bounds), [listed[number] for number in owners]) for owners, bounds in pieces.items()]
 
 
 @functools.cache

@@ -103,7 +103,7 @@ def _translated(field: str, source: str | SchemaSource, any_spelling: bool, dige
         lark = guarded(schema_grammar, source, param=field)
     elif field == "guided_regex":
         pattern = regex.parse(source)
-        lark, places = f"start: /(?:{regex.written(pattern)})/", Places(pattern)
+        lark, places = regex.lark(pattern), Places.if_few(pattern)
     else:
         check_length(source, field)
         source = source.removeprefix("\ufeff")
