@@ -1,19 +1,16 @@
-"""A model's tokenizer.json, read as transformers reads it."""
+"""From text to token ids, and from each id to its bytes."""
 
 import codecs
-import json
 import re
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from pathlib import Path
-from typing import Any
 
 import numpy as np
 import tokenizers
 
 from logitry.contract.errors import InvalidRequest, LogitryError
 from logitry.models import Checkpoint
-from logitry.models.files.hub import read_json
+from logitry.text.tokenizer_loading import decoder_kinds, load_tokenizer, without_added_space
 from logitry.text.vocabulary import Vocabulary
 
 _CHARACTERS_PER_TOKEN = 8  # more than in any ordinary text
@@ -31,11 +28,12 @@ class Tokenizer:
     def __init__(self, checkpoint: Checkpoint) -> None:
         size, path = checkpoint.vocab_size, checkpoint.folder / "tokenizer.json"
         expected = path.exists() if checkpoint.is_dummy else any(checkpoint.folder.glob("tokenizer*"))
-        self._loaded = _load(path) if expected else None
-        if self._loaded is None:
-            self.vocabulary = Vocabulary([b""] * size, np.ones(size, bool), (), checkpoint.eos_ids)
+        self._loaded: tokenizers.Tokenizer | None = None
+        if expected:
+            self._loaded, named_tokens = load_tokenizer(checkpoint.folder)
+            self.vocabulary = _vocabulary(self._loaded, named_tokens, checkpoint)
         else:
-            self.vocabulary = _vocabulary(self._loaded, checkpoint)
+            self.vocabulary = Vocabulary([b""] * size, np.ones(size, bool), (), checkpoint.eos_ids)
 
     def require(self, param: str) -> tokenizers.Tokenizer:
         """Refuse `param` if there is no tokenizer to serve it."""
@@ -68,30 +66,7 @@ class Tokenizer:
         loaded = self.require("prompt")
         if b"".join(self.vocabulary.pieces[token] for token in self.encode("a", False)) == b"a":
             return loaded
-        stages = json.loads(loaded.to_str())
-        for stage in ("normalizer", "pre_tokenizer"):
-            stages[stage] = _without_added_space(stages[stage])
-        return tokenizers.Tokenizer.from_str(json.dumps(stages))
-
-
-def tokenizer_config(folder: Path) -> dict[str, Any]:
-    return read_json(folder / "special_tokens_map.json") | read_json(folder / "tokenizer_config.json")
-
-
-def named_tokens(config: dict[str, Any]) -> dict[str, str]:
-    """`bos_token`, `eos_token` and the like, with their texts."""
-    given = {name: value.get("content") if isinstance(value, dict) else value for name, value in config.items()}
-    return {name: text for name, text in given.items() if name.endswith("_token") and isinstance(text, str)}
-
-
-def _load(path: Path) -> tokenizers.Tokenizer:
-    try:
-        loaded = tokenizers.Tokenizer.from_file(str(path))
-    except Exception as error:  # the library has no narrower class
-        raise LogitryError(f"cannot read {path}: {error}") from None
-    loaded.no_truncation()
-    loaded.no_padding()
-    return loaded
+        return without_added_space(loaded)
 
 
 def _encoded(tokenizer: tokenizers.Tokenizer, texts: Sequence[str], add_special_tokens: bool) -> list[list[int]]:
@@ -99,7 +74,7 @@ def _encoded(tokenizer: tokenizers.Tokenizer, texts: Sequence[str], add_special_
     return [encoding.ids for encoding in tokenizer.encode_batch_fast(texts, add_special_tokens=add_special_tokens)]
 
 
-def _vocabulary(loaded: tokenizers.Tokenizer, checkpoint: Checkpoint) -> Vocabulary:
+def _vocabulary(loaded: tokenizers.Tokenizer, named_tokens: dict[str, str], checkpoint: Checkpoint) -> Vocabulary:
     size = checkpoint.vocab_size
     spellings = list(map(loaded.id_to_token, range(size)))
     to_bytes = _piece_reader(loaded)
@@ -108,7 +83,7 @@ def _vocabulary(loaded: tokenizers.Tokenizer, checkpoint: Checkpoint) -> Vocabul
     if to_bytes is _byte_level_piece:
         for token, entry in added.items():
             pieces[token] = entry.content.encode()
-    ids = {name: loaded.token_to_id(text) for name, text in named_tokens(tokenizer_config(checkpoint.folder)).items()}
+    ids = {name: loaded.token_to_id(text) for name, text in named_tokens.items()}
     named = {name: token for name, token in ids.items() if token is not None and token < size}
     special_ids = {token for token, entry in added.items() if entry.special} | set(named.values())
     eos_ids = [*checkpoint.eos_ids, *([named["eos_token"]] if "eos_token" in named else [])]
@@ -116,8 +91,7 @@ def _vocabulary(loaded: tokenizers.Tokenizer, checkpoint: Checkpoint) -> Vocabul
 
 
 def _piece_reader(loaded: tokenizers.Tokenizer) -> Callable[[str], bytes]:
-    decoder = json.loads(loaded.decoder.__getstate__()) if loaded.decoder else {"type": None}
-    kinds = [stage["type"] for stage in decoder.get("decoders", [decoder])]
+    kinds = decoder_kinds(loaded)
     if "ByteLevel" in kinds:
         return _byte_level_piece
     if {"ByteFallback", "Metaspace", "Replace"}.intersection(kinds):
@@ -135,14 +109,3 @@ def _byte_level_piece(spelling: str) -> bytes:
 def _sentencepiece_piece(spelling: str) -> bytes:
     fallback = _FALLBACK_BYTE.fullmatch(spelling)
     return bytes.fromhex(fallback[1]) if fallback else spelling.replace("▁", " ").encode()
-
-
-def _without_added_space(stage: Any) -> Any:
-    if isinstance(stage, list):
-        return [kept for part in stage if (kept := _without_added_space(part)) is not None]
-    if not isinstance(stage, dict):
-        return stage
-    if stage.get("type") == "Prepend":
-        return None
-    switched_off = {"add_prefix_space": False, "prepend_scheme": "never"}
-    return {key: switched_off.get(key, _without_added_space(value)) for key, value in stage.items()}
