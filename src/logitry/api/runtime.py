@@ -36,7 +36,7 @@ class Runtime:
             self.tokenizer, self._constraints, self.max_model_len, backend.num_slots, options.max_num_seqs
         )
         self.engine = Engine(backend, options)
-        self.close = weakref.finalize(self, self.engine.close)  # also when dropped, and at exit
+        self.close = weakref.finalize(self, _close, self.engine, self._constraints)  # also when dropped, and at exit
 
     def prepare(
         self,
@@ -71,6 +71,11 @@ class Runtime:
 
     def remove_catalog(self, name: str) -> None:
         self._constraints.remove_catalog(name)
+
+
+def _close(engine: Engine, constraints: ConstraintCompiler) -> None:
+    engine.close()
+    constraints.close()
 
 
 def _context_length(requested: int | None, supported: int) -> int:

@@ -3,10 +3,12 @@
 import hashlib
 import json
 import threading
+import weakref
 from typing import TYPE_CHECKING, Any
 
 from logitry.constraints.protocol import Constraint
 from logitry.constraints.trie import TrieConstraint, index_items
+from logitry.constraints.workers import WORKERS
 from logitry.contract import checks
 from logitry.contract.errors import InvalidRequest
 from logitry.contract.params import SamplingParams, constraint_field
@@ -26,6 +28,7 @@ class ConstraintCompiler:
         self._choices: ByteLimitedCache[TrieConstraint] = ByteLimitedCache(_CHOICE_CACHE_BYTES)
         self._grammars: GrammarCompiler | None = None
         self._grammars_lock = threading.Lock()
+        self.close = weakref.finalize(self, WORKERS.hold())
 
     def compile(self, params: SamplingParams, prompts: int) -> list[Constraint | None]:
         """One constraint for each prompt."""
