@@ -2,15 +2,16 @@
 
 import functools
 from collections.abc import Callable
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import torch
 
 from logitry.backends.protocol import ModelSetup
-from logitry.models import Checkpoint, open_checkpoint
-from logitry.models.architecture import Architecture
+from logitry.models import open_checkpoint
+from logitry.models.config import Config
+from logitry.models.families import describe
+from logitry.models.parts import HEAD
 
 STATES = 16
 MAX_LENGTH = 512
@@ -29,38 +30,23 @@ class Subject(NamedTuple):
 class TableWeights(NamedTuple):
     """The layer adds nothing to a one-hot embedding, so the head reads out one row of the table."""
 
-    architecture: Architecture
     table: np.ndarray
 
-    def read(self, part, layer=0, kind="weight"):
-        if part == "embedding":
-            return np.eye(STATES, dtype=np.float32)[np.arange(self.architecture.vocab_size) % STATES]
-        if part == "head":
-            return np.ascontiguousarray(self.table.T / np.float32(np.sqrt(STATES)))  # the norm multiplies by this
-        return np.full(self.architecture.weight_shape(part), part.endswith("norm"), np.float32)
+    def read(self, tensor):
+        if tensor.name == "embed_tokens.weight":
+            return tensor.within(np.eye(STATES, dtype=np.float32)[np.arange(self.table.shape[1]) % STATES])
+        if tensor.name == HEAD:
+            return tensor.within(self.table.T / np.float32(np.sqrt(STATES)))  # the norm multiplies by this
+        return np.full(tensor.shape, tensor.name.endswith("norm.weight"), np.float32)
 
 
 def table_subject(table):
     """The logits after token t are table[t % STATES]. The tokenizer lacks every 13th id and the last three."""
     size = table.shape[1]
-    architecture = Architecture(
-        layers=1,
-        width=STATES,
-        inner_width=16,
-        heads=1,
-        kv_heads=1,
-        head_width=16,
-        vocab_size=size,
-        max_positions=MAX_LENGTH,
-        norm="rms",
-        norm_epsilon=1e-30,
-        mlp="gated_silu",
-        windows=(0,),
-        rope_frequencies=(1.0,) * 8,
-    )
+    sizes = {"hidden_size": STATES, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 1}
+    model = describe(Config({"model_type": "llama", "vocab_size": size, "rms_norm_eps": 1e-30, **sizes}))
     table, ids = table.astype(np.float32), np.arange(size)
-    checkpoint = Checkpoint(Path(), architecture, TableWeights(architecture, table), (1,))
-    setup = ModelSetup(checkpoint, MAX_LENGTH, (ids % 13 != 12) & (ids < size - 3))
+    setup = ModelSetup(model, TableWeights(table), MAX_LENGTH, (ids % 13 != 12) & (ids < size - 3))
     return Subject(setup, lambda sequence: table[sequence[-1] % STATES].astype(np.float64), 0)
 
 
@@ -77,13 +63,32 @@ def tied(size):
     return table_subject(tied_table(size))
 
 
-_SHAPE = {"hidden_size": 48, "intermediate_size": 72, "num_attention_heads": 6, "num_key_value_heads": 2}
+_SIZES = {"hidden_size": 48, "intermediate_size": 72, "num_attention_heads": 6, "num_key_value_heads": 2}
 FAMILIES = {
-    "llama": {**_SHAPE, "head_dim": 20, "attention_bias": True, "mlp_bias": True},
-    "mistral": {**_SHAPE, "sliding_window": 7},
-    "qwen2": {**_SHAPE, "use_sliding_window": True, "sliding_window": 3, "max_window_layers": 1},
-    "qwen3": {**_SHAPE, "head_dim": 32, "tie_word_embeddings": True},
+    "llama": {**_SIZES, "head_dim": 20, "attention_bias": True, "mlp_bias": True},
+    "mistral": {**_SIZES, "sliding_window": 7},
+    "qwen2": {**_SIZES, "use_sliding_window": True, "sliding_window": 3, "max_window_layers": 1},
+    "qwen3": {**_SIZES, "head_dim": 32, "tie_word_embeddings": True},
     "gpt2": {"n_embd": 48, "n_head": 2},
+}
+_SLIDING = {**_SIZES, "head_dim": 16, "sliding_window": 7, "layer_types": ["sliding_attention", "full_attention"]}
+_YARN = {"rope_type": "yarn", "rope_theta": 1e4, "factor": 128.0, "original_max_position_embeddings": 4}
+# With the families above, these use every field of the spec.
+NEWER_FAMILIES = {
+    "gemma2": {**_SLIDING, "attn_logit_softcapping": 0.7, "final_logit_softcapping": 3.0, "query_pre_attn_scalar": 20},
+    "gemma4_text": {
+        **_SLIDING,
+        **{"num_hidden_layers": 3, "layer_types": [*_SLIDING["layer_types"], "full_attention"]},
+        **{"global_head_dim": 32, "attention_k_eq_v": True, "num_global_key_value_heads": 1, "num_kv_shared_layers": 1},
+        **{"vocab_size_per_layer_input": 75, "hidden_size_per_layer_input": 12},
+        **{"enable_moe_block": True, "num_experts": 3, "top_k_experts": 2, "moe_intermediate_size": 20},
+    },
+    "gpt_oss": {**_SLIDING, "num_local_experts": 4, "num_experts_per_tok": 2, "swiglu_limit": 2.0},
+    "granite": {**_SIZES, "embedding_multiplier": 3.0, "residual_multiplier": 0.4, "logits_scaling": 0.7},
+    "ministral3": {**_SIZES, "head_dim": 16, "rope_parameters": {**_YARN, "llama_4_scaling_beta": 0.3}},
+    "olmo3": _SLIDING,
+    "phi3": {**_SIZES, "pad_token_id": 0, "partial_rotary_factor": 0.5},
+    "qwen3_moe": {**_SIZES, "num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 20},
 }
 
 
@@ -92,12 +97,12 @@ def transformers_subject(family, folder):
     from transformers import AutoConfig, AutoModelForCausalLM  # slow, and most processes need none of it
 
     sizes = {"vocab_size": 75, "num_hidden_layers": 2, "max_position_embeddings": MAX_LENGTH}
-    config = AutoConfig.for_model(family, **sizes, bos_token_id=0, eos_token_id=1, **FAMILIES[family])
-    model = AutoModelForCausalLM.from_config(config).eval().requires_grad_(False)
+    config = AutoConfig.for_model(family, bos_token_id=0, eos_token_id=1, **sizes | (FAMILIES | NEWER_FAMILIES)[family])
+    model = AutoModelForCausalLM.from_config(config, attn_implementation="eager").eval().requires_grad_(False)
     generator = torch.Generator().manual_seed(0)
-    for name, weight in model.named_parameters():
-        weight.normal_(weight.ndim == 1 and name.endswith("weight"), 0.2, generator=generator)
+    for name, weight in model.state_dict().items():
+        weight.normal_(weight.ndim == 1 and not name.endswith("bias"), 0.2, generator=generator)
     model.save_pretrained(folder)
     logits = functools.cache(lambda tokens: model(torch.tensor([tokens])).logits[0, -1].double().numpy())
-    setup = ModelSetup(open_checkpoint(folder), MAX_LENGTH, np.ones(config.vocab_size, bool))
+    setup = ModelSetup(*open_checkpoint(folder).fetch_weights(), MAX_LENGTH, np.ones(config.vocab_size, bool))
     return Subject(setup, lambda sequence: logits(tuple(sequence)), 5e-4)

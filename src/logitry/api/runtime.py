@@ -1,5 +1,6 @@
 """A loaded model with its engine: what LLM, the server and batch jobs are built on."""
 
+import logging
 import os
 import weakref
 from collections.abc import Sequence
@@ -7,6 +8,7 @@ from typing import Any
 
 from logitry.api.admission import Admission, Prompt
 from logitry.backends import load_backend
+from logitry.backends.footprint import refuse_unless_it_fits
 from logitry.backends.protocol import ModelSetup
 from logitry.constraints.compiler import ConstraintCompiler
 from logitry.contract import checks
@@ -26,11 +28,22 @@ class Runtime:
     """Every method is thread-safe. All but `close` may take a while on large input, so keep them off an event loop."""
 
     def __init__(self, model: str | os.PathLike[str], options: EngineOptions) -> None:
-        checkpoint = open_checkpoint(model, options.revision, dummy=options.load_format == "dummy")
-        self.max_model_len = _context_length(options.max_model_len, checkpoint.architecture.max_positions)
+        checkpoint = open_checkpoint(
+            model,
+            options.revision,
+            dummy=options.load_format == "dummy",
+            model_impl=options.model_impl,
+            max_model_len=options.max_model_len,
+        )
+        self.max_model_len = _context_length(options.max_model_len, checkpoint.model.max_positions)
+        self.generation_config = checkpoint.generation_config
+        refuse_unless_it_fits(checkpoint.model, options)
         self.tokenizer = Tokenizer(checkpoint)
         self.chat_template = ChatTemplate(checkpoint, options.chat_template)
-        backend = load_backend(ModelSetup(checkpoint, self.max_model_len, self.tokenizer.vocabulary.known), options)
+        for note in checkpoint.notes:
+            logging.getLogger("logitry").warning("%s", note)
+        setup = ModelSetup(*checkpoint.fetch_weights(), self.max_model_len, self.tokenizer.vocabulary.known)
+        backend = load_backend(setup, options)
         self._constraints = ConstraintCompiler(self.tokenizer)
         self._admission = Admission(
             self.tokenizer, self._constraints, self.max_model_len, backend.num_slots, options.max_num_seqs

@@ -20,7 +20,9 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from logitry.backends.controls import Controls
-from logitry.models import Checkpoint
+from logitry.models.borrowed import BorrowedModel
+from logitry.models.files.weights import Weights
+from logitry.models.spec import Model
 
 NO_TOKEN = -1
 
@@ -119,7 +121,8 @@ class StepLog(NamedTuple):
 
 
 class ModelSetup(NamedTuple):
-    checkpoint: Checkpoint
+    model: Model | BorrowedModel
+    weights: Weights
     max_model_len: int
     known_tokens: np.ndarray  # bool [vocabulary]: false for the ids that the tokenizer lacks, which are always banned
 

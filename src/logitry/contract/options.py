@@ -23,6 +23,9 @@ def _choice(default: str | None, allowed: tuple[str, ...], description: str) -> 
 class EngineOptions:
     device: str = option("auto", checks.text, "auto, cpu, cuda, or any other torch device.")
     backend: str = _choice("auto", ("auto", "native", "torch"), "auto, native (CPU kernels) or torch.")
+    model_impl: str = _choice(
+        "auto", ("auto", "logitry", "transformers"), "Whose model code runs: auto, logitry or transformers."
+    )
     dtype: str = _choice("auto", ("auto", "bfloat16", "float32"), "auto, bfloat16 or float32.")
     quantization: str | None = _choice(None, ("int8",), "int8 quantises the weights while loading.")
     threads: int | None = option(

@@ -5,7 +5,6 @@ Prints each kernel's name, with the size of its cubin and of its shared memory.
 
 import json
 import sys
-from dataclasses import replace
 from unittest.mock import Mock, patch
 
 import triton
@@ -13,15 +12,25 @@ from triton.backends.compiler import GPUTarget
 
 from logitry.backends.torch.backend import TorchBackend
 from logitry.contract.options import EngineOptions
-from logitry.models.weights import DummyWeights
+from logitry.models.config import Config
+from logitry.models.families import describe
+from logitry.models.files.weights import DummyWeights
+from logitry.models.rope import FULL, SLIDING
 from tests.backends.cases import beams
 from tests.backends.driver import Driver
 from tests.backends.subjects import table_subject, tied_table
 
+VOCABULARY = 151_936
+_SIZES = {"hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 1, "num_attention_heads": 16}
+_GEMMA4 = {"num_hidden_layers": 3, "num_kv_shared_layers": 1, "hidden_size_per_layer_input": 0}
 # Between them, these take every branch that is settled at compile time.
-SHAPES = [
-    {"heads": 12, "kv_heads": 2, "head_width": 128, "qk_norm": True, "rope_frequencies": (1.0,) * 64},
-    {"head_width": 64, "norm": "layer", "mlp": "gelu", "rope_frequencies": (), "biased": frozenset({"mlp_norm"})},
+CONFIGS = [
+    {"model_type": "gpt2", "n_embd": 64, "n_head": 1, "n_layer": 1, "n_positions": 512},
+    {"model_type": "gpt_oss", "num_key_value_heads": 2, "num_local_experts": 4},
+    {"model_type": "gemma2", "num_key_value_heads": 8, "head_dim": 128},
+    {"model_type": "ministral3", "num_key_value_heads": 4, "head_dim": 128},
+    # Its heads are 256 and 512 wide.
+    {"model_type": "gemma4_text", "num_key_value_heads": 2, **_GEMMA4, "layer_types": [SLIDING, FULL, FULL]},
 ]
 
 
@@ -34,16 +43,15 @@ def main(capability):
         binary = launch(kernel, *arguments, warmup=True, **options)
         compiled[binary.hash] = kernel.__name__, len(binary.asm["cubin"]), binary.metadata.shared
 
-    subject = table_subject(tied_table(151_936))
+    subject = table_subject(tied_table(VOCABULARY))
     with (
         patch.object(triton.JITFunction, "run", compile_only),
         patch("logitry.backends.torch.backend.runs_triton", return_value=True),
     ):
-        for fields, width in zip(SHAPES, (2, 20), strict=True):
-            shape = replace(subject.setup.checkpoint.architecture, **fields)
-            checkpoint = replace(subject.setup.checkpoint, architecture=shape, weights=DummyWeights(shape))
+        for config, width in zip(CONFIGS, (20, 2, 2, 2, 2), strict=True):
+            model = describe(Config({"vocab_size": VOCABULARY, **_SIZES, **config}))
             options = EngineOptions(dtype="bfloat16", kv_cache_tokens=100, threads=1)
-            backend = TorchBackend(subject.setup._replace(checkpoint=checkpoint), options, "cpu")
+            backend = TorchBackend(subject.setup._replace(model=model, weights=DummyWeights()), options, "cpu")
             Driver(backend, subject, check=False).run(beams([1, 2], width), steps=1)
     print(json.dumps(list(compiled.values())))
 

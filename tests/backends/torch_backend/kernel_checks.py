@@ -22,8 +22,10 @@ from logitry.backends.torch.arena import Arena
 from logitry.backends.torch.backend import TorchBackend
 from logitry.backends.torch.batch import Batch
 from logitry.backends.torch.memory import Memory
-from logitry.backends.torch.queries import Inputs, Queries
+from logitry.backends.torch.operands import HeadLayout, HeadNorms, Matrix, Norm, Rotation, Scoring, Store
+from logitry.backends.torch.queries import Queries
 from logitry.contract.options import EngineOptions
+from logitry.models.spec import Activation
 from tests.backends.cases import beams, ints, random_request, samples, trie_of
 from tests.backends.driver import Driver
 from tests.backends.plain import Row
@@ -60,54 +62,78 @@ def backend_for(size, with_kernels):
         return TorchBackend(tied(size).setup, EngineOptions(dtype="float32", kv_cache_tokens=4000, threads=1), DEVICE)
 
 
-def architecture(**fields):
-    return replace(tied(37).setup.checkpoint.architecture, norm_epsilon=1e-5, **fields)
-
-
 def noise(dtype, *size):
     return torch.randn(size, generator=torch.Generator().manual_seed(sum(size))).to(DEVICE, dtype)
 
 
 @each_precision
-@pytest.mark.parametrize(("norm", "mlp"), [("rms", "gated_silu"), ("layer", "gelu")])
-def test_norms_and_activations(norm, mlp, dtype, tolerance):
-    shape = architecture(width=72, inner_width=1100, norm=norm, mlp=mlp)
-    stream, weight, bias = noise(dtype, 3, 72) + 1, noise(dtype, 72), noise(dtype, 72) / 2 if norm == "layer" else None
+@pytest.mark.parametrize("centred", [False, True])
+def test_norms(centred, dtype, tolerance):
+    stream, factors = noise(dtype, 3, 72) + 1, noise(torch.float32, 72)
+    norm = Norm(factors, factors / 2 if centred else None, 1e-5, centred)
     for update in None, stream.flip(0):
-        results = [each.add_and_norm(stream.clone(), update, weight, bias, shape) for each in (fused, portable)]
+        results = [each.add_and_norm(stream, update, norm) for each in (fused, portable)]
         assert_close(*results, rtol=tolerance, atol=tolerance)
-    wide = noise(dtype, 3, 1100 if mlp == "gelu" else 2200)
-    assert_close(fused.activate(wide, shape), portable.activate(wide, shape), rtol=tolerance, atol=tolerance)
 
 
 @each_precision
-@pytest.mark.parametrize(("normed", "rotated"), [(False, False), (False, True), (True, True)])
-def test_rotation_and_storing(normed, rotated, dtype, tolerance):
-    shape = architecture(heads=4, kv_heads=2, head_width=20)
-    inputs = Inputs(*torch.tensor([[0, 0, 0], [4, 0, 8], [2, 5, 1]], device=DEVICE))
-    qk_norm, rotations = noise(dtype, 6, 20) if normed else None, noise(torch.float32, 9, 2, 10) if rotated else None
-    results = []
-    for each in fused, portable:
-        cache = noise(dtype, 2, 6, 2, 20)
-        results.append((each.rotate_and_store(noise(dtype, 3, 160), qk_norm, rotations, inputs, cache, shape), cache))
+@pytest.mark.parametrize("gated", [False, True])
+@pytest.mark.parametrize("activation", [Activation("silu"), Activation("gelu"), Activation("silu", 1.7, 0.8, 1)])
+def test_activations(activation, gated, dtype, tolerance):
+    results = [each.activate(noise(dtype, 3, 2200), activation, gated) for each in (fused, portable)]
     assert_close(*results, rtol=tolerance, atol=tolerance)
 
 
 @each_precision
-@pytest.mark.parametrize(("computed", "window"), [(299, 0), (299, 90), (270, 0), (270, 3)])
-def test_attention(computed, window, dtype, tolerance):
+@pytest.mark.parametrize(
+    ("normed", "pairs", "grows", "kv_heads"), [(0, 0, False, 2), (0, 10, False, 2), (6, 3, True, 2), (8, 10, True, 0)]
+)
+def test_rotation_and_storing(normed, pairs, grows, kv_heads, dtype, tolerance):
+    applies = torch.arange(8, device=DEVICE)[:, None] < normed
+    norms = HeadNorms(applies, noise(torch.float32, 8, 20).where(applies, 1), 1e-5) if normed else None
+    rotation = Rotation(*noise(torch.float32, 2, 3, pairs), noise(torch.float32, 3) if grows else None)
+    slots, results = torch.tensor([2, 5, 1], device=DEVICE), []
+    for each in fused, portable:
+        cache = noise(dtype, 2, 6, 2, 20)
+        arguments = norms, rotation if pairs else None, Store(*cache) if kv_heads else None, slots
+        results.append((each.rotate_and_store(noise(dtype, 3, 8, 20), *arguments), cache))
+    assert_close(*results, rtol=tolerance, atol=tolerance)
+
+
+@each_precision
+@pytest.mark.parametrize(
+    ("computed", "sliding_window", "value_width", "softcap", "has_sinks"),
+    [(299, 0, 24, 0, False), (299, 90, 40, 0, True), (270, 0, 24, 1.5, True), (270, 3, 8, 0, False)],
+)
+def test_attention(computed, sliding_window, value_width, softcap, has_sinks, dtype, tolerance):
     """A search of 12 beams, which is more than one tile, beside a sample that decodes or has a span."""
-    shape, memory = architecture(heads=12, kv_heads=2, head_width=24), Memory(torch.device(DEVICE))
+    layout, memory = HeadLayout(12, 2, 24, value_width, sliding_window), Memory(torch.device(DEVICE))
     (search,), (sample,) = beams([0] * 150, 12), samples([0] * 300)
     search.generated, search.rows = 70, [Row([0] * 70, list(range(beam, 900, 13))[:69]) for beam in range(12)]
     search.prompt.computed, sample.prompt.computed = 150, computed
-    layout = Driver(Mock(num_slots=1000), None).window([search, sample], steps=1)[0]
-    batch = Batch(layout, memory, Arena(memory, np.ones(37, bool)), mask_words=4)
-    queries = Queries(batch, memory, layout)
+    window = Driver(Mock(num_slots=1000), None).window([search, sample], steps=1)[0]
+    batch = Batch(window, memory, Arena(memory, np.ones(37, bool)), mask_words=4)
+    queries = Queries(batch, memory, window)
     positions = queries.inputs(batch, spare_slot=0).positions
-    arguments = noise(dtype, len(positions), 12, 24), noise(dtype, 2, 1000, 2, 24), window
-    results = [each.Attention(batch, queries, memory, shape).at(positions)(*arguments) for each in (fused, portable)]
+    store = Store(noise(dtype, 1000, 2, 24), noise(dtype, 1000, 2, value_width).flip(0))
+    scoring = Scoring(0.3, softcap, noise(torch.float32, 12) + 4 if has_sinks else None)
+    arguments = noise(dtype, len(positions), 12, 24), store, scoring
+    results = [each.Attention(batch, queries, memory, layout).at(positions)(*arguments) for each in (fused, portable)]
     assert_close(*results, rtol=tolerance, atol=tolerance)
+
+
+@each_precision
+@pytest.mark.parametrize("plain", [False, True])
+def test_grouped_products_read_only_the_chosen_experts(plain, dtype, tolerance):
+    """The groups have less than a tile of rows, none, and more than a tile. The last two rows choose no expert."""
+    experts = torch.tensor([0] * 3 + [2] * 40 + [5] + [6] * 2, device=DEVICE)
+    weights, x = noise(dtype, 6, 70, 100) / 10, noise(dtype, len(experts), 100)
+    weights[[1, 3, 4]] = torch.nan
+    matrices = Matrix(weights, *([None] * 2 if plain else [noise(dtype, 6, 70), noise(torch.float32, 6, 70).flip(0)]))
+    expected = [matrices.of_expert(expert)(row) for expert, row in zip(experts[:-2].tolist(), x, strict=False)]
+    expected = torch.cat([torch.stack(expected), x.new_zeros(2, 70)])
+    for each in fused, portable:
+        assert_close(each.Groups(experts, 6).matmul(x, matrices), expected, rtol=tolerance, atol=tolerance)
 
 
 def run_both(size, requests, steps, windows=1, seed=0):
@@ -147,8 +173,9 @@ def test_controls_longer_than_one_turn_of_their_loops():
         groups[0].prompt.computed = 299  # this model reads no keys, and the interpreter is slow
         return groups
 
-    backend_for(4500, True)._decoder.cache.zero_()
-    backend_for(4500, False)._decoder.cache.zero_()
+    for with_kernels in True, False:
+        for part in backend_for(4500, with_kernels)._stores[0]:
+            part.zero_()
     run_both(4500, requests, steps=2)
 
 
@@ -190,3 +217,14 @@ def test_a_model_generates_what_transformers_does(tmp_path):
     assert list(greedy.outputs[0].token_ids) == expected.tolist()
     found = [(list(output.token_ids), pytest.approx(output.score, abs=1e-4)) for output in search.outputs]
     assert found == oracle_beams(oracle, prompt, 3, max_new_tokens=5)
+
+
+@pytest.mark.parametrize("family", ["gemma4_text", "gpt_oss", "olmo3"])
+def test_logits_through_the_kernels_are_those_of_transformers(family, tmp_path):
+    subject = transformers_subject(family, tmp_path)
+    with kernels(True):
+        backend = TorchBackend(subject.setup, EngineOptions(dtype="float32", kv_cache_tokens=100, threads=1), DEVICE)
+    groups = samples(list(range(5, 13)), normalise=True, prompt_logprobs=1)
+    groups[0].prompt.scored = True
+    Driver(backend, subject).run(groups, steps=3)
+    assert groups[0].generated == 3

@@ -120,7 +120,7 @@ def test_no_write_goes_through_a_strided_view():
 
 def test_a_window_never_waits_for_the_device():
     """The meta device holds no values, so any attempt to read one raises."""
-    with patch("logitry.backends.torch.backend._usable_device", torch.device):
+    with patch("logitry.backends.torch.backend.usable_device", torch.device):
         backend = TorchBackend(SUBJECT.setup, OPTIONS, "meta")
     for calls in record(every_control(), backend=backend)[1:]:
         assert len(named(calls, "lift_fresh")) == 1  # the grammars' masks are the only upload

@@ -7,18 +7,19 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from logitry.backends.controls import Controls
-from logitry.backends.native import records
+from logitry.backends.native.constants import PANEL, TASK_ROWS, padded
 from logitry.backends.native.controls import packed_controls
 from logitry.backends.native.decoder import Decoder
 from logitry.backends.native.library import load_library
 from logitry.backends.native.memory import allocate
-from logitry.backends.native.packing import pad, padded
-from logitry.backends.native.records import BLOCK_ROWS, STRIP
+from logitry.backends.native.records.batch import Batch, Choice, QuerySet, Token, WindowRecord
+from logitry.backends.native.records.selection import Chunk, Log, Scores, Selector
 from logitry.backends.native.settings import choose_settings
 from logitry.backends.native.workers import Phase, Program, Workers
 from logitry.backends.protocol import Alternatives, Guidance, ModelSetup, PromptScores, StepLog, Window
 from logitry.contract.limits import MAX_LOGPROBS
 from logitry.contract.options import EngineOptions
+from logitry.models.spec import Model
 
 _WINDOW_ARRAYS = (
     "groups",
@@ -35,39 +36,42 @@ _WINDOW_ARRAYS = (
 
 class NativeBackend:
     def __init__(self, setup: ModelSetup, options: EngineOptions) -> None:
+        assert isinstance(setup.model, Model)  # choose_backend sends the others to torch
         self._library = load_library()
-        self._settings = settings = choose_settings(setup, options)
+        settings = choose_settings(setup.model, setup.max_model_len, options)
         self.num_slots = settings.num_slots
         capacity = settings.token_capacity
-        self._window = records.Window()
-        batch = records.Batch(
+        self._window = WindowRecord()
+        batch = Batch(
             window=self._window,
-            block_tokens=settings.block_tokens,
-            tokens=records.Token.array(capacity),
-            blocks=records.Block.array(capacity),
-            choices=records.Choice.array(capacity),
+            set_tokens=settings.set_tokens,
+            tokens=Token.array(capacity),
+            query_sets=QuerySet.array(capacity),
+            choices=Choice.array(capacity),
             first_choice=allocate(capacity + 1, np.int64),
         )
-        self._decoder = Decoder(setup.checkpoint, settings, self._library, batch)
+        self._decoder = Decoder(setup.model, setup.weights, settings, self._library, batch)
         self._forward = Program(self._library, self._decoder.phases)
         self._selections: dict[int, Program] = {}  # by the number of chunks of logits
         self._controls: WeakKeyDictionary[Controls, bytes] = WeakKeyDictionary()
 
         size, threads = padded(len(setup.known_tokens)), settings.threads
-        self._logits = allocate((BLOCK_ROWS, size + 16), np.float32)  # rows that do not share cache sets
-        self._wanted = np.ones(size // STRIP, np.uint8)
-        self._log_record = records.Log()
-        self._selector = records.Selector(
+        self._logits = allocate((TASK_ROWS, size + 16), np.float32)  # rows that do not share cache sets
+        self._wanted = np.ones(size // PANEL, np.uint8)
+        self._log_record = Log()
+        self._selector = Selector(
             batch=batch,
             log=self._log_record,
             vocabulary=len(setup.known_tokens),
             padded=size,
-            known=np.packbits(pad(setup.known_tokens), bitorder="little").view(np.int32),
+            known=np.packbits(np.pad(setup.known_tokens, (0, size - len(setup.known_tokens))), bitorder="little").view(
+                np.int32
+            ),
             wanted=self._wanted,
             logits=self._logits,
             logits_stride=self._logits.shape[1],
             shaped=allocate((threads, size), np.float32),
-            totals=allocate((threads, size // STRIP), np.float32),
+            totals=allocate((threads, size // PANEL), np.float32),
             counts=allocate((threads, size), np.int32),
             keys=allocate((threads, size + MAX_LOGPROBS), np.int64),
             key_capacity=size + MAX_LOGPROBS,
@@ -98,7 +102,7 @@ class NativeBackend:
         )
         self._alive = window.controls
         self._rows = len(window.sums)
-        self._scored = int(((spans["stop"] - spans["start"]) * spans["scored"]).sum())
+        self._scored = int((spans["stop"] - spans["start"]).sum(where=spans["scored"] == 1))
         if (sizes := (window.candidates, self._rows, self._scored)) != self._log_sizes:
             self._log_sizes = sizes
             self._log = self._new_log(*sizes)
@@ -112,7 +116,7 @@ class NativeBackend:
     def select(self, guidance: Guidance | None) -> Callable[[], StepLog]:
         if guidance is not None:
             self._window.set(**guidance._asdict())
-        mark = self._workers.submit(self._selection(-(-(self._rows + self._scored) // BLOCK_ROWS)))
+        mark = self._workers.submit(self._selection(-(-(self._rows + self._scored) // TASK_ROWS)))
         self._scored = 0
 
         def wait() -> StepLog:
@@ -127,17 +131,17 @@ class NativeBackend:
     def _selection(self, chunks: int) -> Program:
         if chunks not in self._selections:
             phases: list[Phase] = [("want_logits", self._selector)]
-            for first_row in range(0, chunks * BLOCK_ROWS, BLOCK_ROWS):
+            for first_row in range(0, chunks * TASK_ROWS, TASK_ROWS):
                 phases.append(self._decoder.head(first_row, self._logits, self._wanted))
-                phases.append(("select", records.Chunk(selector=self._selector, first_row=first_row)))
+                phases.append(("select", Chunk(selector=self._selector, first_row=first_row)))
             self._selections[chunks] = Program(self._library, [*phases, ("advance", self._selector)])
         return self._selections[chunks]
 
     def _new_log(self, candidates: int, rows: int, scored: int) -> StepLog:
-        def scores(count: int, rows: int) -> tuple[PromptScores, records.Scores]:
+        def scores(count: int, rows: int) -> tuple[PromptScores, Scores]:
             top = Alternatives(np.zeros((rows, MAX_LOGPROBS), np.int32), np.zeros((rows, MAX_LOGPROBS), np.float32))
             made = PromptScores(np.zeros(count, np.float32), np.zeros(count, np.int32), top)
-            return made, records.Scores(logprobs=made[0], ranks=made[1], top_tokens=top[0], top_logprobs=top[1])
+            return made, Scores(logprobs=made[0], ranks=made[1], top_tokens=top[0], top_logprobs=top[1])
 
         (chosen, chosen_record), (prompt, prompt_record) = scores(candidates, rows), scores(scored, scored)
         arrays: dict[str, Any] = {

@@ -1,7 +1,7 @@
 """A request's controls as the record that the kernels read. It points into the request's own arrays."""
 
 from logitry.backends.controls import Controls
-from logitry.backends.native import records
+from logitry.backends.native.records.batch import ControlsRecord
 
 _ARRAYS = {
     "stops": lambda stops: {
@@ -17,10 +17,10 @@ _ARRAYS = {
 
 
 def packed_controls(controls: Controls) -> bytes:
-    values = {name: value for name, value in vars(controls).items() if name in records.ControlsRecord.layout()}
+    values = {name: value for name, value in vars(controls).items() if name in ControlsRecord.layout()}
     values |= {"end_count": len(controls.end_ids), "eos_count": len(controls.eos_ids)}
     values["seed"] -= controls.seed >> 63 << 64  # the same bits, signed
     for name, arrays in _ARRAYS.items():
         if (part := getattr(controls, name)) is not None:
             values |= arrays(part)
-    return records.ControlsRecord(**values).packed()
+    return ControlsRecord(**values).packed()

@@ -18,14 +18,16 @@ import llvmlite
 import llvmlite.binding as llvm
 import numpy as np
 
-from logitry.backends.native.records import BFLOAT16, FLOAT32, INT8, TILE_ROWS
+from logitry.backends.native.formats import formats_for, tile_module
 from logitry.backends.native.target import Target, host_target
 
 _ENTRY_POINTS = {
     "queue": ["submit", "work"],
     "batch": ["gather"],
-    "rows": ["embed", "normalise"],
-    "product": ["multiply"],
+    "rows": ["look_up", "normalise"],
+    "heads": ["store_whole_projection"],
+    "matmul": ["multiply"],
+    "experts": ["choose_experts", "sort_by_expert", "dispatch", "multiply_experts", "combine"],
     "attention": ["attend"],
     "shaping": ["want_logits"],
     "selection": ["select"],
@@ -44,8 +46,11 @@ class Library:
             self._code.add_object_file(llvm.ObjectFileRef.from_data(data))
         self._code.finalize_object()
         self.kernels: dict[str, int] = {name: self._code.get_function_address(s) for name, s in symbols.items()}
-        variants = [(p, s, r + 1) for p in (FLOAT32, BFLOAT16, INT8) for s in (0, 1) for r in range(TILE_ROWS)]
-        self.tiles = np.array([self._code.get_function_address("tile_{}_{}_{}".format(*v)) for v in variants], np.int64)
+        self.formats = formats_for(target)
+        self.tiles = {
+            name: np.array(list(map(self._code.get_function_address, each.tile_names())), np.int64)
+            for name, each in self.formats.items()
+        }
 
 
 def load_library() -> Library:
@@ -77,15 +82,14 @@ def _library() -> Library:
 def _source_digest(target: Target) -> str:
     """Of everything that the compiled code depends on."""
     native = Path(__file__).parent
-    compiled = [native / f"{name}.py" for name in ("library", "llvm", "memory", "records", "target", "tiles")]
+    compiled = [native / f"{name}.py" for name in ("library", "llvm", "memory", "constants", "target", "tiles")]
     constants = [native.parent / "protocol.py", native.parent / "controls.py", native.parents[1] / "contract/limits.py"]
-    sources = [path.read_bytes() for path in [*sorted(native.glob("kernels/*.py")), *compiled, *constants]]
+    packages = [path for name in ("kernels", "records", "formats") for path in sorted(native.glob(f"{name}/*.py"))]
+    sources = [path.read_bytes() for path in [*packages, *compiled, *constants]]
     return hashlib.sha256(b"".join([*sources, f"{target} {llvmlite.__version__}".encode()])).hexdigest()[:24]
 
 
 def _compile(target: Target) -> _Compiled:
-    from logitry.backends.native.tiles import tile_module
-
     objects, symbols = [target.machine().emit_object(llvm.parse_assembly(str(tile_module(target))))], {}
     for module, names in _ENTRY_POINTS.items():
         for name in names:

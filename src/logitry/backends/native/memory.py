@@ -55,14 +55,16 @@ class Record:
 
     def __init__(self, **values: Any) -> None:
         self._words = np.zeros(len(self.layout()), np.int64)
-        self._alive: dict[str, Any] = {}
         self.address: int = self._words.ctypes.data
         self.set(**values)
 
     def set(self, **values: Any) -> Self:
-        """A pointer takes an array, a Record, an address or None, and keeps what it points to alive."""
+        """A pointer takes an array, a Record, an address or None, and keeps what it points to alive.
+
+        Python reads each field back as the value that it was given.
+        """
         layout = self.layout()
-        self._alive.update(values)
+        vars(self).update(values)
         for name, value in values.items():
             index, kind = layout[name]
             if kind is float:
@@ -75,7 +77,7 @@ class Record:
         return self
 
     def copy(self) -> Self:
-        return type(self)(**self._alive)
+        return type(self)(**{name: value for name, value in vars(self).items() if name in self.layout()})
 
     def field(self, name: str) -> np.ndarray:
         """A view of one field, for another record to point to."""

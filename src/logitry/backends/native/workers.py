@@ -6,9 +6,10 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from logitry.backends.native.constants import LINE_WORDS, RING_PHASES
 from logitry.backends.native.library import Library
 from logitry.backends.native.memory import Record, allocate
-from logitry.backends.native.records import LINE_WORDS, RING_PHASES, Queue
+from logitry.backends.native.records.queue import Queue
 
 Phase = tuple[str, Record]  # a kernel's name, and its argument
 _FOREVER = 2**63 - 1

@@ -1,9 +1,9 @@
 """The Backend protocol on a torch device."""
 
 import importlib
-import importlib.util
 from collections.abc import Callable
 from functools import partial
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -14,44 +14,47 @@ from logitry.backends.protocol import NO_TOKEN, Alternatives, Guidance, ModelSet
 from logitry.backends.torch import ranking
 from logitry.backends.torch.arena import Arena
 from logitry.backends.torch.batch import Batch, Log
-from logitry.backends.torch.decoder import Decoder
+from logitry.backends.torch.cache import allocate_cache
+from logitry.backends.torch.decoder import SpecDecoder
+from logitry.backends.torch.devices import runs_triton, usable_device, weights_dtype
+from logitry.backends.torch.loader import Loader
 from logitry.backends.torch.memory import Memory, padded_vocabulary, repeat_last
 from logitry.backends.torch.queries import Queries
 from logitry.backends.torch.runners import CudaReplayer, Replayer, Runner
-from logitry.contract.errors import InvalidRequest
+from logitry.backends.torch.step import Decoder, Step
 from logitry.contract.limits import MAX_LOGPROBS
 from logitry.contract.options import EngineOptions
-from logitry.resources.machine import free_memory, usable_cores
-
-_BYTES_PER_LOGIT = 32  # a step's few copies of its logits, once in the graphs' pool and once outside
+from logitry.models.borrowed import BorrowedModel
+from logitry.resources.machine import usable_cores
 
 
 class TorchBackend:
     def __init__(self, setup: ModelSetup, options: EngineOptions, device: str) -> None:
-        if options.quantization:
-            raise InvalidRequest("the torch backend has no quantization; only the native backend does", "quantization")
         torch.set_num_threads(options.threads or min(torch.get_num_threads(), usable_cores()))
-        self._memory = Memory(_usable_device(device))
+        self._memory = Memory(usable_device(device))
         on_cuda, fused = self._memory.device.type == "cuda", runs_triton(self._memory.device)
         self._operations = importlib.import_module(f"{__package__}.{'fused' if fused else 'portable'}")
-        self._decoder = Decoder(setup, self._operations, self._memory.device, _dtype(options, self._memory.device))
+        self._dtype = weights_dtype(options, self._memory.device)
+        self._decoder = _load_decoder(setup, self._operations, self._memory.device, self._dtype)
         self._columns = padded_vocabulary(len(setup.known_tokens))
-        self.num_slots = self._allocate_cache(options, setup.max_model_len)
+        self.num_slots, self._stores = allocate_cache(
+            self._decoder.stores, setup, options, self._memory.device, self._dtype
+        )
         self._arena = Arena(self._memory, setup.known_tokens)
         self._selector = self._operations.Selector(self._memory)
         self._runner = (Runner if not fused else CudaReplayer if on_cuda else Replayer)(self._memory)
 
     def begin(self, window: Window) -> None:
         self._runner.enter()
-        memory, shape = self._memory, self._decoder.architecture
+        memory, decoder, attention = self._memory, self._decoder, self._operations.Attention
         self._batch = batch = Batch(window, memory, self._arena, self._columns // 32)
         self._step = 0
-        size = batch.size * shape.width
-        self._hidden = memory.buffer("hidden", size, self._decoder.dtype)[:size].view(batch.size, -1)
+        size = batch.size * decoder.width
+        self._hidden = memory.buffer("hidden", size, self._dtype)[:size].view(batch.size, -1)
         self._selector.plan(batch)
 
         def planned(queries: Queries) -> tuple[Queries, Any]:
-            return queries, self._operations.Attention(batch, queries, memory, shape)
+            return queries, {layout: attention(batch, queries, memory, layout) for layout in decoder.layouts}
 
         self._decoding = planned(Queries(batch, memory))
         self._opening, self._scored_count = None, 0
@@ -84,9 +87,9 @@ class TorchBackend:
         self.__dict__ = {"num_slots": self.num_slots}  # a closed engine may live on, and its tensors must not
         torch.cuda.empty_cache()
 
-    def _decode(self, batch: Batch, queries: Queries, attention: Any, hidden: Tensor, scored: bool = False) -> None:
+    def _decode(self, batch: Batch, queries: Queries, attentions: Any, hidden: Tensor, scored: bool = False) -> None:
         inputs = queries.inputs(batch, spare_slot=self.num_slots)
-        outputs = self._decoder(inputs, attention)
+        outputs = self._decoder(Step(inputs, self._stores, attentions))
         hidden.copy_(outputs.index_select(0, queries.sources))
         if scored:
             chunks = []
@@ -101,45 +104,11 @@ class TorchBackend:
         logits = self._decoder.logits(hidden)
         ranking.report_candidates(batch, logits, self._selector.select(batch, logits, step))
 
-    def _allocate_cache(self, options: EngineOptions, max_model_len: int) -> int:
-        decoder, shape, device = self._decoder, self._decoder.architecture, self._memory.device
-        slot_bytes = 2 * shape.layers * shape.kv_heads * shape.head_width * decoder.dtype.itemsize
-        if not (slots := options.kv_cache_tokens):
-            if memory_info := getattr(torch.get_device_module(device), "mem_get_info", None):
-                free = memory_info(device)[0] * 0.9
-            else:  # a CPU, or a device that shares its memory
-                free = free_memory() * 0.5
-            working = min(options.max_num_seqs * self._columns * _BYTES_PER_LOGIT, free / 2)
-            slots = min(int(free - working) // slot_bytes, options.max_num_seqs * max_model_len)
-        try:
-            decoder.allocate_cache(slots + 1)
-        except RuntimeError:
-            message = f"kv_cache_tokens ({slots}) needs {slots * slot_bytes / 2**30:.1f} GiB, more than {device} has"
-            raise InvalidRequest(message, "kv_cache_tokens") from None
-        return slots
 
-
-def runs_triton(device: torch.device) -> bool:
-    if device.type != "cuda" or importlib.util.find_spec("triton") is None:
-        return False
-    return torch.cuda.get_device_capability(device) >= (8, 0)
-
-
-def _usable_device(name: str) -> torch.device:
-    try:
-        probe = torch.zeros(1, device=name)
-        probe.item()
-    except (RuntimeError, AssertionError, ImportError) as error:  # by what this build of torch lacks
-        raise InvalidRequest(f"device {name!r} cannot be used: {str(error).splitlines()[0][:200]}", "device") from None
-    return probe.device
-
-
-def _dtype(options: EngineOptions, device: torch.device) -> torch.dtype:
-    if options.dtype != "auto":
-        return getattr(torch, options.dtype)
-    # Many CPUs, and NVIDIA's GPUs before Ampere, only emulate bfloat16.
-    emulated = device.type == "cpu" or (device.type == "cuda" and torch.cuda.get_device_capability(device) < (8, 0))
-    return torch.float32 if emulated else torch.bfloat16
+def _load_decoder(setup: ModelSetup, operations: ModuleType, device: torch.device, dtype: torch.dtype) -> Decoder:
+    if isinstance(setup.model, BorrowedModel):
+        raise NotImplementedError
+    return SpecDecoder(setup.model, Loader(setup, setup.model.decoder.width, operations, device, dtype))
 
 
 def _step_log(fetched: list[Tensor], rows: int, scored: int) -> StepLog:

@@ -1,102 +1,53 @@
-"""The model's weights, its KV cache and its forward pass."""
+"""A model's spec as a decoder: the embeddings, the blocks and the head."""
 
-from types import ModuleType
-from typing import Any, NamedTuple
-
-import ml_dtypes
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import linear, pad
+from torch.nn.functional import pad
 
-from logitry.backends.protocol import ModelSetup
+from logitry.backends.torch.blocks.attention import head_layout
+from logitry.backends.torch.blocks.residual import Block
+from logitry.backends.torch.blocks.stream import Stream
+from logitry.backends.torch.loader import Loader
 from logitry.backends.torch.memory import padded_vocabulary
-from logitry.backends.torch.queries import Inputs
-from logitry.models.weights import Kind
+from logitry.backends.torch.operands import Matrix
+from logitry.backends.torch.step import Step
+from logitry.models import spec
 
 
-class Affine(NamedTuple):
-    weight: Tensor
-    bias: Tensor | None
+class SpecDecoder:
+    def __init__(self, model: spec.Model, loader: Loader) -> None:
+        stack, head = model.decoder, model.head
+        self.width, self._model, self._operations = stack.width, model, loader.operations
+        self.layouts = set(map(head_layout, stack.attentions))
+        self.stores = {op.store: head_layout(op) for op in stack.attentions if op.key}
 
+        spare = padded_vocabulary(model.vocab_size) - model.vocab_size
+        bias = loader.floats(head.bias) if head.bias else loader.upload(np.zeros(model.vocab_size))
+        self._bias = pad(bias, (0, spare), value=-torch.inf).to(loader.dtype)
+        scale = loader.upload(np.array([head.scale])) if head.scale != 1 else None
+        self._head = Matrix(loader.rows([head.weight], spare), self._bias, scale)
+        self._embedding = self._head.weight if model.is_tied else loader.rows([stack.embedding.table])
+        self._positions = (loader.rows([stack.positions.table]), stack.positions.scale) if stack.positions else None
+        self._blocks = [Block(block, loader) for block in stack.blocks]
+        self._norm = loader.norm(stack.norm)
 
-class Layer(NamedTuple):
-    attention_norm: Affine
-    qkv: Affine
-    qk_norm: Tensor | None  # [heads + kv_heads, head_width]
-    output: Affine
-    mlp_norm: Affine
-    widen: Affine  # gate and up, or up alone
-    down: Affine
-
-
-class Decoder:
-    cache: Tensor  # [layers, keys and values, slots, kv_heads, head_width]
-
-    def __init__(self, setup: ModelSetup, operations: ModuleType, device: torch.device, dtype: torch.dtype) -> None:
-        self.architecture = shape = setup.checkpoint.architecture
-        self.device, self.dtype = device, dtype
-        self._operations, self._weights = operations, setup.checkpoint.weights
-        spare = padded_vocabulary(shape.vocab_size) - shape.vocab_size
-        self._embedding = pad(self._read("embedding"), (0, 0, 0, spare))
-        self._head = Affine(
-            self._embedding if shape.tied_head else pad(self._read("head"), (0, 0, 0, spare)),
-            pad(self._embedding.new_zeros(shape.vocab_size), (0, spare), value=-torch.inf),
-        )
-        self._positions, self._rotations = None, None
-        if shape.rope_frequencies:
-            angles = torch.from_numpy(shape.rotation_angles(setup.max_model_len))
-            self._rotations = torch.stack([angles.cos(), angles.sin()], 1).to(device)  # [positions, 2, head_width / 2]
-        else:
-            self._positions = self._read("positions")
-        self._layers = [self._layer(index) for index in range(shape.layers)]
-        self._final_norm = self._affine(0, "final_norm")
-
-    def allocate_cache(self, slots: int) -> None:
-        shape = self.architecture
-        size = (shape.layers, 2, slots, shape.kv_heads, shape.head_width)
-        self.cache = torch.empty(size, dtype=self.dtype, device=self.device)
-
-    def __call__(self, inputs: Inputs, attention: Any) -> Tensor:
-        """The head's input, [queries, width]."""
-        operations, shape = self._operations, self.architecture
-        attend = attention.at(inputs.positions)
-        stream = self._embedding.index_select(0, inputs.tokens)
-        update = None if self._positions is None else self._positions.index_select(0, inputs.positions)
-        for layer, cache, window in zip(self._layers, self.cache, shape.windows, strict=True):
-            stream, x = operations.add_and_norm(stream, update, *layer.attention_norm, shape)
-            x = operations.rotate_and_store(linear(x, *layer.qkv), layer.qk_norm, self._rotations, inputs, cache, shape)
-            update = linear(attend(x, cache, window), *layer.output)
-            stream, x = operations.add_and_norm(stream, update, *layer.mlp_norm, shape)
-            update = linear(operations.activate(linear(x, *layer.widen), shape), *layer.down)
-        return operations.add_and_norm(stream, update, *self._final_norm, shape)[1]
+    def __call__(self, step: Step) -> Tensor:
+        embedded = _embed(step.inputs.tokens, self._embedding, self._model.decoder.embedding.scale)
+        stream = Stream(step, embedded, self._operations)
+        if self._positions:
+            stream.add(_embed(step.inputs.positions, *self._positions))
+        for block in self._blocks:
+            block(stream)
+        return stream.read(self._norm)
 
     def logits(self, hidden: Tensor) -> Tensor:
-        """[rows, padded vocabulary], with -inf in the padding."""
-        return linear(hidden, *self._head)
+        logits = self._head(hidden)
+        if softcap := self._model.logit_softcap:
+            logits.div_(softcap).tanh_().mul_(softcap).add_(self._bias)  # the cap made the padding finite
+        return logits
 
-    def _layer(self, index: int) -> Layer:
-        shape, qk_norm = self.architecture, None
-        if shape.qk_norm:
-            parts = ("query_norm", shape.heads), ("key_norm", shape.kv_heads)
-            qk_norm = torch.cat([self._read(part, index).expand(count, -1) for part, count in parts])
-        return Layer(
-            self._affine(index, "attention_norm"),
-            self._affine(index, "query", "key", "value"),
-            qk_norm,
-            self._affine(index, "output"),
-            self._affine(index, "mlp_norm"),
-            self._affine(index, "gate", "up") if shape.mlp == "gated_silu" else self._affine(index, "up"),
-            self._affine(index, "down"),
-        )
 
-    def _affine(self, layer: int, *parts: str) -> Affine:
-        weight = torch.cat([self._read(part, layer) for part in parts])
-        biased = parts[0] in self.architecture.biased
-        return Affine(weight, torch.cat([self._read(part, layer, "bias") for part in parts]) if biased else None)
-
-    def _read(self, part: str, layer: int = 0, kind: Kind = "weight") -> Tensor:
-        array = np.ascontiguousarray(self._weights.read(part, layer, kind))
-        if array.dtype == ml_dtypes.bfloat16:  # which torch does not take from numpy
-            return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16).to(self.device, self.dtype)
-        return torch.from_numpy(array).to(self.device, self.dtype)
+def _embed(indices: Tensor, table: Tensor, scale: float) -> Tensor:
+    rows = table.index_select(0, indices)
+    return rows if scale == 1 else rows * scale

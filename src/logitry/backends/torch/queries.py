@@ -17,6 +17,7 @@ class Inputs(NamedTuple):
     tokens: Tensor
     positions: Tensor
     slots: Tensor  # for their keys and values
+    idle: Tensor  # bool: the query is padding, and nothing reads its output
 
 
 class Queries:
@@ -32,11 +33,13 @@ class Queries:
             rows = np.concatenate([rows, span_rows, np.zeros(padding, int)])
             positions = np.concatenate([positions, ranges(spans["start"], counts), np.full(padding, _IDLE)])
         # A follower has the output of the nearest row before it that runs.
-        sources = np.maximum.accumulate(np.arange(len(rows)) * (positions != _IDLE))
+        sources = np.maximum.accumulate(np.where(positions == _IDLE, 0, np.arange(len(rows))))
 
         self.name = "opening" if opening else "decoding"
-        self.host_rows, self.host_positions = rows, positions
-        reach = (host.prompt_length + host.generated + batch.steps - 1) * (host.live > 0)
+        self.host_rows = rows
+        # Equal for neighbours whose positions are close: a span's, rows' last ones, or idle ones.
+        self._stretches = np.where(positions < 0, positions, positions + np.arange(len(rows), 0, -1))
+        reach = np.where(host.live > 0, host.prompt_length + host.generated + batch.steps - 1, 0)
         self.most_keys = np.where(positions == _LAST, reach[rows], positions + 1).clip(1)  # in any step of the window
         self.rows, self._positions, self.sources = memory.table(self.name, [rows, positions, sources], np.int64)
         self.sources = self.sources[: batch.size]
@@ -46,16 +49,19 @@ class Queries:
         rows = batch.rows
         last = torch.where(rows.beam < rows.live, rows.prompt_length + rows.generated - 1, _IDLE)
         wanted = torch.where(self._positions == _LAST, last[self.rows], self._positions)
-        positions = wanted.clamp(min=0)
+        positions, idle = wanted.clamp(min=0), wanted < 0
         places = batch.places(self.rows, positions)
-        return Inputs(batch.tokens[places], positions, torch.where(wanted < 0, spare_slot, batch.slots[places]))
+        return Inputs(batch.tokens[places], positions, torch.where(idle, spare_slot, batch.slots[places]), idle)
 
+    def tile_sizes(self, owners: np.ndarray, most: int) -> np.ndarray:
+        """Cut the queries into tiles, each of one owner and of close positions, which a sliding window needs.
 
-def tile_sizes(keys: np.ndarray, most: int) -> np.ndarray:
-    """Cut each run of equal keys into tiles. The result has a tile's size at its first place, and 0 elsewhere."""
-    places = np.arange(len(keys))
-    run_starts = np.maximum.accumulate(places * (keys != np.roll(keys, 1)))
-    starts = places[(places - run_starts) % most == 0]
-    sizes = np.zeros(len(keys), np.int64)
-    sizes[starts] = np.diff(starts, append=len(keys))
-    return sizes
+        The result has a tile's size at its first query, and 0 elsewhere.
+        """
+        places = np.arange(len(owners))
+        differs = (owners != np.roll(owners, 1)) | (self._stretches != np.roll(self._stretches, 1))
+        run_starts = np.maximum.accumulate(np.where(differs, places, 0))
+        starts = places[(places - run_starts) % most == 0]
+        sizes = np.zeros(len(owners), np.int64)
+        sizes[starts] = np.diff(starts, append=len(owners))
+        return sizes

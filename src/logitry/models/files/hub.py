@@ -56,7 +56,7 @@ def model_folder(model: str | os.PathLike[str], revision: str | None, with_weigh
         if isinstance(config, str) and _is_complete(Path(config).parent, with_weights):
             return Path(config).parent
     try:
-        patterns = _SMALL_FILES + [_WHOLE, _INDEX] * with_weights
+        patterns = [*_SMALL_FILES, _WHOLE, _INDEX] if with_weights else _SMALL_FILES
         folder = Path(hub.snapshot_download(model, revision=revision, allow_patterns=patterns))
         if with_weights and not _is_complete(folder, with_weights):
             hub.snapshot_download(model, revision=revision, allow_patterns=[f.name for f in weight_files(folder)])

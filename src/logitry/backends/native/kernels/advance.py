@@ -1,10 +1,12 @@
 """A step's last phase: log each group's candidates, and make the best that go on its next rows."""
 
+from logitry.backends.native.constants import COUNT_TASKS
 from logitry.backends.native.kernels.language import copy_bytes, kernel
 from logitry.backends.native.kernels.ranking import key_index, key_score
 from logitry.backends.native.kernels.shaping import is_exhausted
 from logitry.backends.native.memory import Ints
-from logitry.backends.native.records import COUNT_TASKS, ControlsRecord, Group, Log, Selector, Window
+from logitry.backends.native.records.batch import ControlsRecord, Group, WindowRecord
+from logitry.backends.native.records.selection import Log, Selector
 from logitry.backends.protocol import NO_TOKEN
 
 _GROUPS_PER_TASK = 32
@@ -23,7 +25,7 @@ def _find(ascending: Ints, low: int, high: int, token: int) -> int:
 
 @kernel
 def _log_candidate(
-    window: Window, log: Log, group: Group, controls: ControlsRecord, place: int, parent: int, token: int
+    window: WindowRecord, log: Log, group: Group, controls: ControlsRecord, place: int, parent: int, token: int
 ) -> None:
     row = group.first_row + parent
     node, state = window.nodes[row], window.stop_states[row]
@@ -39,7 +41,7 @@ def _log_candidate(
 
 
 @kernel
-def _inherit(window: Window, log: Log, group: Group, own: Ints) -> None:
+def _inherit(window: WindowRecord, log: Log, group: Group, own: Ints) -> None:
     """Give each next row its parent's entries of own_tokens or own_slots. The KV itself stays where it is."""
     rows, before, stride = own + group.own_start, window.spare + group.own_start, group.own_stride
     copy_bytes(before, rows, 4 * group.width * stride)
@@ -66,7 +68,8 @@ def advance(selector: Selector, task: int, thread: int) -> int:
             parent, token = divmod(key_index(window.keys[place]), selector.padded)
             _log_candidate(window, log, group, controls, place, parent, token)
             log.sums[place] = key_score(window.keys[place])
-            going_on += not log.ended[place]
+            if not log.ended[place]:
+                going_on += 1
         for place in range(end, first + controls.candidates):
             log.tokens[place] = NO_TOKEN
         group.live = min(going_on, group.width)

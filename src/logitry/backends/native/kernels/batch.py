@@ -1,7 +1,8 @@
 """A step's first phase: from the window's rows and spans to a list of tokens."""
 
+from logitry.backends.native.constants import COUNT_TASKS
 from logitry.backends.native.kernels.language import kernel
-from logitry.backends.native.records import COUNT_TASKS, SCORED, Batch, Group
+from logitry.backends.native.records.batch import SCORED, Batch, Group
 
 
 @kernel
@@ -18,16 +19,16 @@ def _add_token(batch: Batch, group: Group, beam: int, position: int) -> None:
 
 
 @kernel
-def _add_to_block(batch: Batch, may_join: bool, shared_if_joined: int) -> None:
-    """Put the newest token into the last block, or else into one of its own."""
-    block = batch.blocks + (batch.block_count - 1)
-    if may_join and block.count < batch.block_tokens:
-        block.count += 1
-        block.shared = shared_if_joined
+def _add_to_set(batch: Batch, may_join: bool, shared_if_joined: int) -> None:
+    """Put the newest token into the last set, or else into one of its own."""
+    query_set = batch.query_sets + (batch.set_count - 1)
+    if may_join and query_set.count < batch.set_tokens:
+        query_set.count += 1
+        query_set.shared = shared_if_joined
     else:
-        block, newest = block + 1, batch.token_count - 1
-        block.first, block.count, block.shared = newest, 1, (batch.tokens + newest).position + 1
-        batch.block_count += 1
+        query_set, newest = query_set + 1, batch.token_count - 1
+        query_set.first, query_set.count, query_set.shared = newest, 1, (batch.tokens + newest).position + 1
+        batch.set_count += 1
 
 
 @kernel
@@ -51,7 +52,7 @@ def _add_spans(batch: Batch, scored: int) -> None:
         group = window.groups + span.group
         for position in range(span.start, span.stop):
             _add_token(batch, group, span.beam, position)
-            _add_to_block(batch, position > span.start, position + 1)
+            _add_to_set(batch, position > span.start, position + 1)
             if scored:
                 _add_choice(batch, span.group, SCORED, place, window.prompt_tokens[group.prompt_start + position + 1])
                 place += 1
@@ -64,7 +65,7 @@ def gather(batch: Batch, task: int, thread: int) -> int:
     window = batch.window
     is_first = window.steps_begun == 0
     window.steps_begun += 1
-    batch.token_count = batch.output_count = batch.block_count = 0
+    batch.token_count = batch.output_count = batch.set_count = 0
     last_prompt = -1
     for number in range(window.group_count):
         group = window.groups + number
@@ -74,12 +75,12 @@ def gather(batch: Batch, task: int, thread: int) -> int:
             if not (is_first and group.follows):
                 _add_token(batch, group, beam, group.prompt_length + group.generated - 1)
                 # Attention may multiply two positions at once, so the shared part ends between pairs.
-                _add_to_block(batch, group.prompt_start == last_prompt, group.prompt_length & ~1)
+                _add_to_set(batch, group.prompt_start == last_prompt, group.prompt_length & ~1)
                 last_prompt = group.prompt_start
             _add_choice(batch, number, beam, 0, 0)
     if is_first:
         _add_spans(batch, 1)
-    batch.output_block_count = batch.block_count
+    batch.output_set_count = batch.set_count
     if is_first:
         _add_spans(batch, 0)
     return 0

@@ -2,11 +2,13 @@
 
 import math
 
+from logitry.backends.native.constants import PANEL
 from logitry.backends.native.kernels.language import LANES, f32, kernel, wrapping_product
 from logitry.backends.native.kernels.ranking import best_keys, just_below, key_index, key_score, row_max
 from logitry.backends.native.kernels.vectors import exp, keep_above, lane_sum, load, splat, store
 from logitry.backends.native.memory import Floats
-from logitry.backends.native.records import STRIP, ControlsRecord, Group, Selector
+from logitry.backends.native.records.batch import ControlsRecord, Group
+from logitry.backends.native.records.selection import Selector
 from logitry.backends.protocol import NO_TOKEN
 
 _LOW = 0xFFFFFFFF
@@ -25,13 +27,13 @@ def philox(seed: int, position: int, sample: int, attempt: int) -> int:
 
 @kernel
 def _mass_above(weights: Floats, count: int, floor: float, totals: Floats) -> float:
-    """The sum of the weights above `floor`, with each strip's part in `totals`."""
+    """The sum of the weights above `floor`, with each panel's part in `totals`."""
     mass = 0.0
-    for start in range(0, count, STRIP):
+    for start in range(0, count, PANEL):
         part = splat(0)
-        for i in range(0, STRIP, LANES):
+        for i in range(0, PANEL, LANES):
             part = part + keep_above(load(weights + start + i), floor)
-        totals[start // STRIP] = strip_mass = lane_sum(part)
+        totals[start // PANEL] = strip_mass = lane_sum(part)
         mass += strip_mass
     return mass
 
@@ -39,14 +41,14 @@ def _mass_above(weights: Floats, count: int, floor: float, totals: Floats) -> fl
 @kernel
 def _pick(weights: Floats, count: int, floor: float, totals: Floats, mass: float, random_bits: int) -> int:
     """If rounding leaves the draw past the end, it falls on the last weight above the floor."""
-    rest, strip, index = (random_bits & (1 << 53) - 1) / 2.0**53 * mass, 0, 0
-    for number in range(count // STRIP):
+    rest, panel, index = (random_bits & (1 << 53) - 1) / 2.0**53 * mass, 0, 0
+    for number in range(count // PANEL):
         if totals[number] > 0:
-            strip = number
+            panel = number
             if rest < totals[number]:
                 break
             rest -= totals[number]
-    for i in range(strip * STRIP, (strip + 1) * STRIP):
+    for i in range(panel * PANEL, (panel + 1) * PANEL):
         if weights[i] > floor:
             index, rest = i, rest - weights[i]
             if rest < 0:
@@ -62,7 +64,7 @@ def draw(selector: Selector, controls: ControlsRecord, group: Group, scores: Flo
         return key_index(keys[0]) if best_keys(scores, count, 0, -math.inf, 0, 1, keys) else NO_TOKEN
     if controls.top_k:
         found = best_keys(scores, count, 0, -math.inf, 0, controls.top_k, keys)
-        count = -(-found // STRIP) * STRIP
+        count = -(-found // PANEL) * PANEL
         for i in range(count):
             scores[i] = key_score(keys[i]) if i < found else f32(-math.inf)
     peak, scale = row_max(scores, count), f32(1) / controls.temperature
@@ -71,7 +73,7 @@ def draw(selector: Selector, controls: ControlsRecord, group: Group, scores: Flo
     for i in range(0, count, LANES):
         store(scores + i, exp((load(scores + i) - peak) * scale))
 
-    totals, floor = selector.totals + thread * (selector.padded // STRIP), f32(0)
+    totals, floor = selector.totals + thread * (selector.padded // PANEL), f32(0)
     mass = _mass_above(scores, count, floor, totals)
     nucleus = controls.top_p * mass
     if controls.min_p > 0:  # the peak's weight is 1

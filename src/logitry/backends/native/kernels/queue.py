@@ -5,6 +5,7 @@ when its own is empty. A phase ends when its tasks have, so a thread that has lo
 task in its hands. Whoever finishes a phase opens the next.
 """
 
+from logitry.backends.native.constants import COUNT_TASKS, LINE_WORDS, RING_PHASES
 from logitry.backends.native.kernels.language import (
     as_longs,
     atomic_add,
@@ -18,7 +19,7 @@ from logitry.backends.native.kernels.language import (
     yield_core,
 )
 from logitry.backends.native.memory import Longs
-from logitry.backends.native.records import COUNT_TASKS, LINE_WORDS, RING_PHASES, Queue
+from logitry.backends.native.records.queue import Queue
 
 _IDLE_NANOSECONDS = 2_000_000  # longer than the engine takes between windows
 # Offering the core between tasks, where losing it stalls nobody, makes it unlikely to be taken during one.

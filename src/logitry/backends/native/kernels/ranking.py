@@ -5,6 +5,7 @@ A key packs a score and an index into an integer. Keys order by score, and then 
 
 import math
 
+from logitry.backends.native.constants import PANEL
 from logitry.backends.native.kernels.language import LANES, kernel
 from logitry.backends.native.kernels.vectors import (
     bits_float,
@@ -20,7 +21,6 @@ from logitry.backends.native.kernels.vectors import (
     splat,
 )
 from logitry.backends.native.memory import Floats, Longs
-from logitry.backends.native.records import STRIP
 
 _INDEX_MASK = 0xFFFFFFFF
 
@@ -64,9 +64,9 @@ def row_max(values: Floats, count: int) -> float:
 def log_total(values: Floats, count: int, peak: float) -> float:
     """log(sum(exp(values - peak)))"""
     total = 0.0
-    for start in range(0, count, 16 * STRIP):  # short float32 sums, so that a large vocabulary loses nothing
+    for start in range(0, count, 16 * PANEL):  # short float32 sums, so that a large vocabulary loses nothing
         part = splat(0)
-        for i in range(start, min(start + 16 * STRIP, count), LANES):
+        for i in range(start, min(start + 16 * PANEL, count), LANES):
             part = part + exp(load(values + i) - peak)
         total += lane_sum(part)
     return math.log(total)
@@ -107,9 +107,9 @@ def best_keys(values: Floats, count: int, offset: float, floor: float, first_ind
     Whenever twice as many have gathered, the worse half goes and the floor rises.
     """
     found = 0
-    for start in range(0, count, STRIP):
+    for start in range(0, count, PANEL):
         bits = 0
-        for i in range(0, STRIP, LANES):
+        for i in range(0, PANEL, LANES):
             bits |= lanes_above(load(values + start + i) + offset, floor) << i
         while bits:
             index = start + lowest_bit(bits)

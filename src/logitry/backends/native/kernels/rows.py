@@ -1,63 +1,28 @@
-"""Work on single rows of activations: embedding, norms, and encoding for the next product."""
+"""Work on single rows of activations: looking up embeddings, and norms."""
 
 import math
 
-from logitry.backends.native.kernels.language import LANES, TARGET, Vector, as_floats, as_ints, f32, kernel
-from logitry.backends.native.kernels.vectors import (
-    fma,
-    hadamard,
-    keep_lanes,
-    lane_max,
-    lane_sum,
-    larger,
-    load,
-    load_bfloat16,
-    magnitude,
-    splat,
-    store,
-    store_bfloat16,
-    store_int8,
-)
-from logitry.backends.native.memory import Bytes, Floats, Ints
-from logitry.backends.native.records import BFLOAT16, COUNT_TASKS, FLOAT32, INT8, STRIP, Model, Norm
-
-PAIRED = TARGET.multiplies_bfloat16  # otherwise bfloat16 is only a way to store, and inputs stay floats
-_UNSIGNED_OFFSET = 128 if TARGET.has_vnni else 0
-_REGISTER_LANES = TARGET.lanes
-_ROWS_PER_TASK = 8
+from logitry.backends.native.constants import COUNT_TASKS, FLOAT32, PANEL, ROWS_PER_TASK
+from logitry.backends.native.kernels.encoding import floats_of, load_stored, write_panel
+from logitry.backends.native.kernels.language import LANES, as_floats, as_ints, f32, kernel
+from logitry.backends.native.kernels.vectors import fma, keep_lanes, lane_sum, load, splat, store
+from logitry.backends.native.memory import Bytes, Floats, Ints, Longs
+from logitry.backends.native.records.ops import Lookup, Normalisation, Step
 
 
 @kernel
-def load_stored(source: Bytes, index: int, precision: int) -> Vector:
-    return load(source + 4 * index) if precision == FLOAT32 else load_bfloat16(source + 2 * index)
+def scratch_of(step: Step, thread: int) -> Bytes:
+    return step.scratch + thread * step.scratch_bytes
 
 
 @kernel
-def _quantise(target: Bytes, values: Floats) -> None:
-    """Multiplies by packing.HADAMARD first."""
-    a, b, c, d = load(values), load(values + LANES), load(values + 2 * LANES), load(values + 3 * LANES)
-    a, b, c, d = a + b, a - b, c + d, c - d
-    a, b, c, d = hadamard(a + c), hadamard(b + d), hadamard(a - c), hadamard(b - d)
-    peak = lane_max(larger(larger(magnitude(a), magnitude(b)), larger(magnitude(c), magnitude(d))))
-    peak = max(peak, f32(1e-30))
-    inverse = f32(127) / peak
-    total = store_int8(target, a * inverse) + store_int8(target + LANES, b * inverse)
-    total = total + (store_int8(target + 2 * LANES, c * inverse) + store_int8(target + 3 * LANES, d * inverse))
-    as_floats(target + STRIP)[0] = peak * f32(1 / 127)
-    as_ints(target + STRIP)[1] = -_UNSIGNED_OFFSET * int(lane_sum(total))
+def row_tasks(row_count: Longs) -> int:
+    return -(-row_count[0] // ROWS_PER_TASK)
 
 
 @kernel
-def encode(target: Bytes, values: Floats, precision: int) -> None:
-    """Write STRIP values as a product's inputs."""
-    if precision == INT8:
-        _quantise(target, values)
-    elif PAIRED and precision == BFLOAT16:
-        for i in range(0, STRIP, LANES):
-            store_bfloat16(target + 2 * i, load(values + i))
-    else:
-        for i in range(0, STRIP, LANES):
-            store(target + 4 * i, load(values + i))
+def task_rows(row_count: Longs, task: int) -> tuple[int, int]:
+    return task * ROWS_PER_TASK, min((task + 1) * ROWS_PER_TASK, row_count[0])
 
 
 @kernel
@@ -71,59 +36,53 @@ def inverse_deviation(values: Floats, count: int, width: int, mean: float, epsil
 
 
 @kernel
-def _unpack_from_head(model: Model, token: int, padded: int, bits: Ints) -> None:
-    """One output's weights as floats, undoing packing.pack."""
-    words, (strip, column) = as_ints(model.head), divmod(token, STRIP)
-    if model.precision == FLOAT32:
-        for i in range(padded):
-            bits[i] = words[(strip * padded + i) * STRIP + column]
-    elif PAIRED:
-        for i in range(0, padded, 2):
-            word = words[(strip * padded + i) * (STRIP // 2) + column]
-            bits[i], bits[i + 1] = word << 16, word >> 16 << 16
-    else:
-        vector, lane = divmod(column, _REGISTER_LANES)
-        for i in range(padded):
-            word = words[(strip * padded + i) * (STRIP // 2) + vector // 2 * _REGISTER_LANES + lane]
-            bits[i] = word >> 16 * (vector % 2) << 16
+def _unpack(lookup: Lookup, entry: int, start: int, bits: Ints) -> None:
+    """PANEL weights of one output of a packed matrix, as floats."""
+    words, (panel, output) = as_ints(lookup.table), divmod(entry, PANEL)
+    square, places = (panel * lookup.table_width + start) * PANEL, lookup.places + output * PANEL
+    for i in range(PANEL):
+        place = square + places[i]
+        bits[i] = words[place] if lookup.encoding == FLOAT32 else words[place >> 1] >> 16 * (place & 1) << 16
 
 
 @kernel
-def embed(model: Model, task: int, thread: int) -> int:
-    batch, padded, precision = model.batch, -(-model.width // STRIP) * STRIP, model.cache_precision
+def look_up(lookup: Lookup, task: int, thread: int) -> int:
     if task == COUNT_TASKS:
-        return -(-batch.token_count // _ROWS_PER_TASK)
-    for row in range(task * _ROWS_PER_TASK, min((task + 1) * _ROWS_PER_TASK, batch.token_count)):
-        token, values = batch.tokens + row, model.residual + row * model.residual_stride
-        if not model.embedding:
-            _unpack_from_head(model, token.id, padded, as_ints(values))
-        for i in range(0, padded, LANES):
-            value = load(values + i)
-            if model.embedding:
-                value = load_stored(model.embedding, token.id * padded + i, precision)
-            if model.positions:
-                value = value + load_stored(model.positions, token.position * padded + i, precision)
-            store(values + i, value)
+        return row_tasks(lookup.row_count)
+    values, (first_row, end_row) = as_floats(scratch_of(lookup.step, thread)), task_rows(lookup.row_count, task)
+    for row in range(first_row, end_row):
+        token = lookup.step.batch.tokens + row
+        entry = token.position if lookup.by_position else token.id
+        for start in range(0, lookup.target.width, PANEL):
+            if lookup.places:
+                _unpack(lookup, entry, start, as_ints(values))
+            for i in range(0, PANEL, LANES):
+                index = entry * lookup.table_width + start + i
+                value = load(values + i) if lookup.places else load_stored(lookup.table, index, lookup.encoding)
+                store(values + i, value * lookup.scale)
+            write_panel(lookup.target, row, start // PANEL, values)
     return 0
 
 
 @kernel
-def normalise(norm: Norm, task: int, thread: int) -> int:
-    model, rows = norm.model, norm.rows[0]
+def normalise(norm: Normalisation, task: int, thread: int) -> int:
     if task == COUNT_TASKS:
-        return -(-rows // _ROWS_PER_TASK)
-    width, weight, bias = model.width, norm.weight, norm.bias
-    normed = as_floats(model.scratch + thread * model.scratch_bytes)
-    for row in range(task * _ROWS_PER_TASK, min((task + 1) * _ROWS_PER_TASK, rows)):
-        values, total = model.residual + row * model.residual_stride, splat(0)
-        for i in range(0, width * model.centred, LANES):
-            total = total + load(values + i)
+        return row_tasks(norm.row_count)
+    width, factors, bias = norm.source.width, norm.factors, norm.bias
+    normed, (first_row, end_row) = as_floats(scratch_of(norm.step, thread)), task_rows(norm.row_count, task)
+    for row in range(first_row, end_row):
+        values, total = floats_of(norm.source, row), splat(0)
+        if not factors:
+            for start in range(0, width, PANEL):
+                write_panel(norm.target, row, start // PANEL, values + start)
+            continue
+        if norm.centred:
+            for i in range(0, width, LANES):
+                total = total + load(values + i)
         mean = lane_sum(total) / f32(width)
-        scale = inverse_deviation(values, width, width, mean, model.epsilon)
-        for start in range(0, width, STRIP):
-            for i in range(start, start + STRIP, LANES):
-                store(normed + (i - start), fma((load(values + i) - mean) * scale, load(weight + i), load(bias + i)))
-            encode(
-                norm.target + (row * norm.target_stride + start // STRIP * model.input_bytes), normed, model.precision
-            )
+        scale = inverse_deviation(values, width, width, mean, norm.epsilon)
+        for start in range(0, width, PANEL):
+            for i in range(start, start + PANEL, LANES):
+                store(normed + (i - start), fma((load(values + i) - mean) * scale, load(factors + i), load(bias + i)))
+            write_panel(norm.target, row, start // PANEL, normed)
     return 0

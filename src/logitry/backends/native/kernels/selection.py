@@ -2,6 +2,7 @@
 
 import math
 
+from logitry.backends.native.constants import COUNT_TASKS, TASK_ROWS
 from logitry.backends.native.kernels.drawing import draw
 from logitry.backends.native.kernels.language import atomic_store, compare_and_swap, f32, kernel, yield_core
 from logitry.backends.native.kernels.ranking import (
@@ -15,9 +16,10 @@ from logitry.backends.native.kernels.ranking import (
     row_max,
     sort_keys,
 )
-from logitry.backends.native.kernels.shaping import shape
+from logitry.backends.native.kernels.shaping import apply_controls
 from logitry.backends.native.memory import Floats, Longs
-from logitry.backends.native.records import BLOCK_ROWS, COUNT_TASKS, SCORED, Choice, Chunk, Scores, Selector
+from logitry.backends.native.records.batch import SCORED, Choice
+from logitry.backends.native.records.selection import Chunk, Scores, Selector
 from logitry.backends.protocol import NO_TOKEN
 from logitry.contract.limits import MAX_LOGPROBS
 
@@ -30,7 +32,7 @@ def _lock(lock: Longs) -> None:
 
 @kernel
 def _report(scores: Scores, place: int, logits: Floats, count: int, token: int, peak: float, log_sum: float) -> None:
-    """A `count` of 0 skips the rank."""
+    """The rank is among the first `count` logits, so 0 skips it."""
     scores.logprobs[place] = logits[token] - peak - log_sum
     scores.ranks[place] = rank_of(logits, count, logits[token])
 
@@ -45,7 +47,7 @@ def _offer(selector: Selector, choice: Choice, logits: Floats, peak: float, log_
         selector.keys + thread * selector.key_capacity,
     )
     first, most, first_index = group.first_candidate, controls.candidates, choice.beam * selector.padded
-    shaped = shape(selector, choice, logits, peak, log_sum, thread)
+    shaped = apply_controls(selector, choice, logits, peak, log_sum, thread)
 
     _lock(window.locks + number)
     floor = just_below(key_score(window.keys[first + most - 1])) if window.kept[number] == most else f32(-math.inf)
@@ -68,7 +70,7 @@ def _offer(selector: Selector, choice: Choice, logits: Floats, peak: float, log_
             new -= 1
             if place < first + most:
                 window.keys[place], token = keys[new], key_index(keys[new]) - first_index
-                _report(scores, place, logits, selector.padded * (controls.logprobs >= 0), token, peak, log_sum)
+                _report(scores, place, logits, selector.padded if controls.logprobs >= 0 else 0, token, peak, log_sum)
     atomic_store(window.locks + number, 0)
 
 
@@ -78,7 +80,7 @@ def select(chunk: Chunk, task: int, thread: int) -> int:
     batch, log, count = selector.batch, selector.log, selector.padded
     first = batch.first_choice[min(chunk.first_row, batch.output_count)]
     if task == COUNT_TASKS:
-        return batch.first_choice[min(chunk.first_row + BLOCK_ROWS, batch.output_count)] - first
+        return batch.first_choice[min(chunk.first_row + TASK_ROWS, batch.output_count)] - first
     choice, window = batch.choices + (first + task), batch.window
     group, controls = window.groups + choice.group, window.controls + choice.group
     logits, is_scored = (
@@ -106,8 +108,8 @@ def select(chunk: Chunk, task: int, thread: int) -> int:
     elif controls.beams:
         _offer(selector, choice, logits, peak, log_sum, thread)
     else:
-        token = draw(selector, controls, group, shape(selector, choice, logits, 0, 0, thread), thread)
+        token = draw(selector, controls, group, apply_controls(selector, choice, logits, 0, 0, thread), thread)
         if token != NO_TOKEN:
             window.keys[group.first_candidate], window.kept[choice.group] = make_key(0, token), 1
-            _report(scores, group.first_candidate, logits, count * (controls.logprobs >= 0), token, peak, log_sum)
+            _report(scores, group.first_candidate, logits, count if controls.logprobs >= 0 else 0, token, peak, log_sum)
     return 0

@@ -3,17 +3,19 @@
 import math
 
 from logitry.backends.controls import NO_ITEM
+from logitry.backends.native.constants import COUNT_TASKS, PANEL
 from logitry.backends.native.kernels.language import LANES, copy_bytes, f32, kernel
 from logitry.backends.native.kernels.vectors import keep_lanes, load, splat, store
 from logitry.backends.native.memory import Floats, Ints
-from logitry.backends.native.records import COUNT_TASKS, SCORED, STRIP, Choice, ControlsRecord, Selector, Window
+from logitry.backends.native.records.batch import SCORED, Choice, ControlsRecord, WindowRecord
+from logitry.backends.native.records.selection import Selector
 
 BANNED = -math.inf
 _LARGEST = 1e34  # a penalty must not turn a legal score into an infinite one
 
 
 @kernel
-def is_exhausted(window: Window, controls: ControlsRecord, row: int) -> bool:
+def is_exhausted(window: WindowRecord, controls: ControlsRecord, row: int) -> bool:
     if controls.first_child:
         node = window.nodes[row]
         return controls.first_child[node] == controls.first_child[node + 1]
@@ -21,7 +23,7 @@ def is_exhausted(window: Window, controls: ControlsRecord, row: int) -> bool:
 
 
 @kernel
-def _is_satisfied(window: Window, controls: ControlsRecord, row: int) -> bool:
+def _is_satisfied(window: WindowRecord, controls: ControlsRecord, row: int) -> bool:
     if controls.first_child:
         return controls.node_items[window.nodes[row]] != NO_ITEM
     return window.satisfied[row] != 0
@@ -81,13 +83,15 @@ def _penalise(
     repetition = controls.repetition_penalty
     start = prompt_length if repetition == 1 else 0
     for i in range(start, length):  # the low bit says seen, and the rest how often in the output
-        counts[history[i]] = (counts[history[i]] | 1) + 2 * (i >= prompt_length)
+        counts[history[i]] = (counts[history[i]] | 1) + (2 if i >= prompt_length else 0)
     for i in range(start, length):
         token = history[i]
         score, times = shaped[token], counts[token] >> 1
         if counts[token] and score > BANNED:
             score = min(max(score * repetition if score < 0 else score / repetition, f32(-_LARGEST)), f32(_LARGEST))
-            shaped[token] = score - controls.frequency_penalty * f32(times) - controls.presence_penalty * f32(times > 0)
+            if times:
+                score = score - controls.frequency_penalty * f32(times) - controls.presence_penalty
+            shaped[token] = score
         counts[token] = 0
 
 
@@ -114,7 +118,9 @@ def _keep_best(ids: Ints, count: int, shaped: Floats) -> None:
 
 
 @kernel
-def shape(selector: Selector, choice: Choice, logits: Floats, peak: float, log_total: float, thread: int) -> Floats:
+def apply_controls(
+    selector: Selector, choice: Choice, logits: Floats, peak: float, log_total: float, thread: int
+) -> Floats:
     """Starts from `logits - peak - log_total`. The masks come first, since no bias or penalty lifts a ban."""
     window, shaped = selector.batch.window, selector.shaped + thread * selector.padded
     group, controls = window.groups + choice.group, window.controls + choice.group
@@ -153,12 +159,12 @@ def shape(selector: Selector, choice: Choice, logits: Floats, peak: float, log_t
 @kernel
 def _want(selector: Selector, ids: Ints, count: int) -> None:
     for i in range(count):
-        selector.wanted[ids[i] // STRIP] = 1
+        selector.wanted[ids[i] // PANEL] = 1
 
 
 @kernel
 def want_logits(selector: Selector, task: int, thread: int) -> int:
-    """Mark the strips of the head in which some row has a legal token, or all of them if a row needs them all."""
+    """Mark the panels of the head in which some row has a legal token, or all of them if a row needs them all."""
     if task == COUNT_TASKS:
         return 1
     batch, wanted, words = selector.batch, selector.wanted, (selector.vocabulary + 31) >> 5
@@ -168,8 +174,8 @@ def want_logits(selector: Selector, task: int, thread: int) -> int:
         controls = window.controls + choice.group
         is_restricted = bool(controls.first_child) or bool(controls.allowed) or controls.has_grammar != 0
         needs_all |= choice.beam == SCORED or controls.normalise != 0 or not is_restricted
-    for strip in range(selector.padded // STRIP):
-        wanted[strip] = needs_all
+    for panel in range(selector.padded // PANEL):
+        wanted[panel] = needs_all
     for number in range(0 if needs_all else choices):
         choice = batch.choices + number
         controls, row = window.controls + choice.group, (window.groups + choice.group).first_row + choice.beam

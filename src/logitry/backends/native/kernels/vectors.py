@@ -85,6 +85,11 @@ def larger(e: Emitter, best: Vector, other: Vector) -> Vector:
 
 
 @primitive
+def smaller(e: Emitter, best: Vector, other: Vector) -> Vector:
+    return e.b.select(e.b.fcmp_ordered("<", other, best), other, best)
+
+
+@primitive
 def magnitude(e: Emitter, value: Vector) -> Vector:
     return e.call(f"llvm.fabs.v{LANES}f32", _FLOATS, value)
 

@@ -1,0 +1,111 @@
+"""Attention: a matmul whose epilogue normalises, rotates and stores each head, the kernel, and the output matmul."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from logitry.backends.native.constants import BFLOAT16, ENCODED_BYTES, PANEL, PANEL_VALUES, TO_HEADS, padded
+from logitry.backends.native.kv_cache import key_bytes
+from logitry.backends.native.memory import allocate
+from logitry.backends.native.packing import Matrix
+from logitry.backends.native.plan import Inputs, Plan
+from logitry.backends.native.records import ops
+from logitry.models.files.weights import norm_factors, read_floats
+from logitry.models.spec import Attention
+
+
+def add(plan: Plan, op: Attention, inputs: Inputs, target: ops.Rows) -> None:
+    stride, encoding = padded(op.head_width), plan.format.input_encoding
+    heads, mixed = _heads(plan, op), plan.rows("mixed", op.heads * stride, encoding)
+    _project(plan, op, inputs(encoding), heads)
+    if op.store == plan.kv_cache.last_store:  # from here on no state is written
+        plan.keep_outputs_only()
+    attention = ops.Attention(
+        step=plan.step,
+        set_count=plan.set_count,
+        heads=heads,
+        tiles=plan.library.tiles["bfloat16" if heads.query_encoding == BFLOAT16 else "float32"],
+        sliding_window=op.sliding_window,
+        scale=op.scale,
+        softcap=op.softcap,
+        sinks=read_floats(plan.weights, op.sinks) if op.sinks else None,
+        target=mixed,
+    )
+    plan.reserve_scratch(_scratch_bytes(plan, op))
+    plan.phases.append(("attend", attention))
+    output, columns = Matrix.of(op.output), _places(op, op.heads)
+    if not np.array_equal(columns, np.arange(mixed.width)):
+        output = replace(output, inputs=mixed.width, columns=columns)
+    plan.multiply(output, mixed, target=target)
+
+
+def _project(plan: Plan, op: Attention, source: ops.Rows, heads: ops.Heads) -> None:
+    linears = [linear for linear in (op.query, op.key, op.value) if linear]
+    count = sum(linear.outputs for linear in linears) // op.head_width
+    rows = np.split(_places(op, count), np.cumsum([linear.outputs for linear in linears[:-1]], dtype=int))
+    stride = heads.head_stride
+    matrix = Matrix(list(zip(linears, rows, strict=True)), count * stride, padded(source.width), stride // PANEL)
+
+    factors, normed_kinds = np.zeros(count * stride, np.float32), 0
+    for kind, (norm, places) in enumerate(zip((op.query_norm, op.key_norm, op.value_norm), rows, strict=False)):
+        if norm:
+            factors[places] = np.resize(norm_factors(plan.weights, norm, op.head_width), len(places))
+            normed_kinds |= 1 << kind
+            heads.set(normed_kinds=normed_kinds, norm_factors=factors, epsilon=norm.epsilon)
+    if op.norm_across_heads:
+        whole = plan.rows("whole projection", matrix.outputs)
+        plan.multiply(matrix, source, target=whole)
+        record = ops.WholeProjection(row_count=plan.row_count, source=whole, heads=heads, head_count=count)
+        plan.phases.append(("store_whole_projection", record))
+    else:
+        plan.multiply(matrix, source, epilogue=TO_HEADS, heads=heads)
+
+
+def _heads(plan: Plan, op: Attention) -> ops.Heads:
+    stride, encoding, capacity = (
+        padded(op.head_width),
+        plan.unquantised_format.input_encoding,
+        plan.settings.token_capacity,
+    )
+    query_bytes = stride // PANEL * ENCODED_BYTES[encoding]
+    size = capacity * op.heads * query_bytes
+    heads = ops.Heads(
+        batch=plan.batch,
+        query_heads=op.heads,
+        kv_heads=op.kv_heads,
+        group_heads=op.heads // op.kv_heads,
+        head_width=op.head_width,
+        head_stride=stride,
+        queries=plan.shared(("queries", size), lambda: allocate(size, np.uint8)),
+        token_capacity=capacity,
+        query_bytes=query_bytes,
+        query_encoding=encoding,
+        cache=plan.kv_cache.stores[op.store],
+        page_bytes=plan.kv_cache.page_bytes,
+        key_bytes=key_bytes(op, plan.settings.encoding),
+        cache_encoding=plan.settings.encoding,
+    )
+    if op.rope:
+        plan.rotations.supply(heads, op.rope)
+    return heads
+
+
+def _places(op: Attention, heads: int) -> np.ndarray:
+    """Where each value of these heads lies once they are padded.
+
+    A rotation pairs a padded head's halves, so each half starts with one side of the rope's pairs.
+    """
+    stride, half = padded(op.head_width), op.head_width // 2
+    pairs = len(op.rope.frequencies) if op.rope else half
+    lower, upper = np.arange(half), stride // 2 + np.arange(op.head_width - half)
+    within = np.concatenate([lower[:pairs], upper[:pairs], lower[pairs:], upper[pairs:]])
+    if op.head_width % 2 and not op.rope:
+        within = np.arange(op.head_width)
+    return (stride * np.arange(heads)[:, None] + within).ravel()
+
+
+def _scratch_bytes(plan: Plan, op: Attention) -> int:
+    """As `attend` divides it: a panel, then for each query its outputs, scores and total, then keys' addresses."""
+    tokens, stride, scores = plan.settings.set_tokens, padded(op.head_width), plan.settings.max_length + 4 * PANEL
+    queries = tokens * op.heads // op.kv_heads
+    return 4 * (PANEL * max(stride, PANEL_VALUES) + queries * (stride + scores + 2)) + 8 * tokens * scores

@@ -1,0 +1,55 @@
+"""A mixture of experts: route the rows, sort them by expert, run each expert on its own, and sum in a fixed order."""
+
+import numpy as np
+
+from logitry.backends.native.blocks import mlp
+from logitry.backends.native.constants import padded
+from logitry.backends.native.memory import allocate
+from logitry.backends.native.packing import Matrix
+from logitry.backends.native.plan import Inputs, Plan
+from logitry.backends.native.records.ops import ExpertMatmul, Routing, Rows
+from logitry.models.files.weights import read_floats
+from logitry.models.spec import Experts
+
+
+def add(plan: Plan, op: Experts, inputs: Inputs, target: Rows) -> None:
+    count, width, pairs = len(op.experts), plan.stack.width, plan.settings.token_capacity * op.chosen
+    logits, source = _router_logits(plan, op, inputs), inputs(plan.format.input_encoding)
+    experts, weights, places = plan.shared(("pairs", pairs), lambda: allocate((3, pairs), np.int32))
+    routing = Routing(
+        step=plan.step,
+        row_count=plan.row_count,
+        logits=logits,
+        experts=count,
+        chosen=op.chosen,
+        renormalised=op.renormalised,
+        expert_scales=read_floats(plan.weights, op.expert_scales) if op.expert_scales else np.ones(count, np.float32),
+        pair_experts=experts,
+        pair_weights=weights.view(np.float32),
+        pair_places=places,
+        starts=np.zeros(count + 1, np.int64),
+        active=np.zeros(count, np.int64),
+        source=source,
+        sorted_inputs=plan.rows("sorted inputs", width, source.encoding, op.chosen),
+        sorted_outputs=plan.rows("sorted outputs", width, per_token=op.chosen),
+        target=target,
+    )
+    plan.reserve_scratch(max(8 * padded(count), 4 * padded(width)))  # for `choose_experts` and `combine`
+    matmuls = mlp.matmuls(plan, op.experts, routing.sorted_inputs, routing.sorted_outputs, op.chosen)
+    plan.phases += [("choose_experts", routing), ("sort_by_expert", routing), ("dispatch", routing)]
+    plan.phases += [("multiply_experts", ExpertMatmul(matmul=matmul, routing=routing)) for matmul in matmuls]
+    plan.phases.append(("combine", routing))
+
+
+def _router_logits(plan: Plan, op: Experts, inputs: Inputs) -> Rows:
+    """The router is never quantised: it is tiny, and a small error there picks another expert."""
+    encoding, logits = plan.unquantised_format.input_encoding, plan.rows("router logits", len(op.experts))
+    if op.router_norm:
+        source = plan.normalise(
+            op.router_norm, plan.stream, plan.rows("router input", plan.stack.width, encoding)
+        ).target
+    else:
+        source = inputs(encoding)
+    router = plan.matmul([Matrix.of(op.router)], source, plan.unquantised_format, padding=-np.inf)
+    plan.phases.append(("multiply", router.set(target=logits)))
+    return logits

@@ -1,0 +1,31 @@
+"""An MLP: two matmuls, with the activation in the first one's epilogue."""
+
+from collections.abc import Sequence
+
+from logitry.backends.native.constants import ACTIVATE, NEXT_PANEL, UNGATED
+from logitry.backends.native.packing import Matrix
+from logitry.backends.native.plan import Inputs, Plan
+from logitry.backends.native.records import ops
+from logitry.models.spec import Activation, Mlp
+
+
+def add(plan: Plan, op: Mlp, inputs: Inputs, target: ops.Rows) -> None:
+    source = inputs(plan.format.input_encoding)
+    plan.phases += [("multiply", matmul) for matmul in matmuls(plan, [op], source, target)]
+
+
+def matmuls(
+    plan: Plan, mlps: Sequence[Mlp], source: ops.Rows, target: ops.Rows, per_token: int = 1
+) -> list[ops.Matmul]:
+    """Each holds the matrices of all these MLPs, which are alike."""
+    first = mlps[0]
+    inner = plan.rows("inner", first.down.inputs, plan.format.input_encoding, per_token)
+    up = plan.matmul([Matrix.of(mlp.gate, mlp.up) if mlp.gate else Matrix.of(mlp.up) for mlp in mlps], source)
+    activation = activation_record(first.activation, NEXT_PANEL if first.gate else UNGATED)
+    down = plan.matmul([Matrix.of(mlp.down) for mlp in mlps], inner)
+    return [up.set(epilogue=ACTIVATE, activation=activation, target=inner), down.set(target=target)]
+
+
+def activation_record(activation: Activation, gating: int) -> ops.Activation:
+    kind, slope, limit, shift = activation.kind, activation.slope, activation.limit, activation.shift
+    return ops.Activation(is_gelu=kind == "gelu", slope=slope, limit=limit, shift=shift, gating=gating)

@@ -1,0 +1,48 @@
+"""bfloat16: multiplied in pairs where the processor can, and elsewhere widened to floats in the tile."""
+
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from logitry.backends.native.constants import BFLOAT16, FLOAT32, PANEL
+from logitry.backends.native.formats.float32 import FloatTile
+from logitry.backends.native.formats.format import Format
+from logitry.backends.native.llvm import BFLOAT, vector
+from logitry.backends.native.tiles import Tile
+
+
+class _PairedTile(Tile):
+    inputs_per_step = 2
+
+    def multiply_add(self, total: Any, weights: Any, inputs: Any) -> Any:
+        pairs = [self.b.bitcast(words, vector(BFLOAT, 32)) for words in (weights, inputs)]
+        return self.call("llvm.x86.avx512bf16.dpbf16ps.512", self.floats, total, *pairs)
+
+
+class _WideningTile(FloatTile):
+    output_bytes = 2
+
+    def columns(self, address: Any) -> list[Any]:
+        return [half for words in self.load_words(address, self.vectors // 2) for half in self.bfloat16_halves(words)]
+
+
+class _Bfloat16(Format):
+    name = "bfloat16"
+    dtype = ml_dtypes.bfloat16
+    square_bytes = 2 * PANEL * PANEL
+
+
+class PairedBfloat16(_Bfloat16):
+    input_encoding = BFLOAT16
+    tile = _PairedTile
+
+
+class WidenedBfloat16(_Bfloat16):
+    input_encoding = FLOAT32
+    tile = _WideningTile
+
+    def arrange(self, slab: np.ndarray) -> np.ndarray:
+        """A word holds one input's weights for two outputs a vector apart, which a shift and a mask set free."""
+        panels, _, depth, _ = slab.shape
+        return slab.view(np.uint16).reshape(panels, -1, 2, self.target.lanes, depth, PANEL).transpose(0, 4, 5, 1, 3, 2)

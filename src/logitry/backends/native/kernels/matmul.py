@@ -1,0 +1,98 @@
+"""Matmuls with packed weights.
+
+A task reads its weights as one stream of chunks. While the tiles of rows pass over a chunk, they share out the
+prefetching of the next one, so that memory and arithmetic overlap at any number of rows.
+"""
+
+from logitry.backends.native.constants import COUNT_TASKS, PANEL, TASK_ROWS, TILE_ROWS
+from logitry.backends.native.kernels.epilogues import finish, prefetch_targets
+from logitry.backends.native.kernels.language import LANES, as_floats, call_tile, kernel, prefetch
+from logitry.backends.native.kernels.rows import scratch_of
+from logitry.backends.native.memory import Bytes
+from logitry.backends.native.records.ops import Matmul
+
+_STREAMING_TILES = 3  # up to this many, each must prefetch more than a line a step
+_CHUNKS_JOINED = 3  # for more tiles than that, whose sums would otherwise be stored and loaded too often
+
+
+@kernel
+def unit_weights(matmul: Matmul, matrix: int, unit: int) -> Bytes:
+    return matmul.weights + (matrix * matmul.units + unit) * matmul.unit_panels * matmul.depth * matmul.square_bytes
+
+
+@kernel
+def multiply_unit(
+    matmul: Matmul, matrix: int, unit: int, first_row: int, end_row: int, then: Bytes, thread: int
+) -> None:
+    """Of at most TASK_ROWS rows. `then` is what this thread will read next."""
+    source, depth, rows, columns = matmul.source, matmul.depth, end_row - first_row, matmul.unit_panels * PANEL
+    inputs, stride = source.data + (matmul.first_row + first_row) * source.stride, source.stride
+    outputs, weights = as_floats(scratch_of(matmul.step, thread)), unit_weights(matmul, matrix, unit)
+    if matmul.scales:
+        for column in range(0, columns, LANES):
+            prefetch(matmul.scales + ((matrix * matmul.units + unit) * columns + column))
+    tiles = -(-rows // TILE_ROWS)
+    height, taller = divmod(rows, tiles)
+    streaming = tiles <= _STREAMING_TILES
+    functions = matmul.tiles + TILE_ROWS if streaming and rows > matmul.step.lightly_prefetched_rows else matmul.tiles
+    chunk_depth = matmul.chunk_depth if streaming else min(_CHUNKS_JOINED * matmul.chunk_depth, depth)
+    share = -(-chunk_depth * matmul.square_bytes // tiles)
+    for panel in range(matmul.unit_panels):
+        for start in range(0, depth, chunk_depth):
+            squares = min(chunk_depth, depth - start)
+            following = weights + squares * matmul.square_bytes
+            is_last = panel == matmul.unit_panels - 1 and start + squares == depth
+            row = 0
+            for tile in range(tiles):
+                count = height + 1 if tile < taller else height
+                if is_last:
+                    prefetch_targets(matmul, unit, first_row + row, first_row + row + count)
+                call_tile(
+                    functions[count - 1],
+                    inputs + (row * stride + start * source.panel_bytes),
+                    stride,
+                    weights,
+                    squares * PANEL,
+                    outputs + (row * columns + panel * PANEL),
+                    4 * columns,
+                    start,
+                    (then if is_last else following) + tile * share,
+                    share,
+                )
+                row += count
+            weights = following
+    finish(matmul, matrix, unit, first_row, end_row, outputs)
+
+
+@kernel
+def multiply(matmul: Matmul, task: int, thread: int) -> int:
+    rows = min(matmul.row_count[0] - matmul.first_row, matmul.most_rows)
+    threads, units = matmul.step.threads, matmul.units
+    if rows <= 0:
+        return 0
+    tiles = -(-rows // TILE_ROWS)
+    if rows > TASK_ROWS:  # a thread keeps some of the rows, and takes all the weights past them
+        parts = -(-rows // TASK_ROWS)
+        parts += -parts % min(threads, parts)
+        if task == COUNT_TASKS:
+            return parts * units
+        part, unit = divmod(task, units)
+        then = unit_weights(matmul, 0, unit + 1) if unit + 1 < units else matmul.next_weights
+    else:  # a thread takes its share of the units whole, then some rows of one that is left over
+        whole, left_over = divmod(units, threads)
+        home_tasks = whole + 1 if left_over else whole
+        if task == COUNT_TASKS:
+            return threads * home_tasks
+        home, index = divmod(task, home_tasks)
+        splits = min(threads // max(left_over, 1), tiles)
+        extra = threads * whole + home // splits
+        unit, part, parts = (home * whole + index, 0, 1) if index < whole else (extra, home % splits, splits)
+        then = matmul.next_weights + home * matmul.next_home_bytes
+        if index + 1 < whole:
+            then = unit_weights(matmul, 0, unit + 1)
+        elif index < whole and extra < units:
+            then = unit_weights(matmul, 0, extra)
+    if unit < units and (not matmul.wanted or matmul.wanted[unit]):
+        first_row, end_row = part * tiles // parts * TILE_ROWS, min((part + 1) * tiles // parts * TILE_ROWS, rows)
+        multiply_unit(matmul, 0, unit, first_row, end_row, then, thread)
+    return 0

@@ -1,0 +1,1 @@
+"""The arguments of the kernels, as structs that Python fills in."""

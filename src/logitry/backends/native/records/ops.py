@@ -1,0 +1,157 @@
+"""The decoder's phases. A `row_count` points into the Batch, so that one list of phases serves every step."""
+
+from logitry.backends.native.memory import Bytes, Floats, Ints, Longs, Record
+from logitry.backends.native.records.batch import Batch
+
+
+class Step(Record):
+    """What all phases share."""
+
+    batch: Batch
+    threads: int
+    lightly_prefetched_rows: int
+    scratch: Bytes  # [threads, scratch_bytes]
+    scratch_bytes: int
+
+
+class Rows(Record):
+    """Activations, a row for each token, with zeros from `width` to the end of the last panel."""
+
+    data: Bytes
+    stride: int
+    width: int
+    encoding: int
+    panel_bytes: int
+    rescale: float  # under ADDED, each sum is multiplied by this
+
+
+class Lookup(Record):
+    step: Step
+    row_count: Longs
+    by_position: int  # or else by the token's id
+    table: Bytes  # [entries, table_width], or a matmul's packed weights
+    table_width: int
+    encoding: int
+    places: Ints  # for packed weights, where each of a square's [outputs, inputs] lies in it; else null
+    scale: float
+    target: Rows
+
+
+class Normalisation(Record):
+    step: Step
+    row_count: Longs
+    source: Rows  # of floats
+    factors: Floats  # null to copy the rows as they are
+    bias: Floats
+    centred: int  # 1 for a layer norm, 0 for an RMS norm
+    epsilon: float
+    target: Rows
+
+
+class Heads(Record):
+    """Where a projection's heads go: the queries, then any keys, then any values."""
+
+    batch: Batch
+    query_heads: int
+    kv_heads: int
+    group_heads: int  # query heads for each kv head
+    head_width: int
+    head_stride: int  # the padded head width
+    normed_kinds: int  # a bit each for queries, keys and values
+    norm_factors: Floats  # [heads, head_stride]
+    epsilon: float
+    query_rotations: Floats  # [positions, cosines then sines], or null
+    key_rotations: Floats
+    queries: Bytes  # [kv head, token_capacity, group_heads, query_bytes]
+    token_capacity: int
+    query_bytes: int
+    query_encoding: int
+    cache: Bytes  # this store's part of the first page
+    page_bytes: int
+    key_bytes: int
+    cache_encoding: int
+
+
+class Activation(Record):
+    """The spec's Activation."""
+
+    is_gelu: int
+    slope: float
+    limit: float
+    shift: float
+    gating: int
+    other_rows: Rows  # of floats
+
+
+class Matmul(Record):
+    step: Step
+    row_count: Longs
+    first_row: int  # of the source
+    most_rows: int
+    source: Rows
+    tiles: Longs  # [streaming, rows - 1]: the format's functions
+    weights: Bytes  # [matrices, panels, depth, square_bytes]: one matrix, or one for each expert
+    depth: int  # inputs, in panels
+    square_bytes: int  # of PANEL inputs of a panel
+    chunk_depth: int  # squares that every tile of rows passes over before the next ones
+    units: int  # of a matrix. A unit is the panels that are finished together: a head, or a gate with its up
+    unit_panels: int
+    wanted: Bytes  # [units]: 0 skips one; or null
+    next_weights: Bytes  # those of the next matmul
+    next_home_bytes: int  # how far apart the threads start in those
+    # The epilogue, in this order:
+    scales: Floats  # [matrices, outputs], or null
+    softcap: float
+    bias: Floats  # likewise
+    epilogue: int
+    activation: Activation
+    heads: Heads
+    target: Rows
+
+
+class WholeProjection(Record):
+    """Heads whose norm spans them all, and so has to wait for the matmul's end."""
+
+    row_count: Longs
+    source: Rows
+    heads: Heads
+    head_count: int
+
+
+class Attention(Record):
+    step: Step
+    set_count: Longs
+    heads: Heads
+    tiles: Longs  # for the queries' encoding
+    sliding_window: int
+    scale: float
+    softcap: float
+    sinks: Floats  # [query heads], or null
+    target: Rows
+
+
+class Routing(Record):
+    """A step's rows on their way through a mixture. A pair is a row with one of its chosen experts."""
+
+    step: Step
+    row_count: Longs
+    logits: Rows
+    experts: int
+    chosen: int
+    renormalised: int
+    expert_scales: Floats
+    pair_experts: Ints  # [rows, chosen], best first
+    pair_weights: Floats
+    pair_places: Ints  # in the order by expert
+    starts: Longs  # [experts + 1]: each expert's first place
+    active: Longs  # [active_count]: the experts that were chosen
+    active_count: int
+    source: Rows
+    sorted_inputs: Rows  # [places]
+    sorted_outputs: Rows
+    target: Rows
+
+
+class ExpertMatmul(Record):
+    matmul: Matmul
+    routing: Routing

@@ -1,0 +1,40 @@
+"""What a torch device offers."""
+
+import importlib.util
+
+import torch
+
+from logitry.contract.errors import InvalidRequest
+from logitry.contract.options import EngineOptions
+from logitry.resources.machine import free_memory
+
+
+def usable_device(name: str) -> torch.device:
+    try:
+        probe = torch.zeros(1, device=name)
+        probe.item()
+    except (RuntimeError, AssertionError, ImportError) as error:  # by what this build of torch lacks
+        raise InvalidRequest(f"device {name!r} cannot be used: {str(error).splitlines()[0][:200]}", "device") from None
+    return probe.device
+
+
+def runs_triton(device: torch.device) -> bool:
+    if device.type != "cuda" or importlib.util.find_spec("triton") is None:
+        return False
+    return torch.cuda.get_device_capability(device) >= (8, 0)
+
+
+def weights_dtype(options: EngineOptions, device: torch.device) -> torch.dtype:
+    if options.dtype != "auto":
+        return getattr(torch, options.dtype)
+    # Many CPUs, and NVIDIA's GPUs before Ampere, only emulate bfloat16.
+    emulated = device.type == "cpu" or (device.type == "cuda" and torch.cuda.get_device_capability(device) < (8, 0))
+    return torch.float32 if emulated else torch.bfloat16
+
+
+def has_own_memory(device: torch.device) -> bool:
+    return hasattr(torch.get_device_module(device), "mem_get_info")
+
+
+def free_bytes(device: torch.device) -> int:
+    return torch.get_device_module(device).mem_get_info(device)[0] if has_own_memory(device) else free_memory()

@@ -1,0 +1,72 @@
+"""The records that the portable operations and the Triton kernels both take."""
+
+from typing import NamedTuple
+
+from torch import Tensor
+from torch.nn.functional import linear
+
+
+class Matrix(NamedTuple):
+    """One Linear, or the outputs of several side by side. For experts, each tensor has one more dimension in front."""
+
+    weight: Tensor  # [outputs, inputs]
+    bias: Tensor | None  # [outputs]
+    scales: Tensor | None  # float32 [outputs]
+
+    def __call__(self, x: Tensor) -> Tensor:
+        product = linear(x, self.weight, self.bias)
+        return product if self.scales is None else product.mul_(self.scales)
+
+    def of_expert(self, expert: int) -> "Matrix":
+        return Matrix._make(None if part is None else part[expert] for part in self)
+
+
+class Norm(NamedTuple):
+    factors: Tensor  # float32
+    bias: Tensor | None  # float32
+    epsilon: float
+    centred: bool
+
+
+class HeadNorms(NamedTuple):
+    """RMS norms for the heads of the queries, then of the keys, then of the values."""
+
+    applies: Tensor  # bool [heads, 1]
+    factors: Tensor  # float32 [heads, head_width]
+    epsilon: float
+
+
+class Rotation(NamedTuple):
+    """A rope at the positions of one step, in float32."""
+
+    cosines: Tensor  # [queries, frequencies]
+    sines: Tensor
+    query_factors: Tensor | None  # [queries]
+
+
+class HeadLayout(NamedTuple):
+    """All that planning a step's attention needs to know of a layer."""
+
+    heads: int
+    kv_heads: int
+    key_width: int
+    value_width: int
+    sliding_window: int  # 0 for none
+
+    @property
+    def group(self) -> int:
+        """How many heads share a key."""
+        return self.heads // self.kv_heads
+
+
+class Scoring(NamedTuple):
+    scale: float
+    softcap: float = 0.0  # 0 for none
+    sinks: Tensor | None = None  # [heads]
+
+
+class Store(NamedTuple):
+    """One layer's part of the KV cache."""
+
+    keys: Tensor  # [slots, kv_heads, key_width]
+    values: Tensor  # [slots, kv_heads, value_width]

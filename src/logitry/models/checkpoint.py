@@ -1,0 +1,123 @@
+"""A checkpoint, opened in two steps so that whatever is refused is refused before its weights are downloaded."""
+
+import importlib.util
+import os
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from logitry.contract.errors import InvalidRequest, LogitryError
+from logitry.models import families
+from logitry.models.borrowed import BorrowedModel, describe_borrowed
+from logitry.models.config import Config
+from logitry.models.files.hub import model_folder, read_json, weight_files
+from logitry.models.files.safetensors import StoredWeights
+from logitry.models.files.weights import DummyWeights, Weights
+from logitry.models.parts import HEAD
+from logitry.models.spec import Model, Tensor, stored_shapes
+
+_GENERATING = ("ForCausalLM", "LMHeadModel", "Model", "ForConditionalGeneration")
+_COMPARED_ROWS = 4096
+
+
+@dataclass(frozen=True, kw_only=True)
+class Checkpoint:
+    name: str | os.PathLike[str]
+    folder: Path
+    model: Model | BorrowedModel
+    is_dummy: bool
+    generation_config: dict[str, Any]
+    eos_ids: tuple[int, ...]  # of generation_config.json, or else of config.json
+    notes: tuple[str, ...]  # for the user, about how it runs
+
+    @property
+    def vocab_size(self) -> int:
+        return self.model.vocab_size
+
+    def fetch_weights(self) -> tuple[Model | BorrowedModel, Weights]:
+        """The weights, and the model as they complete it."""
+        if self.is_dummy:
+            return self.model, DummyWeights()
+        # A hub model's folder is named by its commit, so these weights go with the config that was read.
+        weights = StoredWeights(weight_files(model_folder(self.name, self.folder.name, with_weights=True)))
+        if isinstance(self.model, BorrowedModel):
+            return self.model, weights
+        return _with_stored_head(self.model, weights), weights
+
+
+def open_checkpoint(
+    name: str | os.PathLike[str],
+    revision: str | None = None,
+    *,
+    dummy: bool = False,
+    model_impl: str = "auto",
+    max_model_len: int | None = None,
+) -> Checkpoint:
+    folder = model_folder(name, revision, with_weights=False)
+    config = Config(read_config(name, folder), max_model_len)
+    model = _describe(config, folder, model_impl)
+    generation_config = read_json(folder / "generation_config.json")
+    eos = generation_config.get("eos_token_id") if generation_config else _configured_eos(config)
+    listed = eos if isinstance(eos, list) else [eos]
+    return Checkpoint(
+        name=name,
+        folder=folder,
+        model=model,
+        is_dummy=dummy,
+        generation_config=generation_config,
+        eos_ids=tuple(token for token in listed if isinstance(token, int) and 0 <= token < model.vocab_size),
+        notes=tuple(config.notes),
+    )
+
+
+def read_config(name: str | os.PathLike[str], folder: Path) -> dict[str, Any]:
+    if not (values := read_json(folder / "config.json")):
+        raise LogitryError(f"the model {str(name)!r} has no config.json")
+    return values
+
+
+def _describe(config: Config, folder: Path, model_impl: str) -> Model | BorrowedModel:
+    for architecture in config.get("architectures", ()):
+        if not str(architecture).endswith(_GENERATING):
+            raise LogitryError(f"the architecture {architecture!r} is not supported: it does not generate text")
+    family = config.get("model_type")
+    if model_impl == "logitry" or (model_impl == "auto" and family in families.FAMILIES):
+        model = families.describe(config)
+        config.refuse_unknown_keys()
+        return model
+    if not all(map(importlib.util.find_spec, ("torch", "transformers"))):
+        advice = "transformers' own code, which is slower: install it with `pip install 'logitry[transformers]'`"
+        if model_impl == "transformers":
+            raise InvalidRequest(f"model_impl='transformers' runs {advice}", "model_impl")
+        raise LogitryError(
+            f"the architecture {family!r:.100} is not supported by Logitry's kernels. It may run on {advice}"
+        )
+    config.note(f"This {family} model runs through transformers' own code, which is slower than Logitry's kernels.")
+    return describe_borrowed(folder)
+
+
+def _configured_eos(config: Config) -> Any:
+    text = config.get("text_config")
+    return config.get("eos_token_id", text.get("eos_token_id") if isinstance(text, dict) else None)
+
+
+def _with_stored_head(model: Model, weights: StoredWeights) -> Model:
+    """Whatever the config says of tying, a stored head is the head, as in transformers."""
+    embedding = model.decoder.embedding.table
+    if not model.is_tied or HEAD not in weights:
+        weights.check(stored_shapes(model))
+        return model
+    if embedding.name not in weights:
+        weights.alias(embedding.name, HEAD)
+    untied = replace(model, head=replace(model.head, weight=replace(embedding, name=HEAD)))
+    weights.check(stored_shapes(untied))
+    return model if _are_equal(weights, embedding, untied.head.weight) else untied
+
+
+def _are_equal(weights: Weights, first: Tensor, second: Tensor) -> bool:
+    return all(
+        np.array_equal(*(weights.read(each)[row : row + _COMPARED_ROWS].view(np.uint16) for each in (first, second)))
+        for row in range(0, first.shape[0], _COMPARED_ROWS)
+    )

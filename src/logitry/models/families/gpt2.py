@@ -1,0 +1,58 @@
+"""GPT-2: learned positions, layer norms, an MLP with no gate, and matrices stored as [inputs, outputs]."""
+
+import math
+
+from logitry.contract import checks
+from logitry.models import parts
+from logitry.models.config import Config
+from logitry.models.spec import (
+    Attention,
+    Block,
+    Embedding,
+    Linear,
+    Mlp,
+    Model,
+    Norm,
+    Stack,
+    Tensor,
+)
+
+
+def describe(config: Config) -> Model:
+    config.assume(layer_norm_epsilon=1e-5, activation_function="gelu_new", tie_word_embeddings=True)
+    config.require("scale_attn_weights", True)
+    config.require("scale_attn_by_inverse_layer_idx", False)
+    config.ignore("n_ctx", "reorder_and_upcast_attn", "predict_special_tokens")
+    width, heads, positions = config.size("n_embd"), config.size("n_head"), config.size("n_positions")
+    inner, activation = config.size("n_inner", 4 * width), parts.activation(config, "activation_function")
+    if width % heads:
+        raise checks.refusal("n_head", f"a divisor of the width {width}", heads)
+
+    def linear(path: str, outputs: int, inputs: int) -> Linear:
+        return Linear(Tensor(f"{path}.weight", (inputs, outputs)).transposed(), Tensor(f"{path}.bias", (outputs,)))
+
+    def norm(path: str) -> Norm:
+        weight, bias = Tensor(f"{path}.weight", (width,)), Tensor(f"{path}.bias", (width,))
+        return Norm(weight, config.positive("layer_norm_epsilon"), bias=bias, centred=True)
+
+    blocks = []
+    for layer in parts.layers(config, "n_layer"):
+        query, key, value = linear(f"h.{layer}.attn.c_attn", 3 * width, width).split(width, width, width)
+        attention = Attention(
+            query=query,
+            key=key,
+            value=value,
+            output=linear(f"h.{layer}.attn.c_proj", width, width),
+            store=layer,
+            heads=heads,
+            kv_heads=heads,
+            head_width=width // heads,
+            scale=1 / math.sqrt(width // heads),
+        )
+        up, down = linear(f"h.{layer}.mlp.c_fc", inner, width), linear(f"h.{layer}.mlp.c_proj", width, inner)
+        mlp = Mlp(up=up, down=down, activation=activation)
+        blocks += [Block(attention, before=norm(f"h.{layer}.ln_1")), Block(mlp, before=norm(f"h.{layer}.ln_2"))]
+    embedding = Embedding(Tensor("wte.weight", (config.size("vocab_size"), width)))
+    learned = Embedding(Tensor("wpe.weight", (positions, width)))
+    decoder = Stack(embedding=embedding, positions=learned, blocks=tuple(blocks), norm=norm("ln_f"))
+    return Model(decoder=decoder, head=parts.head(config, embedding), max_positions=positions)
