@@ -8,7 +8,7 @@ from .. import report
 from ..workloads import WORKLOADS
 from . import footprint
 from .chart import chart
-from .contenders import CTRANSLATE2, SUITES, TARGETS, Contender, Suite
+from .contenders import CTRANSLATE2, SUITES, Contender, Suite
 from .tables import comparison
 from .turns import Match
 
@@ -21,8 +21,7 @@ def run_suite(name: str, suite: Suite, repeats: int) -> None:
         conditions = (False, True) if suite.competitor else (False,)
         rows = [match.measure(work, repeats, busy) for work in suite.workloads for busy in conditions]
     engines = [{"engine": set_up.label, **worker.about} for set_up, worker in match.workers.items()]
-    with_targets = name in ("16-bit", "int8") and all(row.workload.name in TARGETS for row in rows)
-    report.save(name, comparison(rows, with_targets), {"engines": engines, "rows": [asdict(row) for row in rows]})
+    report.save(name, comparison(rows, suite.targets), {"engines": engines, "rows": [asdict(row) for row in rows]})
     (report.RESULTS / f"{name}.svg").write_text(chart(suite.title, report.machine(), rows), encoding="utf-8")
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from ..workloads import WORKLOADS, Workload
 from . import environments
 from .environments import Environment
-from .models import LARGE, SMALL
+from .models import GEMMA, LARGE, MIXTURE, SMALL
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,10 +75,10 @@ class Suite:
     workloads: list[Workload]
     model: str = SMALL
     competitor: bool = False  # whether each run is repeated beside a busy process
+    targets: dict[str, float] = field(default_factory=dict)  # by workload: the least ratio to the fastest peer
 
 
-# The least ratio to the fastest peer that the project aims for.
-TARGETS = {
+_TARGETS = {
     "single": 1.2,
     "batch": 1.3,
     "sample": 2,
@@ -89,14 +89,23 @@ TARGETS = {
     "json": 2,
     "prefill": 1.2,
 }
-_MAIN = [WORKLOADS[name] for name in TARGETS]
+_MAIN = [WORKLOADS[name] for name in _TARGETS]
 _QUARTER = [WORKLOADS[name].quartered() for name in ("single", "batch", "beam")]
 _QUICK_TO_START = [LOGITRY, LLAMACPP, OPENVINO]
 
+
+def _against_llamacpp(title: str, model: str) -> Suite:
+    targets = {"single": 1.3, "batch": 2, "prefill": 2}
+    workloads = [WORKLOADS[name].quartered() for name in targets]
+    return Suite(f"{title}, 16-bit weights", [LOGITRY, LLAMACPP], workloads, model, targets=targets)
+
+
 SUITES = {
-    "16-bit": Suite("SmolLM2-135M, 16-bit weights", [*_QUICK_TO_START, VLLM, TRANSFORMERS], _MAIN),
-    "int8": Suite("SmolLM2-135M, 8-bit weights", _INT8, _MAIN),
+    "16-bit": Suite("SmolLM2-135M, 16-bit weights", [*_QUICK_TO_START, VLLM, TRANSFORMERS], _MAIN, targets=_TARGETS),
+    "int8": Suite("SmolLM2-135M, 8-bit weights", _INT8, _MAIN, targets=_TARGETS),
     "large": Suite("Qwen2.5-1.5B's shape, 16-bit weights", [*_QUICK_TO_START, VLLM], _QUARTER, LARGE),
+    "gemma": _against_llamacpp("Gemma 3 1B's shape", GEMMA),
+    "mixture": _against_llamacpp("A small mixture of experts", MIXTURE),
     "avx2": Suite("SmolLM2-135M, AVX2 alone", _AVX2, _QUARTER),
     "long": Suite("SmolLM2-135M, a prompt of 4,096 tokens", [*_QUICK_TO_START, VLLM], [WORKLOADS["long"]]),
     "busy": Suite("SmolLM2-135M, beside a busy process", _QUICK_TO_START, _QUARTER[:2], competitor=True),

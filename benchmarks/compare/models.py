@@ -12,7 +12,7 @@ from huggingface_hub import snapshot_download
 from ..workloads import MODEL
 from .environments import CACHE, CONVERTERS, LLAMA_CPP, sandbox_variables, sandboxed
 
-SMALL, LARGE = "smollm2-135m", "qwen2.5-1.5b-shape"
+SMALL, LARGE, GEMMA, MIXTURE = "smollm2-135m", "qwen2.5-1.5b-shape", "gemma3-1b-shape", "small-mixture"
 
 
 def _llama_cpp_converter() -> Path:
@@ -29,7 +29,7 @@ def _llama_cpp_converter() -> Path:
 def _conversion(model: str, form: str, target: Path) -> list[str | Path]:
     python = CONVERTERS.python()
     if form == "safetensors":
-        return [python, Path(__file__).with_name("random_checkpoint.py"), prepare(SMALL), target]
+        return [python, Path(__file__).with_name("random_checkpoint.py"), model, prepare(SMALL), target]
     source, (kind, weights) = prepare(model), form.split("-")
     if kind == "gguf":
         return [python, _llama_cpp_converter(), source, "--outtype", weights, "--outfile", target / "model.gguf"]

@@ -1,4 +1,4 @@
-"""Saves random weights in Qwen2.5-1.5B's shape: `random_checkpoint.py TOKENIZER_FOLDER TARGET_FOLDER`.
+"""Saves random weights in a larger model's shape: `random_checkpoint.py SHAPE TOKENIZER_FOLDER TARGET_FOLDER`.
 
 The peers' converters need real files and a tokenizer, so it borrows the small model's.
 """
@@ -6,24 +6,44 @@ The peers' converters need real files and a tokenizer, so it borrows the small m
 import sys
 
 import torch
-from transformers import AutoModelForCausalLM, AutoTokenizer, Qwen2Config
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, PreTrainedModel
+
+_KEYS = ("num_hidden_layers", "hidden_size", "num_attention_heads", "num_key_value_heads", "vocab_size")
+# The model_type, the values of those keys, and the rest of the config.
+SHAPES = {
+    "qwen2.5-1.5b-shape": ("qwen2", (28, 1536, 12, 2, 151_936), {"intermediate_size": 8960, "tie_word_embeddings": True}),
+    "gemma3-1b-shape": ("gemma3_text", (26, 1152, 4, 1, 262_144), {"intermediate_size": 6912, "sliding_window": 512}),
+    "small-mixture": (
+        "qwen3_moe",
+        (16, 1024, 16, 4, 49_152),
+        {"head_dim": 64, "num_experts": 64, "num_experts_per_tok": 8, "moe_intermediate_size": 512},
+    ),
+}
+_LEAST_SPREAD = 0.9  # of the experts that evenly chosen ones would reach
 
 
-def main(tokenizer_folder: str, target: str) -> None:
-    tokenizer = AutoTokenizer.from_pretrained(tokenizer_folder)
-    config = Qwen2Config(
-        num_hidden_layers=28,
-        hidden_size=1536,
-        num_attention_heads=12,
-        num_key_value_heads=2,
-        intermediate_size=8960,
-        vocab_size=151_936,
-        tie_word_embeddings=True,
-        bos_token_id=tokenizer.bos_token_id,
-        eos_token_id=tokenizer.eos_token_id,
-    )
+def spread_the_routers(model: PreTrainedModel) -> None:
+    """With its initial weights, a model's rows soon look alike and choose the same few experts. A trained one's do not."""
+    model.get_input_embeddings().weight.normal_(0, 1)
+    total, chosen, rows = model.config.num_experts, model.config.num_experts_per_tok, 8
+    found = model(torch.randint(model.config.vocab_size, (rows, 16)), output_router_logits=True).router_logits
+    reached = [len(logits.view(rows, -1, total)[:, -1].topk(chosen).indices.unique()) for logits in found]
+    mean, even = sum(reached) / len(reached), total * (1 - (1 - chosen / total) ** rows)
+    print(f"{rows} rows reach {mean:.1f} experts in a layer, where even choices would reach {even:.1f}")
+    if mean < _LEAST_SPREAD * even:
+        raise SystemExit("the routers do not spread the rows")
+
+
+@torch.no_grad()
+def main(shape: str, tokenizer_folder: str, target: str) -> None:
+    tokenizer, (family, sizes, rest) = AutoTokenizer.from_pretrained(tokenizer_folder), SHAPES[shape]
+    ids = {"bos_token_id": tokenizer.bos_token_id, "eos_token_id": tokenizer.eos_token_id}
+    config = AutoConfig.for_model(family, **dict(zip(_KEYS, sizes, strict=True)), **rest, **ids)
     torch.manual_seed(0)
-    AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).save_pretrained(target)
+    model = AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
+    if "num_experts" in rest:
+        spread_the_routers(model)
+    model.save_pretrained(target)
     tokenizer.save_pretrained(target)
 
 

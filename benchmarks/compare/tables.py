@@ -4,7 +4,6 @@ from statistics import median
 
 from ..report import table
 from ..workloads import Workload
-from .contenders import TARGETS
 from .turns import Row, Series
 
 
@@ -24,14 +23,14 @@ def _cell(work: Workload, series: Series) -> str:
     return series.refusal or f"{figure(work, series)} {spread(series.rates)}"
 
 
-def comparison(rows: list[Row], with_targets: bool) -> str:
-    header = ["Workload", *rows[0].series, "Times the fastest peer", *(["Target"] if with_targets else [])]
+def comparison(rows: list[Row], targets: dict[str, float]) -> str:
+    header = ["Workload", *rows[0].series, "Times the fastest peer", *(["Target"] if targets else [])]
     lines = []
     for row in rows:
         name, ratio = row.workload.name, row.ratio
         line = [f"`{name}`{', busy' if row.busy else ''}", *(_cell(row.workload, s) for s in row.series.values())]
         line.append(f"**{ratio:.2f}**" if ratio else "no peer")
-        if with_targets:
-            line.append(f"{TARGETS[name]}{', missed' if ratio and ratio < TARGETS[name] else ''}")
+        if targets:
+            line.append(f"{targets[name]}{', missed' if ratio and ratio < targets[name] else ''}")
         lines.append(line)
     return table(header, lines)
