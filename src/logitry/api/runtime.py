@@ -17,7 +17,7 @@ from logitry.contract.options import EngineOptions
 from logitry.contract.params import SamplingParams
 from logitry.engine.core import Engine
 from logitry.engine.request import Request
-from logitry.models import open_checkpoint
+from logitry.models import Checkpoint, open_checkpoint
 from logitry.text.chat import ChatTemplate
 from logitry.text.tokenizer import Tokenizer
 
@@ -28,14 +28,8 @@ class Runtime:
     """Every method is thread-safe. All but `close` may take a while on large input, so keep them off an event loop."""
 
     def __init__(self, model: str | os.PathLike[str], options: EngineOptions) -> None:
-        checkpoint = open_checkpoint(
-            model,
-            options.revision,
-            dummy=options.load_format == "dummy",
-            model_impl=options.model_impl,
-            max_model_len=options.max_model_len,
-        )
-        self.max_model_len = _context_length(options.max_model_len, checkpoint.model.max_positions)
+        checkpoint = open_model(model, options)
+        self.max_model_len = context_length(checkpoint, options)
         self.generation_config = checkpoint.generation_config
         refuse_unless_it_fits(checkpoint.model, options)
         self.tokenizer = Tokenizer(checkpoint)
@@ -91,7 +85,13 @@ def _close(engine: Engine, constraints: ConstraintCompiler) -> None:
     constraints.close()
 
 
-def _context_length(requested: int | None, supported: int) -> int:
+def open_model(model: str | os.PathLike[str], options: EngineOptions) -> Checkpoint:
+    dummy, impl, length = options.load_format == "dummy", options.model_impl, options.max_model_len
+    return open_checkpoint(model, options.revision, dummy=dummy, model_impl=impl, max_model_len=length)
+
+
+def context_length(checkpoint: Checkpoint, options: EngineOptions) -> int:
+    requested, supported = options.max_model_len, checkpoint.model.max_positions
     if requested is not None and requested > supported:
         raise InvalidRequest(f"max_model_len ({requested}) exceeds the model's {supported} positions", "max_model_len")
     return requested or supported

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from logitry.cli.flags import add_flags, given, with_flag_name
 from logitry.contract.errors import LogitryError
+from logitry.contract.options import EngineOptions
 from logitry.contract.params import SamplingParams
 from logitry.server.options import BatchOptions, ModelOptions, ServeOptions
 
@@ -56,6 +57,10 @@ def _parser() -> argparse.ArgumentParser:
     batch.add_argument("-o", "--output", required=True, type=Path, metavar="OUT.jsonl", help="Resumed if it exists.")
     add_flags(batch, "engine", BatchOptions)
     batch.set_defaults(run=_batch)
+
+    inspect = command("inspect", "MODEL", "Say what a model is and whether it runs here, from its config alone.")
+    add_flags(inspect, "engine", EngineOptions)
+    inspect.set_defaults(run=_inspect)
     return parser
 
 
@@ -90,3 +95,9 @@ def _batch(arguments: argparse.Namespace) -> None:
 
         answerer = partial(answer_on_ray, arguments.model, options)
     run_job(arguments.input, arguments.output, answerer)
+
+
+def _inspect(arguments: argparse.Namespace) -> None:
+    from logitry.cli.inspect import inspect
+
+    inspect(arguments.model, EngineOptions.checked(given(arguments, EngineOptions)))

@@ -1,0 +1,41 @@
+"""`logitry inspect`: what a model is and whether it runs here, without its weights."""
+
+from logitry.api.runtime import context_length, open_model
+from logitry.backends.choice import choose_backend
+from logitry.backends.footprint import footprint, in_units, refuse_unless_it_fits
+from logitry.contract.errors import LogitryError
+from logitry.contract.options import EngineOptions
+from logitry.models.checkpoint import read_config
+from logitry.models.files.hub import model_folder
+from logitry.models.spec import Model
+from logitry.text.chat import ChatTemplate
+from logitry.text.conventions import reasoning_convention, tool_convention
+
+
+def inspect(model: str, options: EngineOptions) -> None:
+    """Raises the error that loading it would."""
+    family = read_config(model, model_folder(model, options.revision, with_weights=False)).get("model_type")
+    _show("Family", repr(family).strip("'"))  # the file's text may hold anything
+    try:
+        checkpoint = open_model(model, options)
+        (backend, device), needs = choose_backend(checkpoint.model, options), footprint(checkpoint.model, options)
+        template = ChatTemplate(checkpoint, options.chat_template)
+        _show("Parameters", f"{checkpoint.model.parameters:,}")
+        _show("Context", f"{context_length(checkpoint, options):,} tokens")
+        _show("Weights", f"{in_units(needs.weights)}, of {in_units(needs.free)} free")
+        _show("Per token", f"{in_units(needs.per_token)} of KV cache")
+        missing = "none" if template.source else "none, as there is no chat template"
+        _show("Tool calls", tool_convention(template.tool_source or "") or missing)
+        _show("Reasoning", reasoning_convention(template.source or "") or missing)
+        refuse_unless_it_fits(checkpoint.model, options)
+    except LogitryError:
+        _show("Runs", "no")
+        raise
+    code = "Logitry's" if isinstance(checkpoint.model, Model) else "transformers'"
+    _show("Runs", f"yes: {code} model code, on the {backend} backend, on {device}")
+    for note in checkpoint.notes:
+        _show("Note", note)
+
+
+def _show(label: str, value: str) -> None:
+    print(f"{label + ':':<12}{value}", flush=True)
