@@ -32,7 +32,7 @@ GROUP = np.dtype(
     [
         ("prompt_start", np.int64),  # into Window.prompt_tokens and prompt_slots; the same for a request's groups
         ("prompt_length", np.int64),
-        ("own_start", np.int64),  # into Window.own_tokens and own_slots, where it has a [width, own_stride] block
+        ("own_start", np.int64),  # into Window.own_tokens and own_slots, where it has [width, own_stride] entries
         ("own_stride", np.int64),  # generated + Window.steps
         ("generated", np.int64),
         ("first_row", np.int64),

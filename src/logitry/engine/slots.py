@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-BLOCK_TOKENS = 16
+SEGMENT_TOKENS = 16
 
 Ints = array  # of int32, which copy and join at memory speed
 
@@ -16,18 +16,18 @@ def ints(values: np.ndarray | None = None) -> Ints:
 
 
 @dataclass(eq=False, slots=True)
-class _Block:
-    key: tuple["_Block | None", bytes]  # the block before it, and its own tokens
+class _Segment:
+    key: tuple["_Segment | None", bytes]  # the segment before it, and its own tokens
     slots: Ints
     users: int = 0
 
 
 @dataclass(slots=True)
 class Prefix:
-    """The slots of a sequence's first tokens. Those that `blocks` cover are shared, and the rest are its own."""
+    """The slots of a sequence's first tokens. Those that `segments` cover are shared, and the rest are its own."""
 
     slots: Ints = field(default_factory=ints)
-    blocks: list[_Block] = field(default_factory=list)
+    segments: list[_Segment] = field(default_factory=list)
     computed: int = 0  # how many tokens have KV, or will have after the next step
 
 
@@ -39,12 +39,12 @@ class SlotStore:
         self._cache_prefixes = cache_prefixes
         self._touched = 0  # slots from here on cost no memory yet, so they go last
         self._free = ints()
-        self._blocks: dict[tuple[_Block | None, bytes], _Block] = {}
-        self._idle: OrderedDict[_Block, None] = OrderedDict()  # in order of eviction: a block before its parent
+        self._segments: dict[tuple[_Segment | None, bytes], _Segment] = {}
+        self._idle: OrderedDict[_Segment, None] = OrderedDict()  # in order of eviction: a segment before its parent
 
     @property
     def available(self) -> int:
-        return len(self._free) + self.size - self._touched + BLOCK_TOKENS * len(self._idle)
+        return len(self._free) + self.size - self._touched + SEGMENT_TOKENS * len(self._idle)
 
     @property
     def used(self) -> int:
@@ -53,7 +53,7 @@ class SlotStore:
     def take(self, count: int) -> Ints:
         while len(self._free) + self.size - self._touched < count:
             evicted, _ = self._idle.popitem(last=False)
-            del self._blocks[evicted.key]
+            del self._segments[evicted.key]
             self._free += evicted.slots
         kept = max(len(self._free) - count, 0)
         taken = self._free[kept:]
@@ -69,37 +69,37 @@ class SlotStore:
     def find(self, tokens: np.ndarray) -> Prefix:
         """The longest cached prefix of `tokens`, held until it is released."""
         prefix = Prefix()
-        while block := self._blocks.get(_next_key(prefix, tokens)):
-            self._hold(prefix, block)
-            prefix.slots += block.slots
+        while segment := self._segments.get(_next_key(prefix, tokens)):
+            self._hold(prefix, segment)
+            prefix.slots += segment.slots
         prefix.computed = len(prefix.slots)
         return prefix
 
     def publish(self, prefix: Prefix, tokens: np.ndarray) -> None:
-        """Share the prefix's whole computed blocks. Where one is cached already, the prefix switches to that."""
+        """Share the prefix's whole computed segments. Where one is cached already, the prefix switches to that."""
         if not self._cache_prefixes:
             return
-        for start in range(BLOCK_TOKENS * len(prefix.blocks), prefix.computed - BLOCK_TOKENS + 1, BLOCK_TOKENS):
-            key, own = _next_key(prefix, tokens), prefix.slots[start : start + BLOCK_TOKENS]
-            block = self._blocks.setdefault(key, _Block(key, own))
-            if block.slots is not own:
+        for start in range(SEGMENT_TOKENS * len(prefix.segments), prefix.computed - SEGMENT_TOKENS + 1, SEGMENT_TOKENS):
+            key, own = _next_key(prefix, tokens), prefix.slots[start : start + SEGMENT_TOKENS]
+            segment = self._segments.setdefault(key, _Segment(key, own))
+            if segment.slots is not own:
                 self.give(own)
-                prefix.slots[start : start + BLOCK_TOKENS] = block.slots
-            self._hold(prefix, block)
+                prefix.slots[start : start + SEGMENT_TOKENS] = segment.slots
+            self._hold(prefix, segment)
 
     def release(self, prefix: Prefix) -> None:
-        self.give(prefix.slots[BLOCK_TOKENS * len(prefix.blocks) :])
-        for block in reversed(prefix.blocks):
-            block.users -= 1
-            if not block.users:
-                self._idle[block] = None
+        self.give(prefix.slots[SEGMENT_TOKENS * len(prefix.segments) :])
+        for segment in reversed(prefix.segments):
+            segment.users -= 1
+            if not segment.users:
+                self._idle[segment] = None
 
-    def _hold(self, prefix: Prefix, block: _Block) -> None:
-        block.users += 1
-        self._idle.pop(block, None)
-        prefix.blocks.append(block)
+    def _hold(self, prefix: Prefix, segment: _Segment) -> None:
+        segment.users += 1
+        self._idle.pop(segment, None)
+        prefix.segments.append(segment)
 
 
-def _next_key(prefix: Prefix, tokens: np.ndarray) -> tuple[_Block | None, bytes]:
-    start = BLOCK_TOKENS * len(prefix.blocks)
-    return prefix.blocks[-1] if prefix.blocks else None, tokens[start : start + BLOCK_TOKENS].tobytes()
+def _next_key(prefix: Prefix, tokens: np.ndarray) -> tuple[_Segment | None, bytes]:
+    start = SEGMENT_TOKENS * len(prefix.segments)
+    return prefix.segments[-1] if prefix.segments else None, tokens[start : start + SEGMENT_TOKENS].tobytes()
