@@ -1,5 +1,6 @@
 """Tiny random checkpoints, saved by transformers."""
 
+import copy
 import json
 from pathlib import Path
 
@@ -20,30 +21,63 @@ _SHAPE = {
     "pad_token_id": None,
 }
 _LLAMA_SHAPE = {"intermediate_size": 64, "num_key_value_heads": 2, "head_dim": 8, "tie_word_embeddings": True}
+_TOWER = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+_VISION = {
+    "gemma3": _TOWER,
+    "gemma4": None,
+    "mistral3": _TOWER | {"model_type": "pixtral", "head_dim": 8},
+    "qwen3_vl": {
+        "hidden_size": 16,
+        "intermediate_size": 16,
+        "depth": 1,
+        "num_heads": 2,
+        "deepstack_visual_indexes": [],
+    },
+}
 
 
-def save_tiny_model(folder, family="llama", *, dtype="float32", max_shard_size="1GB", seed=0, **config):
+def save_tiny_model(folder, family="llama", *, dtype="float32", max_shard_size="1GB", seed=0, wrapper=None, **config):
     """A random model with SmolLM2's tokenizer and chat template, cut down to `vocab_size` where that is smaller.
 
-    `config` overrides the keys of config.json. Logits have a spread of about 2, and no weight is left at 0 or 1.
+    `config` overrides the keys of config.json, and `wrapper` names a multimodal model to put it in.
+    Logits have a spread of about 2, and no weight is left at 0 or 1.
     """
     import torch
-    import transformers
 
     settings = _SHAPE | ({} if family == "gpt2" else _LLAMA_SHAPE) | config
-    model = transformers.AutoModelForCausalLM.from_config(transformers.AutoConfig.for_model(family, **settings))
+    model = _model_class(wrapper).from_config(_config(family, settings, wrapper))
     random = torch.Generator().manual_seed(seed)
     for name, weight in model.named_parameters():
-        if weight.ndim == 2:
+        if weight.ndim >= 2 and not name.endswith("bias"):
             spread = 2 / settings["hidden_size"] ** 0.5
             weight.data.normal_(
                 0, spread if weight.shape[0] == settings["vocab_size"] else spread / 2, generator=random
             )
         else:
             weight.data.normal_(0 if name.endswith("bias") else 1, 0.2, generator=random)
+    for name, buffer in model.named_buffers():
+        if name.endswith("layer_scalar"):
+            buffer.normal_(1, 0.1, generator=random)
     model.to(getattr(torch, dtype)).save_pretrained(folder, max_shard_size=max_shard_size)
     _save_tokenizer(Path(folder), settings["vocab_size"])
     return str(folder)
+
+
+def _config(family, settings, wrapper):
+    import transformers
+
+    if wrapper:
+        text = {"model_type": family, **settings}
+        return transformers.AutoConfig.for_model(wrapper, text_config=text, vision_config=_VISION[wrapper])
+    return transformers.AutoConfig.for_model(
+        family, **copy.deepcopy(settings)
+    )  # it fills in the dicts that it is given
+
+
+def _model_class(is_multimodal):
+    import transformers
+
+    return transformers.AutoModelForImageTextToText if is_multimodal else transformers.AutoModelForCausalLM
 
 
 def _save_tokenizer(folder, size):
@@ -59,10 +93,18 @@ def _save_tokenizer(folder, size):
 
 def load_oracle(model, dtype="float32"):
     """The same checkpoint in transformers."""
-    import transformers
-
     folder = model_folder(model, None, with_weights=True)
-    return transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=dtype).eval()
+    config = json.loads((folder / "config.json").read_bytes())
+    attention = "eager" if config.get("attn_logit_softcapping") else None  # the default one leaves the cap out
+    return (
+        _model_class("text_config" in config).from_pretrained(folder, dtype=dtype, attn_implementation=attention).eval()
+    )
+
+
+def edit_config(folder, *removed, **changes):
+    path = Path(folder, "config.json")
+    kept = {key: value for key, value in json.loads(path.read_text()).items() if key not in removed}
+    path.write_text(json.dumps(kept | changes))
 
 
 def oracle_beams(oracle, prompt, width, **settings):

@@ -11,7 +11,11 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, PreTra
 _KEYS = ("num_hidden_layers", "hidden_size", "num_attention_heads", "num_key_value_heads", "vocab_size")
 # The model_type, the values of those keys, and the rest of the config.
 SHAPES = {
-    "qwen2.5-1.5b-shape": ("qwen2", (28, 1536, 12, 2, 151_936), {"intermediate_size": 8960, "tie_word_embeddings": True}),
+    "qwen2.5-1.5b-shape": (
+        "qwen2",
+        (28, 1536, 12, 2, 151_936),
+        {"intermediate_size": 8960, "tie_word_embeddings": True},
+    ),
     "gemma3-1b-shape": ("gemma3_text", (26, 1152, 4, 1, 262_144), {"intermediate_size": 6912, "sliding_window": 512}),
     "small-mixture": (
         "qwen3_moe",
@@ -23,7 +27,7 @@ _LEAST_SPREAD = 0.9  # of the experts that evenly chosen ones would reach
 
 
 def spread_the_routers(model: PreTrainedModel) -> None:
-    """With its initial weights, a model's rows soon look alike and choose the same few experts. A trained one's do not."""
+    """Under the initial weights, rows soon look alike and choose the same few experts, unlike a trained model's."""
     model.get_input_embeddings().weight.normal_(0, 1)
     total, chosen, rows = model.config.num_experts, model.config.num_experts_per_tok, 8
     found = model(torch.randint(model.config.vocab_size, (rows, 16)), output_router_logits=True).router_logits

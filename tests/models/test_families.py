@@ -1,50 +1,48 @@
 """Each family against transformers."""
 
+from typing import NamedTuple
+
 import numpy as np
 import pytest
 import torch
 
 from logitry import LLM, SamplingParams
+from logitry.models import open_checkpoint
+from logitry.models.families import FAMILIES
+from logitry.models.spec import Experts, find_all
 from tests.checkpoints import GPT2, SMOLLM, load_oracle, save_tiny_model
+from tests.models.tiny import TINY, save_case
 
-ODD = {"hidden_size": 66, "intermediate_size": 131, "num_attention_heads": 6, "head_dim": 10, "vocab_size": 333}
-LLAMA3 = {
-    "rope_type": "llama3",
-    "rope_theta": 500.0,
-    "factor": 8.0,
-    "low_freq_factor": 1.0,
-    "high_freq_factor": 4.0,
-    "original_max_position_embeddings": 32,
-}
-TINY = {
-    "llama, biases, untied head": ("llama", {"attention_bias": True, "mlp_bias": True, "tie_word_embeddings": False}),
-    "llama, rope scaling, shards": ("llama", {"rope_parameters": LLAMA3, "head_dim": 16, "max_shard_size": "30KB"}),
-    "llama, odd sizes, float16": ("llama", {**ODD, "dtype": "float16"}),
-    "mistral, sliding window": ("mistral", {"sliding_window": 7, "num_key_value_heads": 1, "dtype": "bfloat16"}),
-    "qwen2, one layer slides": ("qwen2", {"use_sliding_window": True, "sliding_window": 20, "max_window_layers": 1}),
-    "qwen3, wide heads": ("qwen3", {"head_dim": 128, "num_key_value_heads": 4}),
-    "gpt2, odd sizes": ("gpt2", {"hidden_size": 45, "num_attention_heads": 3, "n_inner": 77}),
-}
+GREEDY = SamplingParams(temperature=0, max_tokens=8, ignore_eos=True, logprobs=20, prompt_logprobs=20)
 STORY = (
     "The lighthouse stood on a rock three miles from the shore. Every evening its keeper climbed the 112 steps, "
     "trimmed the wick and wrote the weather in a book that nobody read. One night in March, a boat"
 )
 
 
+class Case(NamedTuple):
+    model: str
+    prompt: list
+    tokens: list  # the prompt and 8 greedy ones
+    exact: np.ndarray  # the oracle's log-probabilities along them
+    backends: tuple
+
+
 @pytest.fixture(scope="module", params=[*TINY, SMOLLM, GPT2])
 def case(request, tmp_path_factory):
-    """A model, a sequence that ends with 8 greedy tokens, and the oracle's log-probabilities along it."""
     if request.param in TINY:
-        family, config = TINY[request.param]
-        model = save_tiny_model(tmp_path_factory.mktemp(family), family, **{"vocab_size": 500, **config})
+        model, backends = save_case(request.param, tmp_path_factory.mktemp("family")), ("native", "torch")
         prompt = np.random.default_rng(0).integers(0, 333, 70).tolist()
     else:
-        model, prompt = request.param, STORY
-    with LLM(model, device="cpu", dtype="float32", kv_cache_tokens=1024) as llm:
-        params = SamplingParams(temperature=0, max_tokens=8, ignore_eos=True, logprobs=20, prompt_logprobs=20)
-        [result] = llm.generate(prompt, params)
+        model, prompt, backends = request.param, STORY, ("native",)
+    with load(model, dtype="float32") as llm:
+        [result] = llm.generate(prompt, GREEDY)
     tokens = result.prompt_token_ids + result.outputs[0].token_ids
-    return model, tokens, result, oracle_logprobs(model, tokens, "float32")
+    return Case(model, result.prompt_token_ids, tokens, oracle_logprobs(model, tokens, "float32"), backends)
+
+
+def load(model, **options):
+    return LLM(model, **{"device": "cpu", "kv_cache_tokens": 1024, "threads": 1} | options)
 
 
 def oracle_logprobs(model, tokens, dtype):
@@ -52,27 +50,53 @@ def oracle_logprobs(model, tokens, dtype):
         return load_oracle(model, dtype)(torch.tensor([tokens])).logits[0, :-1].float().log_softmax(-1).numpy()
 
 
-def test_float32_equals_transformers(case):
-    _, tokens, result, expected = case
-    assert tokens[-8:] == expected[-8:].argmax(axis=1).tolist()
-    assert result.prompt_logprobs[0] is None
-    reported = result.prompt_logprobs[1:] + result.outputs[0].logprobs
-    for token, entries, row in zip(tokens[1:], reported, expected, strict=True):
-        ours = [entry.logprob for entry in entries.values()]
-        np.testing.assert_allclose(ours, row[list(entries)], atol=3e-4)
-        np.testing.assert_allclose(sorted(ours)[-20:], np.sort(row)[-20:], atol=3e-4)
-        assert (row > row[token] + 1e-3).sum() < entries[token].rank <= (row > row[token] - 1e-3).sum()
-
-
-def test_bfloat16_is_within_twice_the_error_of_transformers(case):
-    model, tokens, _, exact = case
-    theirs = oracle_logprobs(model, tokens, "bfloat16")
-    with LLM(model, device="cpu", dtype="bfloat16", kv_cache_tokens=1024) as llm:
-        [result] = llm.generate(tokens, SamplingParams(max_tokens=0, prompt_logprobs=20))
+def errors(case, **options):
+    """Of the 20 likeliest tokens at each position, and their places."""
+    with load(case.model, **options) as llm:
+        [result] = llm.generate(case.tokens, SamplingParams(max_tokens=0, prompt_logprobs=20))
     scored = [(place, *item) for place, entries in enumerate(result.prompt_logprobs[1:]) for item in entries.items()]
-    our_error = np.mean([abs(entry.logprob - exact[place, token]) for place, token, entry in scored])
-    their_error = np.mean([abs(theirs[place, token] - exact[place, token]) for place, token, _ in scored])
-    assert our_error <= 2 * their_error
+    places, tokens, entries = zip(*scored, strict=True)
+    return np.abs([entry.logprob for entry in entries] - case.exact[places, tokens]), (places, tokens)
+
+
+def test_every_family_has_a_case():
+    assert {config.get("wrapper", family) for family, config in TINY.values()} == set(FAMILIES)
+
+
+def test_float32_equals_transformers(case):
+    assert case.tokens[-8:] == case.exact[-8:].argmax(axis=1).tolist()
+    for backend in case.backends:
+        with load(case.model, backend=backend, dtype="float32", max_num_batched_tokens=50) as llm:
+            [result] = llm.generate(case.prompt, GREEDY)
+        assert result.prompt_logprobs[0] is None
+        reported = result.prompt_logprobs[1:] + result.outputs[0].logprobs
+        for token, entries, row in zip(case.tokens[1:], reported, case.exact, strict=True):
+            ours = [entry.logprob for entry in entries.values()]
+            np.testing.assert_allclose(ours, row[list(entries)], atol=3e-4, err_msg=backend)
+            np.testing.assert_allclose(sorted(ours)[-20:], np.sort(row)[-20:], atol=3e-4, err_msg=backend)
+            assert (row > row[token] + 1e-3).sum() < entries[token].rank <= (row > row[token] - 1e-3).sum()
+
+
+def test_fewer_bits_stay_near_the_error_of_transformers_in_bfloat16(case):
+    """A mixture's error is its median, since in any engine a rounding now and then picks another expert."""
+    theirs = np.abs(oracle_logprobs(case.model, case.tokens, "bfloat16") - case.exact)
+    typical = np.median if any(find_all(Experts, open_checkpoint(case.model).model)) else np.mean
+    settings = [({"backend": backend, "dtype": "bfloat16"}, 2) for backend in case.backends]
+    for options, most_times in [*settings, ({"quantization": "int8"}, 6)]:
+        ours, places = errors(case, **options)
+        assert typical(ours) <= most_times * typical(theirs[places]), options
+
+
+@pytest.mark.parametrize("name", [name for name in TINY if name.startswith(("gemma", "olmo", "qwen3_moe", "gpt_oss"))])
+@pytest.mark.parametrize("quantization", [None, "int8"])
+def test_experts_caps_sinks_and_shared_kv_have_the_same_bits_in_any_batch(tmp_path, name, quantization):
+    model, rng = save_case(name, tmp_path), np.random.default_rng(1)
+    prompts = [rng.integers(0, 333, length).tolist() for length in (1, 30, 200, 400)]
+    params = SamplingParams(max_tokens=6, ignore_eos=True, beam_width=3, n=3, logprobs=1)
+    with load(model, quantization=quantization, max_num_batched_tokens=7, enable_prefix_caching=False) as llm:
+        alone = [llm.generate(prompt, params)[0].outputs for prompt in prompts]
+    with load(model, quantization=quantization, max_num_batched_tokens=700, threads=3) as llm:
+        assert [result.outputs for result in llm.generate(prompts, params)] == alone
 
 
 def test_ids_that_the_tokenizer_lacks_are_never_generated(tmp_path):

@@ -1,5 +1,4 @@
 import http.server
-import json
 import os
 import shutil
 import subprocess
@@ -11,7 +10,7 @@ import huggingface_hub
 import pytest
 
 from logitry import LLM, LogitryError, SamplingParams
-from tests.checkpoints import save_tiny_model
+from tests.checkpoints import edit_config, save_tiny_model
 from tests.refusals import refused
 
 GREEDY = SamplingParams(temperature=0, max_tokens=6, ignore_eos=True)
@@ -53,10 +52,6 @@ def answer(model, prompt="Hello", **options):
         return llm.generate(prompt, GREEDY)[0].outputs[0]
 
 
-def edit_config(folder, **changes):
-    (folder / "config.json").write_text(json.dumps(json.loads((folder / "config.json").read_text()) | changes))
-
-
 def add_to_cache(cache, model, revision, commit):
     shutil.copytree(model, cache / "models--tests--micro" / "snapshots" / commit)
     (cache / "models--tests--micro" / "refs").mkdir(exist_ok=True)
@@ -66,10 +61,15 @@ def add_to_cache(cache, model, revision, commit):
 @pytest.mark.parametrize(
     ("changes", "saying"),
     [
-        ({"model_type": "mamba"}, "'mamba' is not supported"),
+        ({"model_type": "mamba"}, "mamba"),
         ({"architectures": ["LlamaForSequenceClassification"]}, "LlamaForSequenceClassification"),
         ({"hidden_act": "relu"}, "hidden_act"),
-        ({"rope_parameters": {"rope_type": "yarn", "factor": 4}}, "yarn"),
+        ({"rope_parameters": {"rope_type": "spiral", "factor": 4}}, "spiral"),
+        ({"rope_parameters": {"rope_type": "linear", "factor": 4, "twist": 2}}, "twist"),
+        ({"partial_rotary_factor": 0.5}, "partial_rotary_factor"),
+        ({"attn_logit_softcapping": 50.0}, "attn_logit_softcapping"),
+        ({"layer_types": ["full_attention", "sliding_attention"]}, "layer_types"),
+        ({"is_causal": False}, "is_causal"),
         ({"quantization_config": {"bits": 4}}, "quantization_config"),
         ({"num_key_value_heads": 3}, "num_key_value_heads"),
         ({"hidden_size": None}, "hidden_size"),
@@ -80,6 +80,56 @@ def add_to_cache(cache, model, revision, commit):
 def test_a_config_that_cannot_be_run_is_named(folder, changes, saying):
     edit_config(folder, **changes)
     with pytest.raises(LogitryError, match=saying):
+        answer(folder)
+
+
+def test_a_key_of_ones_own_is_mentioned_and_changes_nothing(folder, caplog):
+    expected = answer(folder)
+    edit_config(folder, trained_by="me", unsloth_version="2025.1", use_mrope=False, sliding_window=None)
+    assert answer(folder) == expected
+    assert [record.getMessage() for record in caplog.records] == [
+        "config.json's key 'trained_by' is unknown, and is ignored."
+    ]
+
+
+@pytest.mark.parametrize(
+    ("changes", "saying"),
+    [
+        ({"hidden_act": "relu"}, "hidden_act"),
+        ({"intermediate_size": 2**30}, r"weights take 384\.0 GiB, and .*iB of memory is free"),
+    ],
+)
+def test_a_refusal_comes_before_the_weights_are_fetched(folder, tmp_path, monkeypatch, changes, saying):
+    edit_config(folder, **changes)
+    (folder / "model.safetensors").unlink()
+    asked = []
+
+    def download(model, revision, allow_patterns):
+        asked.extend(allow_patterns)
+        return str(folder)
+
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", download)
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
+    with pytest.raises(LogitryError, match=saying):
+        answer("tests/huge")
+    assert "config.json" in asked and not [name for name in asked if "safetensors" in name]
+
+
+def test_a_model_that_does_not_fit_is_told_what_would(folder, monkeypatch):
+    edit_config(folder, intermediate_size=2**24)
+    monkeypatch.setattr("logitry.backends.footprint.free_memory", lambda: 4 * 2**30)
+    with pytest.raises(
+        LogitryError, match=r"take 12\.0 GiB, and 4\.0 GiB .* With quantization='int8' they take 3\.0 GiB"
+    ):
+        answer(folder, dtype="float32")
+
+
+def test_a_family_with_no_file_says_how_it_could_run(folder, monkeypatch):
+    edit_config(folder, model_type="starcoder2")
+    with pytest.raises(LogitryError, match=r"'starcoder2' is not supported; these are: .*llama"):
+        answer(folder, model_impl="logitry")
+    monkeypatch.setattr("importlib.util.find_spec", lambda name: None)
+    with pytest.raises(LogitryError, match=r"slower: install it with .*logitry\[transformers\]"):
         answer(folder)
 
 

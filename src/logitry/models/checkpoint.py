@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from logitry.contract import checks
 from logitry.contract.errors import InvalidRequest, LogitryError
 from logitry.models import families
 from logitry.models.borrowed import BorrowedModel, describe_borrowed
@@ -79,7 +80,7 @@ def read_config(name: str | os.PathLike[str], folder: Path) -> dict[str, Any]:
 
 
 def _describe(config: Config, folder: Path, model_impl: str) -> Model | BorrowedModel:
-    for architecture in config.get("architectures", ()):
+    for architecture in checks.listed("architectures", config.get("architectures", ())):
         if not str(architecture).endswith(_GENERATING):
             raise LogitryError(f"the architecture {architecture!r} is not supported: it does not generate text")
     family = config.get("model_type")
@@ -117,7 +118,7 @@ def _with_stored_head(model: Model, weights: StoredWeights) -> Model:
 
 
 def _are_equal(weights: Weights, first: Tensor, second: Tensor) -> bool:
-    return all(
-        np.array_equal(*(weights.read(each)[row : row + _COMPARED_ROWS].view(np.uint16) for each in (first, second)))
-        for row in range(0, first.shape[0], _COMPARED_ROWS)
-    )
+    def bits(tensor: Tensor, row: int) -> np.ndarray:
+        return weights.read(tensor)[row : row + _COMPARED_ROWS].view(np.uint16)
+
+    return all(np.array_equal(bits(first, row), bits(second, row)) for row in range(0, first.shape[0], _COMPARED_ROWS))

@@ -9,10 +9,9 @@ import numpy as np
 import pytest
 from scipy.linalg import hadamard
 
-from logitry.backends.native.packing import GROUP_BYTES, pack
-from logitry.backends.native.records import BFLOAT16, FLOAT32, INT8, INT8_INPUT_BYTES, STRIP, TILE_ROWS
+from logitry.backends.native.constants import BFLOAT16, ENCODED_BYTES, INT8, PANEL, TILE_ROWS
+from logitry.backends.native.formats import formats_for, tile_module
 from logitry.backends.native.target import Target, host_target
-from logitry.backends.native.tiles import tile_module
 
 AVX2 = "+avx,+avx2,+fma"
 AVX512 = f"{AVX2},+avx512f,+avx512bw,+avx512vl,+avx512dq"
@@ -25,17 +24,17 @@ FEATURES = {
 }
 
 
-def encoded(inputs, precision, target):
+def encoded(inputs, encoding, target):
     """The rows as the tile takes them, and the values that they stand for."""
-    if precision == INT8:
-        groups = inputs.reshape(len(inputs), -1, STRIP)
+    if encoding == INT8:
+        groups = inputs.reshape(len(inputs), -1, PANEL)
         scales = np.abs(groups).max(axis=2, keepdims=True) / np.float32(127)
         levels = np.rint(groups / scales).astype(np.int8)
         corrections = -128 * target.has_vnni * levels.sum(axis=2, keepdims=True, dtype=np.int32)
         rows = np.concatenate([part.view(np.uint8) for part in (levels, scales, corrections)], axis=2)
-        assert rows.shape[2] == INT8_INPUT_BYTES
+        assert rows.shape[2] == ENCODED_BYTES[INT8]
         return rows, (levels * scales).reshape(inputs.shape)
-    rows = inputs.astype(ml_dtypes.bfloat16) if precision == BFLOAT16 and target.multiplies_bfloat16 else inputs
+    rows = inputs.astype(ml_dtypes.bfloat16) if encoding == BFLOAT16 else inputs
     return rows, rows.astype(np.float32)
 
 
@@ -47,22 +46,23 @@ def test_tiles_multiply_and_a_row_ignores_its_company(name):
         pytest.skip(f"this processor cannot run {name}")
     code = llvm.create_mcjit_compiler(llvm.parse_assembly(str(tile_module(target))), target.machine())
     code.finalize_object()
-    rng, depth = np.random.default_rng(0), 3 * STRIP
-    inputs, weights = rng.normal(size=(TILE_ROWS, depth)).astype("f"), rng.normal(size=(STRIP, depth)).astype("f")
-    for precision in (FLOAT32, BFLOAT16, INT8):
-        packed = np.zeros((1, depth // STRIP, GROUP_BYTES[precision]), np.uint8)
-        scales = pack(weights, packed, precision, target)
-        a, exact_inputs = encoded(inputs, precision, target)
-        exact_weights = weights.astype(ml_dtypes.bfloat16) if precision == BFLOAT16 else weights
-        if precision == INT8:  # the scales come after the tile
+    rng, depth = np.random.default_rng(0), 3 * PANEL
+    inputs, weights = rng.normal(size=(TILE_ROWS, depth)).astype("f"), rng.normal(size=(PANEL, depth)).astype("f")
+    for weight_format in formats_for(target).values():
+        exact_weights = weights.astype(weight_format.dtype)
+        arranged, scales = weight_format.pack(exact_weights.reshape(1, PANEL, -1, PANEL))
+        packed = np.ascontiguousarray(arranged)
+        assert packed.nbytes == depth // PANEL * weight_format.square_bytes
+        a, exact_inputs = encoded(inputs, weight_format.input_encoding, target)
+        if weight_format.is_quantised:  # the scales come after the tile
             exact_weights = np.rint(
-                (weights.reshape(-1, STRIP) @ hadamard(STRIP)).reshape(STRIP, -1) / STRIP / scales[:, None]
+                (weights.reshape(-1, PANEL) @ hadamard(PANEL)).reshape(PANEL, -1) / PANEL / scales[:, None]
             )
         expected, first_rows = exact_inputs.astype(float) @ exact_weights.astype(float).T, set()
         for streaming in (0, 1):
             for rows in range(1, TILE_ROWS + 1):
-                address = code.get_function_address(f"tile_{precision}_{streaming}_{rows}")
-                tile, c = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 9)(address), np.full((rows + 1, STRIP), 7, "f")
+                address = code.get_function_address(f"tile_{weight_format.name}_{streaming}_{rows}")
+                tile, c = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 9)(address), np.full((rows + 1, PANEL), 7, "f")
                 for accumulate in (0, 1):
                     operands = a.ctypes.data, a.strides[0], packed.ctypes.data, depth, c.ctypes.data, c.strides[0]
                     tile(*operands, accumulate, packed.ctypes.data, packed.nbytes)
@@ -75,10 +75,10 @@ def test_tiles_multiply_and_a_row_ignores_its_company(name):
 
 
 def inner_loops(target):
-    """The assembly of the loop that does the multiplying, for the tallest tile of each precision."""
+    """The assembly of the loop that does the multiplying, for the tallest tile of each format."""
     assembly = target.machine().emit_assembly(llvm.parse_assembly(str(tile_module(target))))
-    for precision in (FLOAT32, BFLOAT16, INT8):
-        function = assembly.split(f"tile_{precision}_0_{TILE_ROWS}:")[1].split(".Lfunc_end")[0]
+    for name in formats_for(target):
+        function = assembly.split(f"tile_{name}_0_{TILE_ROWS}:")[1].split(".Lfunc_end")[0]
         yield next(block for block in re.split(r"\n\.LBB\w+:", function) if "prfm" in block).split("\tb.")[0]
 
 

@@ -62,7 +62,8 @@ class Matmuls:
 
     def load(self) -> None:
         ends = np.cumsum([np.prod(planned.shape) for planned in self._planned])
-        buffers, slabs = np.split(allocate(int(ends[-1]), np.uint8), ends[:-1]), []
+        buffers = np.split(allocate(int(ends[-1]), np.uint8), ends[:-1])
+        slabs: list[_Slab] = []
         for planned, buffer in zip(self._planned, buffers, strict=True):
             scales = np.stack([matrix.scales() for matrix in planned.matrices])
             is_scaled = planned.format.is_quantised or (scales != 1).any()

@@ -1,0 +1,72 @@
+"""A tiny config for each family, and more where one has several kinds of arithmetic."""
+
+from tests.checkpoints import save_tiny_model
+
+SLIDING, FULL = "sliding_attention", "full_attention"
+_ODD = {"hidden_size": 66, "intermediate_size": 131, "num_attention_heads": 6, "head_dim": 10, "vocab_size": 333}
+_STRETCHED = {"rope_theta": 500.0, "factor": 16.0, "original_max_position_embeddings": 32}
+_LLAMA3 = _STRETCHED | {"rope_type": "llama3", "low_freq_factor": 1.0, "high_freq_factor": 4.0}
+_YARN = _STRETCHED | {"rope_type": "yarn"}
+_ALTERNATING = {"sliding_window": 7, "layer_types": [SLIDING, FULL]}
+_UNTIED = {"tie_word_embeddings": False}
+_GEMMA3 = _ALTERNATING | {
+    "query_pre_attn_scalar": 20,
+    "rope_parameters": {FULL: {"rope_type": "linear", "factor": 8.0}, SLIDING: {"rope_type": "default"}},
+}
+_GEMMA4 = {
+    "num_hidden_layers": 4,
+    "layer_types": [SLIDING, FULL] * 2,
+    "sliding_window": 7,
+    "global_head_dim": 16,
+    "vocab_size_per_layer_input": 500,
+    "hidden_size_per_layer_input": 12,
+    "num_kv_shared_layers": 2,
+    "use_double_wide_mlp": True,
+    "final_logit_softcapping": 9.0,
+}
+_GEMMA4_EXPERTS = _ALTERNATING | {
+    "global_head_dim": 72,
+    "num_global_key_value_heads": 1,
+    "attention_k_eq_v": True,
+    "hidden_size_per_layer_input": 0,
+    "enable_moe_block": True,
+    "num_experts": 5,
+    "top_k_experts": 2,
+    "moe_intermediate_size": 24,
+}
+_MINISTRAL3 = {"rope_parameters": _YARN | {"llama_4_scaling_beta": 0.3, "mscale": 1.0, "mscale_all_dim": 0.5}}
+_QWEN_EXPERTS = {"num_experts": 70, "num_experts_per_tok": 5, "moe_intermediate_size": 8, "mlp_only_layers": [1]}
+_GRANITE = {"embedding_multiplier": 3, "residual_multiplier": 0.4, "attention_multiplier": 0.2, "logits_scaling": 2}
+
+# name: (model_type, the keywords of save_tiny_model)
+TINY = {
+    "llama, biases, untied head": ("llama", {"attention_bias": True, "mlp_bias": True, **_UNTIED}),
+    "llama, rope scaling, shards": ("llama", {"rope_parameters": _LLAMA3, "head_dim": 16, "max_shard_size": "30KB"}),
+    "llama, odd sizes, float16": ("llama", {**_ODD, "dtype": "float16"}),
+    "mistral, sliding window": ("mistral", {"sliding_window": 7, "num_key_value_heads": 1, "dtype": "bfloat16"}),
+    "ministral": ("ministral", _ALTERNATING),
+    "ministral3": ("ministral3", _MINISTRAL3),
+    "mistral3": ("ministral3", {**_MINISTRAL3, "wrapper": "mistral3"}),
+    "mixtral": ("mixtral", {"num_local_experts": 3, "sliding_window": 20, "intermediate_size": 72}),
+    "qwen2, one layer slides": ("qwen2", {"use_sliding_window": True, "sliding_window": 20, "max_window_layers": 1}),
+    "qwen3, wide heads, yarn": ("qwen3", {"head_dim": 128, "num_key_value_heads": 4, "rope_parameters": _YARN}),
+    "qwen3_moe": ("qwen3_moe", _QWEN_EXPERTS),
+    "qwen3_vl": ("qwen3_vl_text", {"head_dim": 128, "wrapper": "qwen3_vl"}),
+    "gemma2": ("gemma2", {**_ALTERNATING, "attn_logit_softcapping": 1.0, "query_pre_attn_scalar": 5}),
+    "gemma3": ("gemma3_text", _GEMMA3),
+    "multimodal gemma3": ("gemma3_text", {**_GEMMA3, "wrapper": "gemma3"}),
+    "gemma4": ("gemma4_text", _GEMMA4),
+    "gemma4, experts": ("gemma4_text", _GEMMA4_EXPERTS),
+    "multimodal gemma4": ("gemma4_text", {**_GEMMA4, "wrapper": "gemma4", "pad_token_id": 0}),
+    "phi3, partial rotation": ("phi3", {"head_dim": 64, "partial_rotary_factor": 0.75, "sliding_window": 9}),
+    "smollm3": ("smollm3", {"no_rope_layer_interval": 2, "use_sliding_window": True, "sliding_window": 7}),
+    "olmo3": ("olmo3", {**_ALTERNATING, "rope_scaling": _YARN | {"attention_factor": 1.2}, **_UNTIED}),
+    "granite": ("granite", {**_GRANITE, "attention_bias": True, "mlp_bias": True}),
+    "gpt_oss": ("gpt_oss", {**_ALTERNATING, "num_local_experts": 5, "num_experts_per_tok": 2, "swiglu_limit": 1.0}),
+    "gpt2, odd sizes": ("gpt2", {"hidden_size": 45, "num_attention_heads": 3, "n_inner": 77}),
+}
+
+
+def save_case(name, folder):
+    family, config = TINY[name]
+    return save_tiny_model(folder, family, **{"vocab_size": 500, **config})
