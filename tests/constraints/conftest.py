@@ -1,9 +1,14 @@
+import os
+
 import numpy as np
 import pytest
 
 from logitry import SamplingParams
 from logitry.backends.protocol import Guidance
 from logitry.constraints.compiler import ConstraintCompiler
+
+# Under RUST_BACKTRACE, each text that a grammar rejects would cost a stack trace, and these tests try thousands.
+os.environ["RUST_LIB_BACKTRACE"] = "0"
 
 
 @pytest.fixture(scope="session")

@@ -1,11 +1,12 @@
-import threading
+import json
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from logitry.constraints.guards import guarded
-from logitry.contract import limits
+from logitry import SamplingParams
+from logitry.constraints import grammar, guards
+from logitry.constraints.compiler import ConstraintCompiler
 from tests.constraints.strategies import SCHEMAS
 from tests.refusals import refused
 
@@ -45,15 +46,7 @@ def test_gbnf_and_lark(compiled, grammar):
     assert [constraint.match([], text) is not None for text in (b"((7))", b"7", b"((7)", b"()")] == [1, 1, 0, 0]
 
 
-@pytest.mark.parametrize(
-    ("grammar", "saying"),
-    [
-        ("", "root"),
-        ("start: rest", "rest"),
-        ('root ::= "a', "GBNF"),
-        pytest.param('a ::= "a"\n' * 2001, "2000", id="many"),
-    ],
-)
+@pytest.mark.parametrize(("grammar", "saying"), [("start: rest", "rest"), ("start: <|nothing|>", "nothing")])
 def test_bad_grammars_are_named(compiled, grammar, saying):
     with refused("guided_grammar", saying):
         compiled(guided_grammar=grammar)
@@ -64,9 +57,18 @@ def test_a_long_chain_of_rules_does_not_overflow_the_stack(compiled):
     assert compiled(guided_grammar=f'start: r0\n{chain}r8000: "a"').match([], b"a") is not None
 
 
-def test_compiling_has_a_deadline(monkeypatch):
-    monkeypatch.setattr(limits, "MAX_COMPILE_SECONDS", 0.01)
-    released = threading.Event()
-    with refused("guided_json", "too complex"):
-        guarded(released.wait, param="guided_json")
-    released.set()
+def test_a_long_chain_of_refs_does_not_overflow_the_stack(compiled):
+    links = {f"r{link}": {"items": {"$ref": f"#/$defs/r{link + 1}"}, "type": "array"} for link in range(4000)}
+    schema = {"$ref": "#/$defs/r0", "$defs": links | {"r4000": {}}}
+    assert compiled(guided_grammar=f"start: %json {json.dumps(schema)}").match([], b"[[]]") is not None
+
+
+def test_a_special_token_by_name(compiled, look, micro_llm):
+    assert look(compiled(guided_grammar="start: <|im_start|>").start())[0] == micro_llm.tokenize("<|im_start|>")
+
+
+def test_one_compilation_serves_all_prompts(micro_tokenizer, monkeypatch):
+    built = []
+    monkeypatch.setattr(grammar, "new_matcher", lambda *given: built.append(given) or guards.new_matcher(*given))
+    constraints = ConstraintCompiler(micro_tokenizer).compile(SamplingParams(guided_json={"type": "array"}), 256)
+    assert (len(constraints), len(built)) == (256, 1)

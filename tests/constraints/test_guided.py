@@ -81,6 +81,18 @@ def test_a_pathological_pattern_fails_alone(tiny_model, fields):
     assert output.finish_reason == "error" and "guided_regex is too complex" in output.stop_reason
 
 
+def test_a_pattern_with_millions_of_states_gives_the_same_answer_each_time(tiny_model):
+    pattern = "[a-z ]*[a-m][a-z ]{20}!"
+    params = SamplingParams(guided_regex=pattern, seed=1, max_tokens=30)
+    with LLM(tiny_model, device="cpu", kv_cache_tokens=1024) as llm:
+        alone = [llm.generate("Once upon a time", params)[0].outputs for _ in range(2)]
+        together, _ = llm.generate(["Once upon a time", "Hello"], params)
+        beams = run(llm, guided_regex=pattern, beam_width=3, n=3, max_tokens=12)
+    assert alone == [together.outputs] * 2 and len(beams) == 3
+    for output in together.outputs + beams:
+        assert re.fullmatch({"stop": pattern, "length": "[a-z ]+!?"}[output.finish_reason], output.text)
+
+
 def random_items(draw, count):
     """Of several lengths, with duplicates, and with items that are prefixes of others."""
     return [draw.choices(range(100, 106), k=draw.randint(1, 4)) for _ in range(count)]

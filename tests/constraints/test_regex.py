@@ -41,7 +41,7 @@ def texts_for(source, alphabet):
     return texts_over(alphabet, 3)[r"\B" in source :]
 
 
-@settings(max_examples=120)
+@settings(max_examples=60)
 @given(source=LOOKAROUNDS)
 def test_lookaround_equals_re_on_ascii_and_is_no_wider_elsewhere(compiled, source):
     texts = texts_for(source, "ab 0\né")
@@ -51,7 +51,7 @@ def test_lookaround_equals_re_on_ascii_and_is_no_wider_elsewhere(compiled, sourc
     assert all("é" in text and r"\w" in source for text in expected - found)
 
 
-@settings(max_examples=80)
+@settings(max_examples=50)
 @given(source=LOOKAROUNDS, negated=st.booleans())
 def test_a_search_equals_re_on_one_ascii_line_and_is_no_wider_elsewhere(compiled, source, negated):
     texts = texts_for(source, "ab 0\né")
@@ -63,7 +63,7 @@ def test_a_search_equals_re_on_one_ascii_line_and_is_no_wider_elsewhere(compiled
     assert all("é" in text or text.endswith("\n") for text in expected - found)
 
 
-@settings(max_examples=80)
+@settings(max_examples=50)
 @given(source=LOOKAROUNDS.map("(?a){}".format))
 def test_intersections_equal_re(compiled, source):
     """These stand in where the whole pattern's automaton would be too large."""

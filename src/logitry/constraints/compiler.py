@@ -45,7 +45,7 @@ class ConstraintCompiler:
             return [self._choices.get(digest, lambda: index_items(value, self._tokenizer, field))] * prompts
         # A ban may hit the usual spelling of a text that the grammar forces. Then every spelling must stay open.
         has_bans = params.allowed_token_ids or params.bad_words or params.no_repeat_ngram_size or params.stop_token_ids
-        return [*self._grammar_compiler(field).compile(field, params, prompts, any_spelling=bool(has_bans))]
+        return [self._grammar_compiler(field).compile(field, params, prompts, any_spelling=bool(has_bans))] * prompts
 
     def add_catalog(self, name: str, items: Any) -> None:
         checks.text("name", name)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from logitry.constraints import characters
 from logitry.constraints.nfa import Nfa
-from logitry.constraints.patterns import Either, Pattern, Repeat, Step, walk
+from logitry.constraints.patterns import Either, Pattern, Repeat, Step, branches_of, walk
 
 _LONG = 12  # parts
 _BEFORE = -1  # a node that leads to the first one, and that nothing leads back to
@@ -114,11 +114,7 @@ def _unrelated_or(shorter: Pattern, longer: Pattern) -> Pattern:
             return (Repeat(longer, 0, 1),)
         case (Step(one),), (Step(other),):
             return (Step(characters.union([one, other])),)
-    return (Either((*_branches(shorter), *_branches(longer))),)
-
-
-def _branches(pattern: Pattern) -> tuple[Pattern, ...]:
-    return pattern[0].branches if len(pattern) == 1 and isinstance(pattern[0], Either) else (pattern,)
+    return (Either((*branches_of(shorter), *branches_of(longer))),)
 
 
 def _count(pattern: Pattern) -> tuple[Pattern, int, float]:

@@ -1,25 +1,24 @@
 """Regular expressions, JSON schemas and grammars, matched by llguidance.
 
 Its matchers never raise: one that has failed allows only EOS, which looks like success.
+Copies of a matcher share its lexer, whose states pile up, and all of them fail when that hits a limit.
 """
 
 import functools
 import hashlib
-import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from llguidance import LLMatcher, LLTokenizer, TokenizerWrapper
-from llguidance.gbnf_to_lark import gbnf_to_lark
 
 from logitry.backends.controls import NO_ITEM
 from logitry.backends.protocol import Guidance
-from logitry.constraints import regex
-from logitry.constraints.guards import PARSER_LIMITS, brief, check_length, guarded
-from logitry.constraints.places import Place, Places
-from logitry.constraints.schema import SchemaSource, schema_grammar
-from logitry.contract import limits
+from logitry.constraints.guards import brief, new_matcher
+from logitry.constraints.places import Place
+from logitry.constraints.schema import SchemaSource
+from logitry.constraints.translation import Grammar, Source, TokenNames, refusal, translated
+from logitry.constraints.workers import WORKERS
 from logitry.contract.errors import InvalidRequest
 from logitry.contract.params import SamplingParams
 from logitry.resources.lru import ByteLimitedCache
@@ -27,19 +26,8 @@ from logitry.text.tokenizer import Tokenizer
 
 _CACHE_BYTES = 32 << 20  # for grammars, and again for masks
 _MOST_FORCED_BYTES = 256  # that are spelled at once
-_LARK_START = re.compile(r"^[ \t]*(%llguidance\b|\??start[ \t]*:)", re.MULTILINE)
 
-
-class _Grammar(NamedTuple):
-    field: str
-    digest: bytes
-    lark: str
-    places: Places | None
-    any_spelling: bool  # whether a forced text may be spelled in other ways than the tokenizer's
-
-    @property
-    def nbytes(self) -> int:
-        return len(self.lark) + (self.places.nbytes if self.places else 0)
+_History = tuple["_History", int] | None  # the earlier tokens, and the last
 
 
 class _Mask(NamedTuple):
@@ -69,6 +57,12 @@ class _Tokens:
         self._tokenizer = tokenizer
         self._cached_spelling = functools.lru_cache(4096)(self._spelling)
 
+    @functools.cached_property
+    def names(self) -> TokenNames:
+        special = tuple((self.tokens[token], token) for token in self.special_token_ids)
+        tags = tuple((piece, token) for token, piece in enumerate(self.text_pieces) if piece[:1] + piece[-1:] == b"<>")
+        return TokenNames(len(self.tokens), special, tags)
+
     def __call__(self, forced: bytes) -> list[int]:
         """Where a grammar forces a text, llguidance allows only this spelling of it."""
         return self._cached_spelling(forced[:_MOST_FORCED_BYTES])
@@ -87,58 +81,68 @@ class GrammarCompiler:
         self.tokens = _Tokens(tokenizer)
         self.ll_tokenizer = LLTokenizer(TokenizerWrapper(self.tokens))
         self.masks: ByteLimitedCache[_Mask] = ByteLimitedCache(_CACHE_BYTES)
-        self._grammars: ByteLimitedCache[_Grammar] = ByteLimitedCache(_CACHE_BYTES)
+        self._grammars: ByteLimitedCache[Grammar] = ByteLimitedCache(_CACHE_BYTES)
 
-    def compile(self, field: str, params: SamplingParams, copies: int, any_spelling: bool) -> list["GrammarConstraint"]:
-        """Copies of a matcher share a lexer, and fail together when it hits a limit. So each request has its own."""
-        source = SchemaSource.of(params) if field == "guided_json" else getattr(params, field)
-        digest = hashlib.sha256(f"{field} {any_spelling} {source!r}".encode()).digest()
-        grammar = self._grammars.get(digest, lambda: _translated(field, source, any_spelling, digest))
-        return [guarded(GrammarConstraint, self, grammar, param=field) for _ in range(copies)]
+    def compile(self, field: str, params: SamplingParams, prompts: int, any_spelling: bool) -> "GrammarConstraint":
+        text = SchemaSource.of(params) if field == "guided_json" else getattr(params, field)
+        source = Source(field, text, any_spelling)
+        try:
+            return self._constraint(source, prompts)
+        except InvalidRequest as error:
+            if not (source.is_gbnf and str(error).startswith(f"{field} is too complex")):
+                raise
+        return self._constraint(source._replace(greedy=True), prompts)
 
-
-def _translated(field: str, source: str | SchemaSource, any_spelling: bool, digest: bytes) -> _Grammar:
-    places = None
-    if isinstance(source, SchemaSource):
-        lark = guarded(schema_grammar, source, param=field)
-    elif field == "guided_regex":
-        pattern = regex.parse(source)
-        lark, places = regex.lark(pattern), Places.if_few(pattern)
-    else:
-        check_length(source, field)
-        source = source.removeprefix("\ufeff")
-        lark = source if _LARK_START.search(source) else _from_gbnf(source, field)
-    return _Grammar(field, digest, lark + '\n%llguidance {"no_forcing": true}' * any_spelling, places, any_spelling)
+    def _constraint(self, source: Source, prompts: int) -> "GrammarConstraint":
+        digest = hashlib.sha256(repr(source).encode()).digest()
+        names = self.tokens.names if source.field == "guided_grammar" else TokenNames()
+        grammar = self._grammars.get(digest, lambda: WORKERS.run(translated, source, names, param=source.field))
+        if not grammar.is_quick:  # so its first lexer must last for all the prompts
+            grammar = grammar._replace(allowance=grammar.allowance._replace(states=grammar.allowance.states * prompts))
+        return GrammarConstraint(self, grammar, source, digest)
 
 
-def _from_gbnf(source: str, field: str) -> str:
-    if source.count("::=") > limits.MAX_GBNF_RULES:
-        raise InvalidRequest(f"{field} has more than the limit of {limits.MAX_GBNF_RULES} GBNF rules", field)
-    try:
-        return gbnf_to_lark(source)
-    except Exception as error:  # the converter has no narrower class
-        message = f"{field} has no Lark rule `start`, and is not valid GBNF: {brief(str(error))}"
-        raise InvalidRequest(message, field) from None
+def _lexer_gave_out(matcher: LLMatcher) -> bool:
+    return matcher.get_error().startswith("lexer error")
 
 
 class GrammarConstraint:
+    """Serves the prompts of one call and no other, so no lexer is left worn by an earlier request."""
+
     trie = None
 
-    def __init__(self, compiler: GrammarCompiler, grammar: _Grammar) -> None:
-        self.compiler, self.grammar = compiler, grammar
-        definition = LLMatcher.grammar_from_lark(grammar.lark)
-        self._origin = LLMatcher(compiler.ll_tokenizer, definition, log_level=0, limits=PARSER_LIMITS)
+    def __init__(self, compiler: GrammarCompiler, grammar: Grammar, source: Source, digest: bytes) -> None:
+        self.compiler, self.grammar, self.digest = compiler, grammar, digest
+        self.field, self.any_spelling = source.field, source.any_spelling
+        self._origin = self._compiled()
         if self._origin.is_error():
-            raise InvalidRequest(f"{grammar.field} is invalid: {brief(self._origin.get_error())}", grammar.field)
+            raise refusal(self.field, self._origin.get_error())
         # A grammar that fails at its first mask is refused, and never reaches the engine.
         words = -(-len(compiler.tokens.tokens) // 32)
         first = Guidance(np.empty((1, words), np.int32), np.empty(1, bool), np.empty(1, bool))
         if failure := self.start().fill(first, 0):
-            raise InvalidRequest(failure, grammar.field)
+            raise InvalidRequest(failure, self.field)
+
+    def _compiled(self) -> LLMatcher:
+        return new_matcher(self.compiler.ll_tokenizer, self.grammar.lark, self.grammar.allowance)
 
     def start(self) -> "GrammarMatcher":
         places = self.grammar.places
-        return GrammarMatcher(self, self._origin.deep_copy(), places.start if places else None)
+        return GrammarMatcher(self, self._origin.deep_copy(), None, places.start if places else None)
+
+    def replay(self, tokens: list[int], then: Callable[[LLMatcher], object]) -> LLMatcher:
+        """A matcher that has taken the tokens and one action more. A lexer that gives out is replaced, once."""
+
+        def attempt() -> LLMatcher:
+            matcher = self._origin.deep_copy()
+            matcher.consume_tokens(tokens)
+            then(matcher)
+            return matcher
+
+        if _lexer_gave_out(matcher := attempt()) and self.grammar.is_quick:
+            self._origin = self._compiled()
+            return attempt()
+        return matcher
 
     def match(self, tokens: Sequence[int], text: bytes) -> int | None:
         whole, length = 0, 0
@@ -150,50 +154,65 @@ class GrammarConstraint:
                 break
             whole += 1
         rest = self.compiler.ll_tokenizer.tokenize_bytes(text[length:])
-        matcher = self._origin.deep_copy()
-        return NO_ITEM if matcher.consume_tokens([*tokens[:whole], *rest]) and matcher.is_accepting() else None
+        return NO_ITEM if self.replay([*tokens[:whole], *rest], LLMatcher.is_accepting).is_accepting() else None
 
 
 class GrammarMatcher:
-    __slots__ = ("_constraint", "_matcher", "_place")
+    __slots__ = ("_constraint", "_history", "_matcher", "_place")
 
-    def __init__(self, constraint: GrammarConstraint, matcher: LLMatcher, place: Place | None) -> None:
-        self._constraint, self._matcher, self._place = constraint, matcher, place
+    def __init__(
+        self, constraint: GrammarConstraint, matcher: LLMatcher, history: _History, place: Place | None
+    ) -> None:
+        self._constraint, self._matcher, self._history, self._place = constraint, matcher, history, place
 
     def copy(self) -> "GrammarMatcher":
-        return GrammarMatcher(self._constraint, self._matcher.deep_copy(), self._place)
+        return GrammarMatcher(self._constraint, self._matcher.deep_copy(), self._history, self._place)
 
     def advance(self, token: int) -> None:
         constraint = self._constraint
-        taken, places = self._matcher.consume_token(token), constraint.grammar.places
-        if places and self._place:
+        taken = self._matcher.consume_token(token) or self._recover(lambda matcher: matcher.consume_token(token))
+        self._history = self._history, token
+        if (places := constraint.grammar.places) and self._place:
             self._place = places.after(self._place, constraint.compiler.tokens.tokens[token]) if taken else None
 
     def fill(self, guidance: Guidance, row: int) -> str | None:
-        words, masks = guidance.masks[row], self._constraint.compiler.masks
-        key = self._place and (self._constraint.grammar.digest, self._place)
+        constraint = self._constraint
+        words, masks = guidance.masks[row], constraint.compiler.masks
+        key = self._place and (constraint.digest, self._place)
         if key and (mask := masks.find(key)):
             words[:], guidance.satisfied[row], guidance.exhausted[row] = mask
             return None
+        self._matcher.unsafe_compute_mask_ptr(words.ctypes.data, words.nbytes)
+        if self._matcher.is_error():
+            self._recover(lambda matcher: matcher.unsafe_compute_mask_ptr(words.ctypes.data, words.nbytes))
         matcher = self._matcher
-        matcher.unsafe_compute_mask_ptr(words.ctypes.data, words.nbytes)
         satisfied = guidance.satisfied[row] = matcher.is_accepting()
         if satisfied:
-            eos = self._constraint.compiler.tokens.eos_token_id
+            eos = constraint.compiler.tokens.eos_token_id
             words.view(np.uint8)[eos // 8] &= 255 - (1 << eos % 8)
         exhausted = guidance.exhausted[row] = satisfied and not words.any()
         if not satisfied and matcher.is_stopped():
             words[:] = 0
             return self._failure()
         # The spelling of a forced text depends on the token before it, which is no part of the key.
-        if key and (self._constraint.grammar.any_spelling or not matcher.compute_ff_bytes()):
+        if key and (constraint.any_spelling or not (matcher.compute_ff_bytes() or matcher.is_error())):
             masks.get(key, lambda: _Mask(words.copy(), satisfied, exhausted))
         return None
+
+    def _recover(self, action: Callable[[LLMatcher], object]) -> bool:
+        """Try a failed action again if the lexer was at fault, which other rows and earlier tokens have worn."""
+        if _lexer_gave_out(self._matcher):
+            tokens, history = [], self._history
+            while history:
+                history, token = history
+                tokens.append(token)
+            self._matcher = self._constraint.replay(tokens[::-1], action)
+        return not self._matcher.is_error()
 
     def forced_tokens(self) -> list[int]:
         # Asked again after each token, as the masks would be: a spelling can change with the token before it.
         forced: list[int] = []
-        if not self._constraint.grammar.any_spelling and (upcoming := self._matcher.compute_ff_tokens()):
+        if not self._constraint.any_spelling and (upcoming := self._matcher.compute_ff_tokens()):
             ahead = self._matcher.deep_copy()
             while upcoming and len(forced) < _MOST_FORCED_BYTES and ahead.consume_token(upcoming[0]):
                 forced.append(upcoming[0])
@@ -201,7 +220,7 @@ class GrammarMatcher:
         return forced
 
     def _failure(self) -> str:
-        field, problem = self._constraint.grammar.field, brief(self._matcher.get_error())
+        field, problem = self._constraint.field, brief(self._matcher.get_error())
         if not problem or "NoExtension" in problem:
             return f"{field} allows no token of the vocabulary at this point"
         return f"{field} is too complex, and hit a limit: {problem}"

@@ -1,55 +1,68 @@
 """The limits under which llguidance runs."""
 
+import re
 import threading
-from collections.abc import Callable
 from concurrent.futures import Future
-from typing import TypeVar
+from typing import NamedTuple
 
-from llguidance import LLParserLimits
+from llguidance import LLMatcher, LLParserLimits, LLTokenizer
 
+from logitry.constraints.workers import WORKERS
 from logitry.contract import limits
 from logitry.contract.errors import InvalidRequest
 
-Result = TypeVar("Result")
+guarded = WORKERS.run
 
-# Fuel bounds the lexer's work, and items the parser's. A step uses up either in about 15 ms.
-PARSER_LIMITS = LLParserLimits(
-    initial_lexer_fuel=1_000_000,
-    max_grammar_size=500_000,
-    max_lexer_states=50_000,
-    step_lexer_fuel=200_000,
-    step_max_items=50_000,
-    max_items_in_row=2_000,
-    verbose_errors=False,
-)
 
-# Compiling recurses along each chain of rules or $refs, and a few thousand links overflow an ordinary stack, which
-# kills the process. This is enough for any source within the limit, and only the part that is used takes memory.
-_STACK_BYTES = 512 << 20
+class Allowance(NamedTuple):
+    """Fuel bounds the lexer's work for one mask, and items the parser's. Either default lasts about 15 ms."""
+
+    fuel: int = 200_000
+    items: int = 50_000
+    items_in_row: int = 2_000
+    states: int = 50_000
+
+    @property
+    def parser_limits(self) -> LLParserLimits:
+        return LLParserLimits(
+            initial_lexer_fuel=5 * self.fuel,
+            max_grammar_size=500_000,
+            max_lexer_states=self.states,
+            step_lexer_fuel=self.fuel,
+            step_max_items=self.items,
+            max_items_in_row=self.items_in_row,
+            verbose_errors=False,
+        )
+
+
+PARSER_LIMITS = Allowance().parser_limits
+
+# Compiling recurses along each chain of rules, groups or $refs, and overflowing the stack kills the process.
+_LINK = re.compile(r"[\n(\[]|(?<!\\x)\{")
+_LEAST_STACK_MIB, _MOST_STACK_MIB = 8, 512
+_LINKS_PER_MIB = 128
 _stack_size_lock = threading.Lock()
 
 
-def guarded(function: Callable[..., Result], *arguments: object, param: str) -> Result:
-    """Run it on a deep stack, and wait no longer than the limit."""
-    outcome: Future[Result] = Future()
+def new_matcher(tokenizer: LLTokenizer, lark: str, allowance: Allowance) -> LLMatcher:
+    """With a lexer of its own, compiled on a stack as deep as the grammar could need."""
+    mebibytes = min(_LEAST_STACK_MIB + len(_LINK.findall(lark)) // _LINKS_PER_MIB, _MOST_STACK_MIB)
+    definition = LLMatcher.grammar_from_lark(lark)
+    built: Future[LLMatcher] = Future()
 
-    def run() -> None:
+    def build() -> None:
         try:
-            outcome.set_result(function(*arguments))
+            built.set_result(LLMatcher(tokenizer, definition, log_level=0, limits=allowance.parser_limits))
         except BaseException as error:
-            outcome.set_exception(error)
+            built.set_exception(error)
 
     with _stack_size_lock:
-        usual = threading.stack_size(_STACK_BYTES)
+        usual = threading.stack_size(mebibytes << 20)
         try:
-            threading.Thread(target=run, name="logitry-grammar", daemon=True).start()
+            threading.Thread(target=build, name="logitry-grammar", daemon=True).start()
         finally:
             threading.stack_size(usual)
-    try:
-        return outcome.result(limits.MAX_COMPILE_SECONDS)
-    except TimeoutError:
-        message = f"{param} is too complex: compiling it takes over the limit of {limits.MAX_COMPILE_SECONDS} s"
-        raise InvalidRequest(message, param) from None
+    return built.result()
 
 
 def check_length(source: str, param: str) -> None:

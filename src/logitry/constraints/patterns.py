@@ -73,6 +73,17 @@ class Definitions:
         return "".join(f"{name}: {right_side}\n" for (_, right_side), name in self._names.items())
 
 
+def branches_of(pattern: Pattern) -> tuple[Pattern, ...]:
+    return pattern[0].branches if len(pattern) == 1 and isinstance(pattern[0], Either) else (pattern,)
+
+
+def each_inner(part: Part, change: Callable[[Pattern], Pattern]) -> Part:
+    """With each of its branches changed, or its body."""
+    if isinstance(part, Either):
+        return Either(tuple(change(branch) for branch in part.branches))
+    return Repeat(change(part.body), part.least, part.most) if isinstance(part, Repeat) else part
+
+
 def walk(pattern: Pattern) -> Iterator[Part]:
     """Every part, at any depth."""
     pending = list(pattern)

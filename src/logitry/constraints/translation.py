@@ -1,0 +1,114 @@
+"""From a regex, schema or grammar to llguidance's Lark, with a trial of the result. This runs in a worker."""
+
+import functools
+import re
+import time
+from typing import NamedTuple
+
+from llguidance import LLTokenizer, TokenizerWrapper
+
+from logitry.constraints import gbnf, regex
+from logitry.constraints.guards import Allowance, brief, check_length, new_matcher
+from logitry.constraints.places import Places
+from logitry.constraints.schema import SchemaSource, schema_grammar
+from logitry.contract.errors import InvalidRequest
+
+_LARK_START = re.compile(r"^[ \t]*(%llguidance\b|\??start[ \t]*:)", re.MULTILINE)
+_LIMIT_HIT = re.compile(r".*(fuel|too (many|big|large)|max is)", re.IGNORECASE)
+_QUICK_SECONDS = 0.25
+
+# A mask from the cache skips work, so a pattern whose masks are shared must not be able to run out of fuel.
+# Its automaton is small, which bounds that work in the first place.
+_SHARED_MASKS = Allowance(fuel=20_000_000)
+# GBNF's text may have to go through the parser character by character, for each token of the vocabulary.
+_GBNF_FUEL, _GBNF_ITEMS_PER_TOKEN = 2_000_000, 20
+
+
+class Grammar(NamedTuple):
+    lark: str
+    allowance: Allowance
+    places: Places | None
+    is_quick: bool  # to compile, so that the engine can afford to do it again
+
+    @property
+    def nbytes(self) -> int:
+        return len(self.lark) + (self.places.nbytes if self.places else 0)
+
+
+class TokenNames(NamedTuple):
+    """As much of a vocabulary as a grammar can refer to."""
+
+    size: int = 0
+    special: tuple[tuple[bytes, int], ...] = ()
+    ordinary: tuple[tuple[bytes, int], ...] = ()  # those that look like <this>
+
+
+class Source(NamedTuple):
+    """All that a grammar depends on, besides the vocabulary."""
+
+    field: str
+    text: str | SchemaSource
+    any_spelling: bool  # whether a forced text may be spelled in other ways than the tokenizer's
+    greedy: bool = False
+
+    @property
+    def is_gbnf(self) -> bool:
+        if self.field != "guided_grammar":
+            return False
+        text = str(self.text).removeprefix("\ufeff")
+        return gbnf.begins_with_a_rule(text) or not _LARK_START.search(text)
+
+
+def translated(source: Source, names: TokenNames) -> Grammar:
+    field, text = source.field, source.text
+    places, allowance = None, Allowance()
+    if isinstance(text, SchemaSource):
+        lark = schema_grammar(text)
+    elif field == "guided_regex":
+        pattern = regex.parse(text)
+        lark, places = regex.lark(pattern), Places.if_few(pattern)
+        allowance = _SHARED_MASKS if places else allowance
+    else:
+        check_length(text, field)
+        lark = text.removeprefix("\ufeff")
+        if source.is_gbnf:
+            lark = (gbnf.greedy_lark if source.greedy else gbnf.lark)(lark, dict(names.ordinary + names.special))
+            allowance = Allowance(_GBNF_FUEL, allowance.items + _GBNF_ITEMS_PER_TOKEN * names.size)
+    lark += '\n%llguidance {"no_forcing": true}' * source.any_spelling
+    # llguidance's own limits miss some of its work, so the caller repeats only what has been seen to end here.
+    tokenizer, started = _stand_in(names if "<" in lark else TokenNames()), time.process_time()
+    matcher = new_matcher(tokenizer, lark, allowance)
+    if matcher.is_error():
+        raise refusal(field, matcher.get_error())
+    is_quick = time.process_time() - started < _QUICK_SECONDS
+    matcher.compute_bitmask()
+    return Grammar(lark, allowance, places, is_quick)
+
+
+def refusal(field: str, problem: str) -> InvalidRequest:
+    return InvalidRequest(
+        f"{field} is {'too complex' if _LIMIT_HIT.match(problem) else 'invalid'}: {brief(problem)}", field
+    )
+
+
+class _Bytes:
+    """A token for each byte, after the ids of a real vocabulary."""
+
+    bos_token_id = None
+
+    def __init__(self, names: TokenNames) -> None:
+        self._first_byte = names.size
+        self.tokens = [b""] * names.size + [bytes([byte]) for byte in range(256)] + [b"end"]
+        self.eos_token_id = len(self.tokens) - 1
+        self.special_token_ids = [self.eos_token_id]
+        for name, token in names.special:
+            self.tokens[token] = name
+            self.special_token_ids.append(token)
+
+    def __call__(self, text: bytes) -> list[int]:
+        return [self._first_byte + byte for byte in text]
+
+
+@functools.lru_cache(4)
+def _stand_in(names: TokenNames) -> LLTokenizer:
+    return LLTokenizer(TokenizerWrapper(_Bytes(names)))
