@@ -45,6 +45,8 @@ _START = Look((ANY,), ahead=False, wanted=False)
 _END = Look((ANY,), ahead=True, wanted=False)
 _LINE_BREAK = Step((ord("\n"), ord("\n") + 1))
 _IN_LINE = Step(characters.without(characters.ALL, _LINE_BREAK.characters))
+_LINE_START = Look((_IN_LINE,), ahead=False, wanted=False)
+_LINE_END = Look((_IN_LINE,), ahead=True, wanted=False)
 _END_OR_LAST_BREAK = Look((Repeat((_LINE_BREAK,), 0, 1), _END), ahead=True, wanted=True)
 
 
@@ -79,7 +81,7 @@ def searched(regex: str, spell: Spelling, negated: bool = False, define: Define 
 def _from_start(pattern: Pattern, padding: Pattern) -> Pattern:
     """Begin where the text does: drop a leading anchor, or else put the padding first."""
     for place, part in enumerate(pattern):
-        if part == _START:
+        if part == _START or (part == _LINE_START and not padding):
             return pattern[:place] + _from_start(pattern[place + 1 :], ())
         if place == 0 and isinstance(part, Either) and _directions((part,)):
             return (Either(tuple(_from_start(branch, padding) for branch in part.branches)), *pattern[1:])
@@ -91,7 +93,7 @@ def _from_start(pattern: Pattern, padding: Pattern) -> Pattern:
 def _to_end(pattern: Pattern, padding: Pattern) -> Pattern:
     """End where the text does: drop a trailing anchor, or else put the padding last."""
     for place, part in reversed(list(enumerate(pattern))):
-        if part == _END or (part == _END_OR_LAST_BREAK and not padding):
+        if part == _END or (part in (_END_OR_LAST_BREAK, _LINE_END) and not padding):
             return _to_end(pattern[:place], ()) + pattern[place + 1 :]
         if place == len(pattern) - 1 and part == _END_OR_LAST_BREAK:
             return pattern[:-1] + _END_OR_LAST_BREAK.body[:1]
@@ -196,7 +198,7 @@ class _Reader:
         if name.endswith("STRING"):
             return _END if ahead else _START
         if flags & re.MULTILINE:
-            return Look((_IN_LINE,), ahead, wanted=False)
+            return _LINE_END if ahead else _LINE_START
         # Only Python's $ matches before a last line break.
         return _START if not ahead else _END if self._schema and wanted else _END_OR_LAST_BREAK
 
