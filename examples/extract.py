@@ -1,13 +1,11 @@
 """Extraction into a pydantic class: the output always parses, and beams look for the likeliest one."""
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, Field
 
 from logitry import LLM, SamplingParams
 
 
 class Person(BaseModel):
-    model_config = ConfigDict(extra="forbid")  # or the schema allows further keys, and the model may add some
-
     name: str = Field(max_length=40)
     age: int = Field(ge=0, le=120)
     city: str = Field(max_length=40)
@@ -24,4 +22,4 @@ with LLM("HuggingFaceTB/SmolLM2-135M-Instruct") as llm:
     results = llm.chat(conversations, SamplingParams(guided_json=Person, beam_width=4, length_penalty=0))
 
 for result in results:
-    print(repr(Person.model_validate_json(result.outputs[0].text)))
+    print(repr(result.outputs[0].parsed))

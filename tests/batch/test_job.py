@@ -15,7 +15,7 @@ from logitry.batch.records import Line
 from logitry.batch.worker import Worker
 from logitry.cli import main
 from logitry.server.limits import MAX_BODY_BYTES
-from logitry.server.options import ModelOptions
+from logitry.server.options import BatchOptions
 from tests.server.serving import CHAT, COMPLETIONS, HELLO, command, wait_until
 
 STORED = Path(__file__).with_name("stored")
@@ -183,7 +183,7 @@ def test_utf16_is_named(job, capsys):
 
 def test_a_worker_reads_only_a_little_ahead(micro_model):
     lines = (Line(number, "id", line("a", max_tokens=64, ignore_eos=True).encode()) for number in range(10_000))
-    worker = Worker(micro_model, ModelOptions(max_num_seqs=4, threads=1))
+    worker = Worker(micro_model, BatchOptions(max_num_seqs=4, threads=1))
     next(worker.answer(lines))
     worker.close()
     assert next(lines).number < 100

@@ -144,6 +144,6 @@ def test_a_template_with_no_place_for_tools_still_shows_them_and_their_calls(ser
 
 
 def test_a_schema_that_cannot_be_enforced_is_refused(server):
-    response = server.post(CHAT, tools=[tool("f", a={"type": "array", "uniqueItems": True})], tool_choice="required")
+    response = server.post(CHAT, tools=[tool("f", a={"$ref": "#/nowhere"})], tool_choice="required")
     assert (response.status_code, response.json()["error"]["param"]) == (400, "tools")
-    assert "uniqueItems" in response.text
+    assert "nowhere" in response.text

@@ -18,7 +18,7 @@ from logitry.contract import checks
 from logitry.contract.errors import InvalidRequest, LogitryError
 from logitry.server import wire
 from logitry.server.errors import Refusal
-from logitry.server.fields import json_object
+from logitry.server.json_fields import json_object
 
 # One record for each line, in any order. It may take the lines on another thread.
 Answerer = Callable[[Iterator[Line]], Generator[bytes, None, None]]

@@ -11,10 +11,10 @@ from logitry.contract.errors import InvalidRequest, LogitryError
 from logitry.engine.request import Request, Update
 from logitry.server import wire
 from logitry.server.endpoints import GENERATION_ROUTES, Endpoints
-from logitry.server.fields import Fields, json_object
 from logitry.server.generation import Generation
+from logitry.server.json_fields import Fields, json_object
 from logitry.server.loading import load_runtime
-from logitry.server.options import ModelOptions
+from logitry.server.options import BatchOptions
 
 _SPARE_ROWS = 64  # waiting in the engine, to take the place of those that end
 
@@ -26,8 +26,8 @@ class _Task(NamedTuple):
 
 
 class Worker:
-    def __init__(self, model: str, options: ModelOptions) -> None:
-        self._endpoints = Endpoints(load_runtime(model, options), model)
+    def __init__(self, model: str, options: BatchOptions) -> None:
+        self._endpoints = Endpoints(load_runtime(model, options), model, options)
         self._most_rows = options.max_num_seqs + _SPARE_ROWS
 
     def answer(self, lines: Iterable[Line]) -> Iterator[bytes]:
@@ -88,6 +88,6 @@ class _Run:
                 yield record
 
 
-def answer_here(model: str, options: ModelOptions, lines: Iterable[Line]) -> Generator[bytes, None, None]:
+def answer_here(model: str, options: BatchOptions, lines: Iterable[Line]) -> Generator[bytes, None, None]:
     with contextlib.closing(Worker(model, options)) as worker:
         yield from worker.answer(lines)

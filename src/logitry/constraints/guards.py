@@ -7,11 +7,8 @@ from typing import NamedTuple
 
 from llguidance import LLMatcher, LLParserLimits, LLTokenizer
 
-from logitry.constraints.workers import WORKERS
 from logitry.contract import limits
 from logitry.contract.errors import InvalidRequest
-
-guarded = WORKERS.run
 
 
 class Allowance(NamedTuple):
@@ -34,8 +31,6 @@ class Allowance(NamedTuple):
             verbose_errors=False,
         )
 
-
-PARSER_LIMITS = Allowance().parser_limits
 
 # Compiling recurses along each chain of rules, groups or $refs, and overflowing the stack kills the process.
 _LINK = re.compile(r"[\n(\[]|(?<!\\x)\{")

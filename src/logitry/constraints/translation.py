@@ -10,7 +10,7 @@ from llguidance import LLTokenizer, TokenizerWrapper
 from logitry.constraints import gbnf, regex
 from logitry.constraints.guards import Allowance, brief, check_length, new_matcher
 from logitry.constraints.places import Places
-from logitry.constraints.schema import SchemaSource, schema_grammar
+from logitry.constraints.schema import SCHEMA_ALLOWANCE, SchemaSource, expand_schemas, schema_grammar
 from logitry.contract.errors import InvalidRequest
 
 _LARK_START = re.compile(r"^[ \t]*(%llguidance\b|\??start[ \t]*:)", re.MULTILINE)
@@ -63,7 +63,7 @@ def translated(source: Source, names: TokenNames) -> Grammar:
     field, text = source.field, source.text
     places, allowance = None, Allowance()
     if isinstance(text, SchemaSource):
-        lark = schema_grammar(text)
+        lark, allowance = schema_grammar(text), SCHEMA_ALLOWANCE
     elif field == "guided_regex":
         pattern = regex.parse(text)
         lark, places = regex.lark(pattern), Places.if_few(pattern)
@@ -74,6 +74,8 @@ def translated(source: Source, names: TokenNames) -> Grammar:
         if source.is_gbnf:
             lark = (gbnf.greedy_lark if source.greedy else gbnf.lark)(lark, dict(names.ordinary + names.special))
             allowance = Allowance(_GBNF_FUEL, allowance.items + _GBNF_ITEMS_PER_TOKEN * names.size)
+        elif (expanded := expand_schemas(lark)) != lark:
+            lark, allowance = expanded, SCHEMA_ALLOWANCE
     lark += '\n%llguidance {"no_forcing": true}' * source.any_spelling
     # llguidance's own limits miss some of its work, so the caller repeats only what has been seen to end here.
     tokenizer, started = _stand_in(names if "<" in lark else TokenNames()), time.process_time()

@@ -1,7 +1,9 @@
 """What a request returns."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
+
+from logitry.contract.schemas import TypeSchema
 
 FinishReason = Literal["stop", "length", "error"]
 
@@ -18,8 +20,28 @@ class Logprob:
 TokenLogprobs = dict[int, Logprob]  # the actual token first, then the alternatives by rank
 
 
+class _Parsing:
+    """Kept apart from the dataclass's fields, which are plain data. The reader's thread does the work."""
+
+    __slots__ = ("_parsed", "_schema")
+    _schema: TypeSchema
+    text: str
+
+    @property
+    def parsed(self) -> Any:
+        """The validated value, if `guided_json` was a type and the output ended with `stop`."""
+        if not hasattr(self, "_parsed"):
+            self._parsed = self._schema.parse(self.text) if hasattr(self, "_schema") else None
+        return self._parsed
+
+
+def set_type(output: _Parsing, guided_json: str | None) -> None:
+    if isinstance(guided_json, TypeSchema):
+        output._schema = guided_json
+
+
 @dataclass(slots=True, kw_only=True)
-class CompletionOutput:
+class CompletionOutput(_Parsing):
     index: int
     text: str
     token_ids: list[int]

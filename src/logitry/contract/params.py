@@ -1,6 +1,5 @@
 """SamplingParams: every control of a request, checked as far as that is possible without a model."""
 
-import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from functools import partial
@@ -9,6 +8,7 @@ from typing import Any, Literal
 from logitry.contract import checks, limits
 from logitry.contract.bias import LogitBias
 from logitry.contract.errors import InvalidRequest
+from logitry.contract.schemas import schema_text
 
 CONSTRAINT_FIELDS = ("guided_regex", "guided_json", "guided_grammar", "guided_choice", "guided_catalog")
 
@@ -51,6 +51,8 @@ class SamplingParams:
     guided_grammar: str | None = None
     guided_choice: Sequence[str] | None = None
     guided_catalog: str | None = None
+    disable_additional_properties: bool = False
+    guided_whitespace_pattern: str | None = None
     # Reporting
     logprobs: int | None = None
     prompt_logprobs: int | None = None
@@ -101,21 +103,6 @@ def _not_empty(name: str, items: Sequence[Any]) -> tuple[Any, ...]:
     return tuple(items)
 
 
-def _schema_text(name: str, value: Any) -> str:
-    """The schema as JSON text, so that a later change to the caller's dict cannot reach the request."""
-    try:
-        if isinstance(value, str):
-            value = json.loads(value)
-        elif hasattr(value, "model_json_schema"):
-            value = value.model_json_schema()
-        text = json.dumps(value, allow_nan=False, ensure_ascii=False)
-    except (ValueError, TypeError, RecursionError) as error:
-        raise InvalidRequest(f"{name} is not a JSON schema: {error}", name) from None
-    if not isinstance(value, dict):
-        raise checks.refusal(name, "a JSON schema: a dict, its JSON text or a pydantic class", value)
-    return checks.text(name, text)
-
-
 _count = partial(checks.integer, low=0)
 _rows = partial(checks.integer, low=1, high=limits.MAX_ROWS_PER_PROMPT)
 _alternatives = partial(checks.integer, low=0, high=limits.MAX_LOGPROBS)
@@ -147,10 +134,12 @@ _CHECKS: dict[str, Callable[[str, Any], Any]] = {
     "length_penalty": partial(checks.number, low=-limits.MAX_LENGTH_PENALTY, high=limits.MAX_LENGTH_PENALTY),
     "early_stopping": partial(checks.one_of, allowed=(False, True, "never")),
     "guided_regex": checks.text,
-    "guided_json": _schema_text,
+    "guided_json": schema_text,
     "guided_grammar": checks.text,
     "guided_choice": lambda name, value: _not_empty(name, checks.texts(name, value, limits.MAX_INLINE_CHOICES)),
     "guided_catalog": checks.text,
+    "disable_additional_properties": checks.boolean,
+    "guided_whitespace_pattern": checks.text,
     "logprobs": _alternatives,
     "prompt_logprobs": _alternatives,
 }

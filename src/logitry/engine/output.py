@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from logitry.backends.controls import NO_ITEM
 from logitry.backends.protocol import NO_TOKEN, Alternatives
-from logitry.contract.outputs import CompletionOutput, Delta, FinishReason, Logprob, TokenLogprobs
+from logitry.contract.outputs import CompletionOutput, Delta, FinishReason, Logprob, TokenLogprobs, set_type
 from logitry.engine.request import Request
 
 _Decoder = codecs.getincrementaldecoder("utf-8")
@@ -123,3 +123,5 @@ class Output:
                 stop_reason=self._stop_reason,
             )
         )
+        if self.finish_reason == "stop":
+            set_type(request.outputs[-1], request.params.guided_json)

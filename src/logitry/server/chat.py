@@ -6,8 +6,9 @@ from logitry.contract.errors import InvalidRequest
 from logitry.contract.outputs import CompletionOutput, Delta
 from logitry.engine.request import Request
 from logitry.server.conversation import CONVERSATION_FIELDS, rendered
-from logitry.server.fields import GENERATION_FIELDS, Fields, ParamsBuilder
+from logitry.server.fields import GENERATION_FIELDS, ParamsBuilder
 from logitry.server.generation import Generation, Json
+from logitry.server.json_fields import Fields
 from logitry.server.logprobs import chat_logprobs
 from logitry.server.tool_parser import CallParser
 from logitry.server.tools import Tools
@@ -26,11 +27,11 @@ class Chat(Generation):
     reply_kind = "chat.completion"
     chunk_kind = "chat.completion.chunk"
 
-    def __init__(self, runtime: Runtime, model: str, fields: Fields) -> None:
+    def __init__(self, runtime: Runtime, model: str, fields: Fields, defaults: Json) -> None:
         if unsupported := sorted(_UNSUPPORTED.intersection(fields.given)):
             raise InvalidRequest(f"{unsupported[0]} is not supported", unsupported[0])
         checks.one_of("modalities", fields.given.get("modalities", ["text"]), (["text"],))
-        builder = ParamsBuilder(fields)
+        builder = ParamsBuilder(fields, defaults)
         builder.spellings["prompt"] = "messages"
         if "max_completion_tokens" in fields.given:
             builder.set("max_tokens", fields.given["max_completion_tokens"], "max_completion_tokens")

@@ -9,8 +9,9 @@ from logitry.contract.limits import MAX_LOGPROBS
 from logitry.contract.outputs import Delta, TokenLogprobs
 from logitry.engine.request import Request
 from logitry.server import limits
-from logitry.server.fields import GENERATION_FIELDS, Fields, ParamsBuilder
+from logitry.server.fields import GENERATION_FIELDS, ParamsBuilder
 from logitry.server.generation import Generation, Json
+from logitry.server.json_fields import Fields
 from logitry.server.logprobs import Offsets, completion_logprobs, prompt_offsets
 
 _DEFAULT_MAX_TOKENS = 16
@@ -21,13 +22,13 @@ class Completion(Generation):
     id_prefix = "cmpl-"
     reply_kind = chunk_kind = "text_completion"
 
-    def __init__(self, runtime: Runtime, model: str, fields: Fields) -> None:
+    def __init__(self, runtime: Runtime, model: str, fields: Fields, defaults: Json) -> None:
         if fields.get("suffix", checks.text):
             raise InvalidRequest("suffix is not supported: write the model's infill tokens into the prompt", "suffix")
         prompts = fields.required("prompt", _prompts)
         echo = fields.flag("echo")
-        builder = ParamsBuilder(fields)
-        builder.values.setdefault("max_tokens", _DEFAULT_MAX_TOKENS)
+        builder = ParamsBuilder(fields, defaults)
+        builder.defaults.setdefault("max_tokens", _DEFAULT_MAX_TOKENS)
         if echo and "logprobs" in builder.values:
             asked = [name for name in ("logprobs", "prompt_logprobs") if name in builder.values]
             counts = [checks.integer(name, builder.values[name], 0, MAX_LOGPROBS) for name in asked]

@@ -8,7 +8,7 @@ from logitry.api.runtime import Runtime
 from logitry.contract import checks
 from logitry.contract.errors import InvalidRequest
 from logitry.server import wire
-from logitry.server.fields import Fields, json_object
+from logitry.server.json_fields import Fields, json_object
 from logitry.server.tools import Tools
 
 _TEMPLATE_FIELDS = ("add_generation_prompt", "continue_final_message", "chat_template_kwargs")

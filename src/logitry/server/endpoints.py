@@ -10,8 +10,9 @@ from logitry.server.chat import Chat
 from logitry.server.completions import Completion
 from logitry.server.conversation import CONVERSATION_FIELDS, rendered
 from logitry.server.errors import Refusal
-from logitry.server.fields import Fields
 from logitry.server.generation import Generation, Json
+from logitry.server.json_fields import Fields
+from logitry.server.options import BatchOptions
 from logitry.server.tools import Tools
 
 GENERATION_ROUTES: dict[str, type[Completion | Chat]] = {"/v1/completions": Completion, "/v1/chat/completions": Chat}
@@ -19,9 +20,10 @@ ROUTES = (*GENERATION_ROUTES, "/tokenize", "/detokenize")
 
 
 class Endpoints:
-    def __init__(self, runtime: Runtime, model: str) -> None:
+    def __init__(self, runtime: Runtime, model: str, options: BatchOptions) -> None:
         self.runtime = runtime
         self.model = model
+        self._defaults = {"disable_additional_properties": options.disable_additional_properties}
 
     def call(self, route: str, body: Any) -> Generation | Json:
         """Work for the engine, or the reply if it needs none. This may take a while, and is thread-safe."""
@@ -33,7 +35,7 @@ class Endpoints:
 
     def generation(self, route: str, body: Any) -> Generation:
         kind = GENERATION_ROUTES[route]
-        return kind(self.runtime, self.model, self._fields(body, kind.known_fields))
+        return kind(self.runtime, self.model, self._fields(body, kind.known_fields), self._defaults)
 
     def _fields(self, body: Any, known: set[str] | frozenset[str]) -> Fields:
         fields = Fields("", body, known | {"model"})

@@ -2,14 +2,17 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from logitry.contract import checks
-from logitry.contract.errors import InvalidRequest, unknown_name
+from logitry.contract.errors import InvalidRequest
 from logitry.contract.params import SamplingParams
+from logitry.server.json_fields import Fields, json_object
+from logitry.server.structural_tags import STRUCTURAL_TAG_FIELDS, structural_grammar
 
 _CONTROLS = tuple(field.name for field in dataclasses.fields(SamplingParams))
+_LAYOUT = ("disable_additional_properties", "guided_whitespace_pattern")
 _BOOKKEEPING = (
     "user",
     "metadata",
@@ -22,51 +25,34 @@ _BOOKKEEPING = (
 )
 GENERATION_FIELDS = frozenset(
     {*_CONTROLS, *_BOOKKEEPING, "model", "stream", "stream_options", "return_token_ids", "add_special_tokens"}
-    | {"use_beam_search", "structured_outputs", "response_format"}
+    | {"use_beam_search", "structured_outputs", "response_format", "guided_decoding_backend"}
 )
 _ANY_OBJECT = {"type": "object"}
-
-
-class Fields:
-    """A JSON object whose keys are all known. `null` means unset."""
-
-    def __init__(self, name: str, value: Any, known: Collection[str]) -> None:
-        """`name` is the object's place in the body, and is empty for the body itself."""
-        self._prefix = name and f"{name}."
-        self.given = {key: item for key, item in json_object(name, value).items() if item is not None}
-        for key in self.given:
-            if key not in known:
-                raise unknown_name("field", self._prefix + key, [self._prefix + each for each in known])
-
-    def get(self, key: str, check: Callable[[str, Any], Any], default: Any = None) -> Any:
-        return check(self._prefix + key, self.given[key]) if key in self.given else default
-
-    def required(self, key: str, check: Callable[[str, Any], Any]) -> Any:
-        if key not in self.given:
-            raise InvalidRequest(f"{self._prefix}{key} is required", self._prefix + key)
-        return self.get(key, check)
-
-    def flag(self, key: str, default: bool = False) -> bool:
-        return bool(self.get(key, checks.boolean, default))
-
-    def nested(self, key: str, known: Collection[str]) -> "Fields":
-        return Fields(self._prefix + key, self.given.get(key, {}), known)
-
-
-def json_object(name: str, value: Any) -> dict[str, Any]:
-    if not isinstance(value, dict):
-        raise InvalidRequest(f"{name or 'the request'} must be a JSON object", name or None)
-    return value
+_STRUCTURED_OUTPUTS = {
+    **{kind: f"guided_{kind}" for kind in ("regex", "json", "choice", "grammar", "whitespace_pattern")},
+    "disable_additional_properties": "disable_additional_properties",
+}
+# These choose among vLLM's backends, or ask for the one layout that we have anyway.
+_STRUCTURED_WITH_NO_EFFECT = ("disable_fallback", "disable_any_whitespace", "_backend", "_backend_was_auto")
+_RESPONSE_FORMATS = {
+    "text": (),
+    "json_object": ("schema",),
+    "json_schema": ("json_schema",),
+    "structural_tag": STRUCTURAL_TAG_FIELDS,
+}
 
 
 class ParamsBuilder:
     """The keywords of a SamplingParams, gathered from their several spellings."""
 
-    def __init__(self, fields: Fields) -> None:
+    def __init__(self, fields: Fields, defaults: Mapping[str, Any]) -> None:
+        """`defaults` are the server's, for the fields that the request leaves out."""
+        self.defaults = dict(defaults)
         self.values = {name: fields.given[name] for name in _CONTROLS if name in fields.given}
         self.spellings: dict[str, str] = {}
         self._read_beam_search(fields)
-        self._read_structured_outputs(fields)
+        known = (*_STRUCTURED_OUTPUTS, *_STRUCTURED_WITH_NO_EFFECT, "json_object", "structural_tag")
+        self._read_structured_outputs(fields.nested("structured_outputs", known))
         self._read_response_format(fields)
 
     def set(self, name: str, value: Any, spelling: str) -> None:
@@ -74,6 +60,11 @@ class ParamsBuilder:
             raise InvalidRequest(f"{spelling} conflicts with {self.spellings.get(name, name)}", spelling)
         self.values[name] = value
         self.spellings[name] = spelling
+
+    def layout(self) -> SamplingParams:
+        """With only the fields that bear on how a schema is written."""
+        values = self.defaults | self.values
+        return SamplingParams(**{name: values[name] for name in _LAYOUT if name in values})
 
     @contextlib.contextmanager
     def as_spelt(self) -> Iterator[None]:
@@ -95,23 +86,34 @@ class ParamsBuilder:
         if wanted:
             self.values.setdefault("beam_width", self.values.get("best_of", self.values.get("n", 1)))
 
-    def _read_structured_outputs(self, fields: Fields) -> None:
-        kinds = ("regex", "json", "choice", "grammar")
-        structured = fields.nested("structured_outputs", (*kinds, "json_object"))
-        for kind in kinds:
-            if kind in structured.given:
-                self.set(f"guided_{kind}", structured.given[kind], f"structured_outputs.{kind}")
+    def _read_structured_outputs(self, structured: Fields) -> None:
+        for key, name in _STRUCTURED_OUTPUTS.items():
+            if key in structured.given:
+                self.set(name, structured.given[key], f"structured_outputs.{key}")
         if structured.flag("json_object"):
             self.set("guided_json", _ANY_OBJECT, "structured_outputs.json_object")
+        if "structural_tag" in structured.given:
+            self._set_structural_tag("structured_outputs.structural_tag", structured.given["structural_tag"])
 
     def _read_response_format(self, fields: Fields) -> None:
-        if "response_format" not in fields.given:
+        name = "response_format"
+        if name not in fields.given:
             return
-        wanted = fields.nested("response_format", ("type", "json_schema"))
-        kind = checks.one_of("response_format.type", wanted.given.get("type"), ("text", "json_object", "json_schema"))
-        if (kind == "json_schema") != ("json_schema" in wanted.given):
-            message = 'response_format takes json_schema when its type is "json_schema", and only then'
-            raise InvalidRequest(message, "response_format.json_schema")
-        if kind != "text":
-            described = wanted.nested("json_schema", ("name", "description", "schema", "strict"))
-            self.set("guided_json", described.given.get("schema", _ANY_OBJECT), "response_format")
+        kind = checks.one_of(f"{name}.type", fields.required(name, json_object).get("type"), (*_RESPONSE_FORMATS,))
+        wanted = fields.nested(name, ("type", *_RESPONSE_FORMATS[kind]))
+        if kind == "structural_tag":
+            self._set_structural_tag(name, wanted.given)
+        elif kind == "json_schema":
+            wanted.required(kind, json_object)
+            described = wanted.nested(kind, ("name", "description", "schema", "strict"))
+            self.set("guided_json", described.given.get("schema", _ANY_OBJECT), name)
+        elif kind == "json_object":
+            self.set("guided_json", wanted.given.get("schema", _ANY_OBJECT), name)
+
+    def _set_structural_tag(self, spelling: str, tag: Any) -> None:
+        with self.as_spelt():
+            layout = self.layout()
+        grammar = structural_grammar(
+            spelling, tag, layout.disable_additional_properties, layout.guided_whitespace_pattern
+        )
+        self.set("guided_grammar", grammar, spelling)

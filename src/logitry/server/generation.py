@@ -12,7 +12,8 @@ from logitry.contract.outputs import CompletionOutput, Delta, RequestOutput
 from logitry.contract.params import SamplingParams
 from logitry.engine.request import Request, Update
 from logitry.server import limits, logprobs
-from logitry.server.fields import Fields, ParamsBuilder
+from logitry.server.fields import ParamsBuilder
+from logitry.server.json_fields import Fields
 from logitry.server.wire import finite
 
 Json = dict[str, Any]
@@ -44,7 +45,7 @@ class Generation(ABC):
         self._returns_token_ids = fields.flag("return_token_ids")
         self._prompt_alternatives = fields.given.get("prompt_logprobs")
         with builder.as_spelt():
-            self.params = SamplingParams(**builder.values)
+            self.params = SamplingParams(**builder.defaults | builder.values)
             self.rows = len(prompts) * (self.params.beam_width or self.params.best_of or self.params.n)
             if self.rows > limits.MAX_ROWS:
                 raise InvalidRequest(f"the prompts ask for {self.rows} rows, and the limit is {limits.MAX_ROWS}", "n")

@@ -55,6 +55,9 @@ class ModelOptions(EngineOptions):
 
 @dataclass(frozen=True, kw_only=True)
 class BatchOptions(ModelOptions):
+    disable_additional_properties: bool = option(
+        False, checks.boolean, "Close schemas' objects unless a request opts out."
+    )
     replicas: int | None = option(None, _positive, "Run this many engines on Ray.")
     ray_address: str | None = option(None, _word, "The Ray cluster to use. Default: start a local one.")
 

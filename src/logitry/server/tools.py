@@ -6,12 +6,13 @@ from functools import cached_property
 from typing import Any
 
 from logitry.api.runtime import Runtime
-from logitry.constraints.schema import checked_schema
+from logitry.constraints.schema import embedded
 from logitry.contract import checks
 from logitry.contract.errors import InvalidRequest
 from logitry.contract.params import CONSTRAINT_FIELDS
 from logitry.server import limits
-from logitry.server.fields import Fields, ParamsBuilder, json_object
+from logitry.server.fields import ParamsBuilder
+from logitry.server.json_fields import Fields, json_object
 from logitry.server.tool_parser import CLOSING_TAG, OPENING_TAG, CallParser
 
 _LLAMA_CALL = re.compile(r'"parameters\\?":')
@@ -64,7 +65,7 @@ class Tools:
         if self._tagged and self._special_tags:
             builder.set("skip_special_tokens", False, "tools")
         if not self._optional or any(function.get("strict") for function in self.callable.values()):
-            builder.set("guided_grammar", self._grammar(), "tools")
+            builder.set("guided_grammar", self._grammar(builder), "tools")
         elif self._tagged and not self._several:
             stop = builder.values.get("stop", [])
             builder.values["stop"] = [*([stop] if isinstance(stop, str) else checks.listed("stop", stop)), CLOSING_TAG]
@@ -76,15 +77,16 @@ class Tools:
         special = self._runtime.tokenizer.vocabulary.special_ids
         return {tag: tokens[-1] for tag, tokens in spellings.items() if tokens[-1] in special}
 
-    def _grammar(self) -> str:
+    def _grammar(self, builder: ParamsBuilder) -> str:
+        with builder.as_spelt():
+            whitespace = builder.layout().guided_whitespace_pattern
         key = "parameters" if self._llama else "arguments"
         heads = [json.dumps(f'{{"name": "{name}", "{key}": ') for name in self.callable]
         rules = ["call: (" + " | ".join(f"{head} arguments_{place}" for place, head in enumerate(heads)) + ') "}"']
         for place, function in enumerate(self.callable.values()):
             enforced = function.get("strict") or not self._optional
             parameters = (function.get("parameters") or _NO_ARGUMENTS) if enforced else {}
-            schema = checked_schema(parameters | {"type": "object"}, "tools")
-            rules.append(f"arguments_{place}: %json {json.dumps(schema)}")
+            rules.append(embedded(f"arguments_{place}", parameters | {"type": "object"}, True, whitespace, "tools"))
         return "\n".join([self._start_rule(), *rules])
 
     def _start_rule(self) -> str:

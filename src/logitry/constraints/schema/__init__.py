@@ -1,0 +1,84 @@
+"""JSON schemas, as grammars for llguidance.
+
+`keywords` reads a schema into `shapes`, which `algebra` intersects and negates, and `writer` turns them into rules.
+Every sentence of the grammar is valid. Where a grammar cannot have every valid value, it has a subset.
+"""
+
+import json
+import re
+from typing import Any, NamedTuple
+
+from logitry.constraints import regex
+from logitry.constraints.guards import Allowance, check_length
+from logitry.constraints.schema.keywords import read
+from logitry.constraints.schema.lark import has_text
+from logitry.constraints.schema.shapes import unenforceable
+from logitry.constraints.schema.writer import Writer
+from logitry.contract import checks
+from logitry.contract.errors import InvalidRequest
+from logitry.contract.params import SamplingParams
+from logitry.contract.schemas import TypeSchema, schema_text
+
+# A pattern with a limit on its length needs the fuel, and a union of large objects needs the items.
+SCHEMA_ALLOWANCE = Allowance(fuel=5_000_000, items=250_000, items_in_row=10_000)
+
+_DEFAULT_LAYOUT = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
+_EMBEDDED = re.compile(
+    r'^(?P<rule>\w+): %schema (?P<options>\[(?:true|false), (?:null|"(?:[^"\\]|\\.)*+")\]) (?P<schema>.*)', re.MULTILINE
+)
+
+
+class SchemaSource(NamedTuple):
+    """All that a request's grammar depends on. Its repr is the grammar's key in the cache."""
+
+    text: str
+    closed: bool = False
+    whitespace: str | None = None
+
+    @classmethod
+    def of(cls, params: SamplingParams) -> "SchemaSource":
+        closed = params.disable_additional_properties or isinstance(params.guided_json, TypeSchema)
+        return cls(str(params.guided_json), closed, params.guided_whitespace_pattern)
+
+
+def schema_grammar(source: SchemaSource) -> str:
+    """The grammar in llguidance's Lark. This can take any time and memory, so it runs in a worker."""
+    check_length(source.text, "guided_json")
+    schema = json.loads(source.text)
+    if schema.get("x-guidance", _DEFAULT_LAYOUT) != _DEFAULT_LAYOUT:
+        raise InvalidRequest("guided_json has the keyword x-guidance, which is not supported", "guided_json")
+    writer = Writer(None if source.whitespace is None else _whitespace(source.whitespace), source.closed)
+    try:
+        return writer.grammar.text(writer.value(read(schema)))
+    except RecursionError:
+        raise unenforceable("it is nested too deeply") from None
+
+
+def embedded(rule: str, schema: dict[str, Any], closed: bool, whitespace: str | None, param: str) -> str:
+    """A line of Lark that defines `rule` by the schema, once `expand_schemas` has been over it."""
+    return f"{rule}: %schema {json.dumps([closed, whitespace])} {schema_text(param, schema)}"
+
+
+def expand_schemas(lark: str) -> str:
+    def expanded(line: re.Match[str]) -> str:
+        try:
+            closed, whitespace = json.loads(line["options"])
+            source = SchemaSource(schema_text("guided_json", line["schema"]), closed, whitespace)
+            return f"{line['rule']}: %lark {{\n{schema_grammar(source)}\n}}"
+        except ValueError as error:
+            if getattr(error, "param", None) == "guided_whitespace_pattern":
+                raise
+            raise InvalidRequest(str(error).replace("guided_json", "guided_grammar"), "guided_grammar") from None
+
+    return _EMBEDDED.sub(expanded, lark)
+
+
+def _whitespace(pattern: str) -> str:
+    name = "guided_whitespace_pattern"
+    try:
+        definition = rf"{regex.terminal(regex.parse(pattern))} & /[ \t\n\r]*/"
+    except InvalidRequest as error:
+        raise InvalidRequest(str(error).replace("guided_regex", name), name) from None
+    if not has_text(f'({definition}) ","'):
+        raise checks.refusal(name, "a pattern that matches spaces, tabs or line breaks, or nothing", pattern)
+    return definition

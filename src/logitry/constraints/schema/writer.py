@@ -1,0 +1,70 @@
+"""From a node to the rules for its values' texts."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from logitry.constraints.schema import numbers, strings
+from logitry.constraints.schema.arrays import Arrays
+from logitry.constraints.schema.lark import Alternative, Alternatives, Grammar, literal
+from logitry.constraints.schema.objects import Objects, closed
+from logitry.constraints.schema.shapes import Array, Constants, Node, Number, Object, String
+
+
+class Punctuation(NamedTuple):
+    comma: str
+    colon: str
+    open_array: str
+    close_array: str
+    open_object: str
+    close_object: str
+
+
+class Writer:
+    def __init__(self, whitespace: str | None, is_closed: bool) -> None:
+        """`whitespace` is a terminal's definition. With none, the layout is that of json.dumps."""
+        self.grammar = Grammar()
+        marks = [literal(mark) for mark in (", ", ": ", *"[]{}")]
+        if whitespace:
+            marks = [
+                form.replace("_", f"({whitespace})") for form in ('_","_', '_":"_', '"["_', '_"]"', '"{"_', '_"}"')
+            ]
+        self.marks = Punctuation(*map(self.grammar.terminal, marks))
+        self._is_closed = is_closed
+        self._arrays, self._objects = Arrays(self), Objects(self)
+
+    def value(self, node: Node) -> str:
+        return self.grammar.rule(self._value, node)
+
+    def has_scalar(self, node: Node) -> bool:
+        return any(isinstance(definition, str) for definition in self._scalars(node))
+
+    def _value(self, node: Node) -> Alternatives:
+        terminals = []
+        for definition in self._scalars(node):
+            if isinstance(definition, Alternative) or definition.startswith("%json"):
+                yield definition
+            else:
+                terminals.append(definition)
+        if terminals:  # as one lexeme, so that the parser has one item to follow
+            yield self.grammar.terminal(" | ".join(terminals))
+        sure = [shape for shape in node.shapes if not shape.doubt]
+        for shape in sure:
+            if isinstance(shape, Array):
+                yield from self._arrays.alternatives(shape)
+        objects = [shape for shape in sure if isinstance(shape, Object)]
+        yield from self._objects.alternatives(list(filter(None, map(closed, objects))) if self._is_closed else objects)
+
+    def _scalars(self, node: Node) -> Iterator[str | Alternative]:
+        """Their definitions, and an alternative for each doubt."""
+        for shape in node.shapes:
+            if shape.doubt:
+                yield Alternative(doubt=shape.doubt)
+            elif isinstance(shape, Constants):
+                yield " | ".join(map(literal, shape.spellings))
+            elif isinstance(shape, Number):
+                yield from numbers.definitions(shape)
+            elif isinstance(shape, String):
+                try:
+                    yield from filter(None, [strings.terminal(shape, self.grammar)])
+                except strings.TooCostly:
+                    yield Alternative(doubt="a pattern that is too complex")
