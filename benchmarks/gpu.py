@@ -18,7 +18,7 @@ from .report import machine, save, table
 from .timing import greedy, interleave, make_catalog, seconds
 from .workloads import VOCABULARY, WORKLOADS, make_bias
 
-QWEN_SHAPE = {
+QWEN_CONFIG = {
     "model_type": "qwen2",
     "num_hidden_layers": 28,
     "hidden_size": 1536,
@@ -44,8 +44,8 @@ class Bench:
 
     def bandwidth_share(self) -> np.ndarray:
         weights = sum(weight.nbytes for weight in self._peer.parameters())
-        block = torch.ones(weights // 4, device=self._device)
-        read, step = self._turns(lambda: seconds(lambda: block.sum().item()), self._step(1))
+        filler = torch.ones(weights // 4, device=self._device)
+        read, step = self._turns(lambda: seconds(lambda: filler.sum().item()), self._step(1))
         return 100 * read / step
 
     def times_transformers(self, name: str) -> np.ndarray:
@@ -115,7 +115,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=9)
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "config.json").write_text(json.dumps(QWEN_SHAPE))
+        Path(folder, "config.json").write_text(json.dumps(QWEN_CONFIG))
         bench = Bench(given.model or folder, given.model is None, given.device, given.rounds)
         figures = {name: ROWS[name][1](bench) for name in given.rows}
     device = torch.device(given.device)

@@ -64,17 +64,15 @@ def tied(size):
 
 
 _SIZES = {"hidden_size": 48, "intermediate_size": 72, "num_attention_heads": 6, "num_key_value_heads": 2}
+_SLIDING = {**_SIZES, "head_dim": 16, "sliding_window": 7, "layer_types": ["sliding_attention", "full_attention"]}
+_YARN = {"rope_type": "yarn", "rope_theta": 1e4, "factor": 128.0, "original_max_position_embeddings": 4}
+# Between them, these use every field of the spec.
 FAMILIES = {
     "llama": {**_SIZES, "head_dim": 20, "attention_bias": True, "mlp_bias": True},
     "mistral": {**_SIZES, "sliding_window": 7},
     "qwen2": {**_SIZES, "use_sliding_window": True, "sliding_window": 3, "max_window_layers": 1},
     "qwen3": {**_SIZES, "head_dim": 32, "tie_word_embeddings": True},
     "gpt2": {"n_embd": 48, "n_head": 2},
-}
-_SLIDING = {**_SIZES, "head_dim": 16, "sliding_window": 7, "layer_types": ["sliding_attention", "full_attention"]}
-_YARN = {"rope_type": "yarn", "rope_theta": 1e4, "factor": 128.0, "original_max_position_embeddings": 4}
-# With the families above, these use every field of the spec.
-NEWER_FAMILIES = {
     "gemma2": {**_SLIDING, "attn_logit_softcapping": 0.7, "final_logit_softcapping": 3.0, "query_pre_attn_scalar": 20},
     "gemma4_text": {
         **_SLIDING,
@@ -97,7 +95,7 @@ def transformers_subject(family, folder):
     from transformers import AutoConfig, AutoModelForCausalLM  # slow, and most processes need none of it
 
     sizes = {"vocab_size": 75, "num_hidden_layers": 2, "max_position_embeddings": MAX_LENGTH}
-    config = AutoConfig.for_model(family, bos_token_id=0, eos_token_id=1, **sizes | (FAMILIES | NEWER_FAMILIES)[family])
+    config = AutoConfig.for_model(family, bos_token_id=0, eos_token_id=1, **sizes | FAMILIES[family])
     model = AutoModelForCausalLM.from_config(config, attn_implementation="eager").eval().requires_grad_(False)
     generator = torch.Generator().manual_seed(0)
     for name, weight in model.state_dict().items():

@@ -4,12 +4,16 @@ from typing import NamedTuple
 from unittest.mock import patch
 
 import numpy as np
+import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from logitry.backends.controls import Bias
 from logitry.backends.torch.backend import TorchBackend
 from logitry.contract.options import EngineOptions
+from logitry.models.config import Config
+from logitry.models.families import describe
+from logitry.models.files.weights import DummyWeights
 from tests.backends.cases import beams, ints, random_request, samples
 from tests.backends.driver import Driver
 from tests.backends.subjects import tied
@@ -124,3 +128,27 @@ def test_a_window_never_waits_for_the_device():
         backend = TorchBackend(SUBJECT.setup, OPTIONS, "meta")
     for calls in record(every_control(), backend=backend)[1:]:
         assert len(named(calls, "lift_fresh")) == 1  # the grammars' masks are the only upload
+
+
+def dummy_backend(family, **config):
+    sizes = {"hidden_size": 32, "intermediate_size": 24, "num_hidden_layers": 1, "num_attention_heads": 2}
+    model = describe(Config({"model_type": family, "vocab_size": 1300, "num_key_value_heads": 2, **sizes, **config}))
+    return TorchBackend(SUBJECT.setup._replace(model=model, weights=DummyWeights()), OPTIONS, "cpu")
+
+
+@pytest.mark.parametrize("uncomputed", [1, 40], ids=["decoding", "a chunk"])
+def test_a_sliding_window_gathers_no_more_keys_in_a_long_context(uncomputed):
+    def gathered(length):
+        backend, groups = dummy_backend("mistral", sliding_window=64), samples([5] * length)
+        groups[0].prompt.computed, keys = length - uncomputed, backend._stores[0].keys
+        calls = named(record(groups, steps=1, backend=backend)[1], "index_select")
+        return sum(len(call.tensors[1]) for call in calls if call.tensors[0] is keys)
+
+    assert 64 <= gathered(8192) == gathered(200) < 300
+
+
+def test_a_step_reads_each_chosen_expert_once_and_padding_chooses_none():
+    backend = dummy_backend("mixtral", num_local_experts=64, num_experts_per_tok=2)
+    groups = [group for _ in range(9) for group in samples([7])]  # a bucket of ten
+    calls = record(groups, steps=1, backend=backend)[1]
+    assert [len(call.tensors[0]) for call in named(calls, "mm") if call.tensors[1].shape == (24, 32)] == [9, 9]

@@ -171,13 +171,13 @@ def _host_rows(window: Window, size: int, arena: Arena) -> tuple[Rows[np.ndarray
     columns = dict(zip(Rows._fields, table[np.repeat([distinct[c] for c in window.controls], widths)].T, strict=True))
     columns |= {name: group[name] for name in ("generated", "live", "prompt_length", "width", "sample_index")}
     columns |= {
-        "first_candidate": group["first_candidate"] * (group["live"] > 0),
+        "first_candidate": np.where(group["live"] > 0, group["first_candidate"], 0),
         "prompt_start": 1 + group["prompt_start"],
         "own_start": 1 + len(window.prompt_tokens) + group["own_start"] + beam * group["own_stride"],
         "beam": beam,
-        "sums": window.sums * columns["beams"],
-        "nodes": window.nodes * (columns["first_child"] > 0),
-        "stop_states": window.stop_states * (columns["next_state"] > 0),
+        "sums": np.where(columns["beams"], window.sums, 0),
+        "nodes": np.where(columns["first_child"] > 0, window.nodes, 0),
+        "stop_states": np.where(columns["next_state"] > 0, window.stop_states, 0),
     }
     padded = np.zeros((len(columns), size))
     padded[:, : len(group)] = list(columns.values())

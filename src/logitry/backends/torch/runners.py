@@ -19,7 +19,7 @@ class Runner:
     def enter(self) -> None:
         """Prepare the calling thread for a window."""
 
-    def run(self, shapes: Hashable, work: Work) -> None:
+    def run(self, variant: Hashable, work: Work) -> None:
         work()
 
     def fetch(self, tensors: list[Tensor]) -> Callable[[], list[Tensor]]:
@@ -27,7 +27,7 @@ class Runner:
 
 
 class Replayer(Runner):
-    """Repeats the first work that it was given for the same shapes, so work may read only static buffers.
+    """Repeats the first work that it was given for the same variant, so work may read only static buffers.
 
     Off CUDA it keeps the function itself, which holds on to its first window's tensors just as a graph does.
     """
@@ -37,15 +37,15 @@ class Replayer(Runner):
         self._replays: dict[Hashable, Work] = {}
         self._moves = memory.moves
 
-    def run(self, shapes: Hashable, work: Work) -> None:
+    def run(self, variant: Hashable, work: Work) -> None:
         if self._moves != self._memory.moves:
             self._replays.clear()
             self._moves = self._memory.moves
-        if shapes in self._replays:
-            self._replays[shapes]()
+        if variant in self._replays:
+            self._replays[variant]()
         else:
             work()  # this also compiles the kernels, which a capture must not do
-            self._replays[shapes] = self._capture(work)
+            self._replays[variant] = self._capture(work)
 
     def _capture(self, work: Work) -> Work:
         return work

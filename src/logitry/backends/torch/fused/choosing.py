@@ -1,16 +1,16 @@
 """The draw of a sample and the candidates of a beam search, with no sort.
 
 A score and its index pack into one key, so keys are distinct and ties go to the lower index. The k best keys lie in
-the k blocks with the best maxima, and the k-th is found by counting the keys above trial thresholds.
+the k segments with the best maxima, and the k-th is found by counting the keys above trial thresholds.
 """
 
 import triton
 import triton.language as tl
 
-from logitry.backends.torch.fused.shaping import BANNED, BLOCK, BLOCKS, LIST, is_live
+from logitry.backends.torch.fused.shaping import BANNED, LIST, SEGMENT, SEGMENTS, is_live
 
 _LAST_INDEX = tl.constexpr(2**31 - 1)
-_KEY_BLOCKS = tl.constexpr(8)  # in each turn of a pass over keys
+_KEY_SEGMENTS = tl.constexpr(8)  # in each turn of a pass over keys
 
 
 @triton.jit
@@ -27,23 +27,23 @@ def _index(keys):
 
 
 @triton.jit
-def _keys(values, blocks, start, size):
-    """A turn's worth of the `size` values, from the listed blocks or, with no list, in order."""
-    places = start + tl.arange(0, _KEY_BLOCKS * BLOCK)
+def _keys(values, segments, start, size):
+    """A turn's worth of the `size` values, from the listed segments or, with no list, in order."""
+    places = start + tl.arange(0, _KEY_SEGMENTS * SEGMENT)
     indices = places
-    if blocks is not None:
-        indices = tl.load(blocks + places // BLOCK, places < size, 0) * BLOCK + places % BLOCK
+    if segments is not None:
+        indices = tl.load(segments + places // SEGMENT, places < size, 0) * SEGMENT + places % SEGMENT
     return _pack(tl.load(values + indices, places < size, BANNED), indices)
 
 
 @triton.jit
-def _threshold(values, blocks, size, k):
+def _threshold(values, segments, size, k):
     """A key that exactly k keys reach, or all of them if there are fewer. Each pass settles three of its bits."""
     threshold, shift, digits = tl.zeros([], tl.int64), 60, tl.arange(0, 8)
     while shift >= 0:
         trials, counts = threshold + (digits.to(tl.int64) << shift), tl.zeros([8], tl.int32)
-        for start in range(0, size, _KEY_BLOCKS * BLOCK):
-            counts += tl.sum((_keys(values, blocks, start, size)[None, :] >= trials[:, None]).to(tl.int32), 1)
+        for start in range(0, size, _KEY_SEGMENTS * SEGMENT):
+            counts += tl.sum((_keys(values, segments, start, size)[None, :] >= trials[:, None]).to(tl.int32), 1)
         enough = (counts >= k) | (digits == 0)
         threshold = tl.max(tl.where(enough, trials, 0))
         shift = tl.where(tl.min(tl.where(enough, counts, _LAST_INDEX)) <= k, -1, shift - 3)
@@ -51,11 +51,11 @@ def _threshold(values, blocks, size, k):
 
 
 @triton.jit
-def _collect(values, blocks, size, k, found):
+def _collect(values, segments, size, k, found):
     """Write the indices of the k best to `found`, in no order, and return how many there are."""
-    threshold, count = _threshold(values, blocks, size, k), 0
-    for start in range(0, size, _KEY_BLOCKS * BLOCK):
-        keys = _keys(values, blocks, start, size)
+    threshold, count = _threshold(values, segments, size, k), 0
+    for start in range(0, size, _KEY_SEGMENTS * SEGMENT):
+        keys = _keys(values, segments, start, size)
         kept = (keys >= threshold).to(tl.int32)
         tl.store(found + count + tl.cumsum(kept, 0) - 1, _index(keys), kept > 0)
         count += tl.sum(kept)
@@ -64,33 +64,33 @@ def _collect(values, blocks, size, k, found):
 
 
 @triton.jit
-def _kth_key(values, blocks, size, k):
-    """The threshold may lie lower, where keys of the blocks that are not listed would reach it too."""
-    threshold, kth = _threshold(values, blocks, size, k), tl.full([], 2**63 - 1, tl.int64)
-    for start in range(0, size, _KEY_BLOCKS * BLOCK):
-        keys = _keys(values, blocks, start, size)
+def _kth_key(values, segments, size, k):
+    """The threshold may lie lower, where keys of the segments that are not listed would reach it too."""
+    threshold, kth = _threshold(values, segments, size, k), tl.full([], 2**63 - 1, tl.int64)
+    for start in range(0, size, _KEY_SEGMENTS * SEGMENT):
+        keys = _keys(values, segments, start, size)
         kth = tl.min(tl.where(keys >= threshold, tl.minimum(keys, kth), kth))
     return kth
 
 
 @triton.jit
-def _best_index(values, blocks, size):
+def _best_index(values, segments, size):
     best = tl.full([], -1, tl.int64)
-    for start in range(0, size, _KEY_BLOCKS * BLOCK):
-        best = tl.maximum(best, tl.max(_keys(values, blocks, start, size)))
+    for start in range(0, size, _KEY_SEGMENTS * SEGMENT):
+        best = tl.maximum(best, tl.max(_keys(values, segments, start, size)))
     return tl.where(best < 0, -1, _index(best))
 
 
 @triton.jit
-def choose_beams(scores, maxima, block_lists, scratch, rows, log, COLUMNS: tl.constexpr):
+def choose_beams(scores, maxima, segment_lists, scratch, rows, log, COLUMNS: tl.constexpr):
     """The program of a search's first row ranks the candidates of all its live rows, which are adjacent."""
     row = tl.program_id(0).to(tl.int64)
     if (tl.load(rows.beams + row) == 0) | (tl.load(rows.beam + row) > 0) | ~is_live(rows, row):
         return
-    PER_ROW: tl.constexpr = COLUMNS // BLOCK
-    scores, found, blocks = scores + row * COLUMNS, scratch + row * COLUMNS, block_lists + row * PER_ROW
+    PER_ROW: tl.constexpr = COLUMNS // SEGMENT
+    scores, found, segments = scores + row * COLUMNS, scratch + row * COLUMNS, segment_lists + row * PER_ROW
     k, size = tl.load(rows.candidates + row).to(tl.int32), tl.load(rows.live + row).to(tl.int32) * PER_ROW
-    count = _collect(scores, blocks, _collect(maxima + row * PER_ROW, None, size, k, blocks) * BLOCK, k, found)
+    count = _collect(scores, segments, _collect(maxima + row * PER_ROW, None, size, k, segments) * SEGMENT, k, found)
 
     for start in range(0, count, LIST):  # a candidate's place is the number of better ones
         entries = start + tl.arange(0, LIST)
@@ -108,20 +108,20 @@ def choose_beams(scores, maxima, block_lists, scratch, rows, log, COLUMNS: tl.co
 
 
 @triton.jit
-def choose_samples(scores, maxima, block_lists, rows, log, COLUMNS: tl.constexpr):
+def choose_samples(scores, maxima, segment_lists, rows, log, COLUMNS: tl.constexpr):
     row = tl.program_id(0).to(tl.int64)
     if (tl.load(rows.beams + row) > 0) | ~is_live(rows, row):
         return
-    PER_ROW: tl.constexpr = COLUMNS // BLOCK
-    scores, maxima, blocks = scores + row * COLUMNS, maxima + row * PER_ROW, block_lists + row * PER_ROW
-    block = _best_index(maxima, None, PER_ROW)
-    if block < 0:
+    PER_ROW: tl.constexpr = COLUMNS // SEGMENT
+    scores, maxima, segments = scores + row * COLUMNS, maxima + row * PER_ROW, segment_lists + row * PER_ROW
+    segment = _best_index(maxima, None, PER_ROW)
+    if segment < 0:
         return
-    token = block * BLOCK + _best_index(scores + block * BLOCK, None, BLOCK)
+    token = segment * SEGMENT + _best_index(scores + segment * SEGMENT, None, SEGMENT)
     if tl.load(rows.inverse_temperature + row) > 0:
         floor, k = tl.zeros([], tl.int64), tl.load(rows.top_k + row).to(tl.int32)
         if k > 0:
-            floor = _kth_key(scores, blocks, _collect(maxima, None, PER_ROW, k, blocks) * BLOCK, k)
+            floor = _kth_key(scores, segments, _collect(maxima, None, PER_ROW, k, segments) * SEGMENT, k)
         token = _draw(scores, rows, row, tl.load(scores + token), floor, COLUMNS)
     tl.store(log.tokens + tl.load(rows.first_candidate + row), token)
 
@@ -129,7 +129,7 @@ def choose_samples(scores, maxima, block_lists, rows, log, COLUMNS: tl.constexpr
 @triton.jit
 def _weights(scores, start, top, scale, floor, COLUMNS: tl.constexpr):
     """A turn's ids and their weights, which are 0 for the keys below `floor`."""
-    ids = start + tl.arange(0, BLOCKS * BLOCK)
+    ids = start + tl.arange(0, SEGMENTS * SEGMENT)
     values = tl.load(scores + ids, ids < COLUMNS, BANNED)
     return ids, tl.where(_pack(values, ids) >= floor, tl.exp((values - top) * scale), 0.0)
 
@@ -138,7 +138,7 @@ def _weights(scores, start, top, scale, floor, COLUMNS: tl.constexpr):
 def _mass(scores, top, scale, floor, least, COLUMNS: tl.constexpr):
     """The sum of the weights from `floor` up, and that of those among them that min_p keeps."""
     everything, kept = 0.0, 0.0
-    for start in range(0, COLUMNS, BLOCKS * BLOCK):
+    for start in range(0, COLUMNS, SEGMENTS * SEGMENT):
         _, weights = _weights(scores, start, top, scale, floor, COLUMNS)
         everything += tl.sum(weights)
         kept += tl.sum(tl.where(weights >= least, weights, 0.0))
@@ -156,7 +156,7 @@ def _draw(scores, rows, row, top, floor, COLUMNS: tl.constexpr):
     while token < 0:
         word, _, _, _ = tl.philox(seed, position, sample, attempt, attempt * 0)
         target, passed = ((word >> 8) + 1).to(tl.float32) / 16777216 * mass, 0.0
-        for start in range(0, COLUMNS, BLOCKS * BLOCK):
+        for start in range(0, COLUMNS, SEGMENTS * SEGMENT):
             if passed < target:
                 ids, weights = _weights(scores, start, top, scale, floor, COLUMNS)
                 weights = tl.where(weights >= least, weights, 0.0)

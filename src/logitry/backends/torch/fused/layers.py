@@ -90,7 +90,7 @@ def _rotate_and_store(
     HEADS: tl.constexpr, KV_HEADS: tl.constexpr, PAIRS: tl.constexpr, WIDTH: tl.constexpr, PADDED: tl.constexpr,
 ):  # fmt: skip
     query, head, columns = tl.program_id(0).to(tl.int64), tl.program_id(1), tl.arange(0, PADDED)
-    inside, turns = columns < WIDTH, (columns < 2 * PAIRS) & (head < HEADS + KV_HEADS)
+    inside, turns = columns < WIDTH, columns < tl.where(head < HEADS + KV_HEADS, 2 * PAIRS, 0)
     partners = tl.where(columns < PAIRS, columns + PAIRS, columns - PAIRS)
     source = heads + (query * (HEADS + 2 * KV_HEADS) + head) * WIDTH
     x = tl.load(source + columns, inside, 0).to(tl.float32)
@@ -109,5 +109,7 @@ def _rotate_and_store(
         tl.store(queries + (query * HEADS + head) * WIDTH + columns, x, inside)
     elif keys is not None:
         places = (tl.load(slots + query) * KV_HEADS + (head - HEADS) % KV_HEADS) * WIDTH + columns
-        tl.store(keys + places, x, inside & (head < HEADS + KV_HEADS))
-        tl.store(values + places, x, inside & (head >= HEADS + KV_HEADS))
+        if head < HEADS + KV_HEADS:
+            tl.store(keys + places, x, inside)
+        else:
+            tl.store(values + places, x, inside)

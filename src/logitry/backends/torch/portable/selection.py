@@ -64,7 +64,7 @@ def _search(batch: Batch, scores: Tensor, leaders: Tensor, width: int, count: in
     rows, log, leaders = batch.rows, batch.log, leaders[:, None]
     beams = torch.arange(width, device=scores.device)
     live = beams < rows.live[leaders]
-    sums, indices = ranking.best(scores, leaders + beams * live, live, count)
+    sums, indices = ranking.best(scores, torch.where(live, leaders + beams, leaders), live, count)
     ranks = torch.arange(sums.shape[1], device=scores.device)
     places, found = rows.first_candidate[leaders] + ranks, (ranks < rows.candidates[leaders]) & (sums > -torch.inf)
     _record(batch, log.tokens, places, indices % scores.shape[1], found, NO_TOKEN)
@@ -86,16 +86,15 @@ def _follow(batch: Batch) -> None:
         stop, node_tokens = child + count, rows.node_tokens[parents]
         for bit in reversed(range(int(host.most_children.max()).bit_length())):
             ahead = child + (1 << bit)
-            child = torch.where(
-                (ahead < stop) & (arena[(node_tokens + ahead) * (ahead < stop)] <= tokens), ahead, child
-            )
+            exists = ahead < stop
+            child = torch.where(exists & (arena[(node_tokens + ahead).where(exists, 0)] <= tokens), ahead, child)
         nodes = torch.where(final, nodes, child)
     if host.next_state.any():
         table, completes, data = rows.next_state[parents], rows.completes[parents], rows.byte_data[parents]
-        spelling = (rows.byte_starts[parents] + tokens) * (~final & (table > 0))
+        spelling = (rows.byte_starts[parents] + tokens).where(~final & (table > 0), 0)
         start, counts = arena[spelling], (rows.generated >= rows.min_tokens)[parents]
         for byte in lists(batch, data + start, arena[spelling + 1] - start, host.longest_token.max(), -1).unbind(1):
-            states = torch.where(byte >= 0, arena[(table + 256 * states + byte) * (byte >= 0)], states)
+            states = torch.where(byte >= 0, arena[(table + 256 * states + byte).where(byte >= 0, 0)], states)
             ended = ended | (byte >= 0) & counts & (arena[completes + states] > 0)
     log.ended.copy_(ended)
     log.nodes.copy_(nodes)
@@ -107,10 +106,10 @@ def _advance(batch: Batch) -> None:
     host, rows, log = batch.host, batch.rows, batch.log
     going_on = (1 - log.ended).cumsum(0)
     before = going_on[rows.first_candidate] - (1 - log.ended[rows.first_candidate])
-    total = going_on[(rows.first_candidate + rows.candidates - 1) * (rows.live > 0)] - before
-    live = total.minimum(rows.width) * (rows.live > 0)
+    total = going_on[(rows.first_candidate + rows.candidates - 1).where(rows.live > 0, 0)] - before
+    live = total.minimum(rows.width).where(rows.live > 0, 0)
     alive = rows.beam < live
-    chosen = torch.searchsorted(going_on, before + rows.beam + 1) * alive
+    chosen = torch.searchsorted(going_on, before + rows.beam + 1).where(alive, 0)
 
     if (host.width > 1).any():
         columns = torch.arange(power_of_two(host.generated[host.width > 1].max() + batch.steps), device=live.device)
@@ -122,7 +121,7 @@ def _advance(batch: Batch) -> None:
         for sequences in batch.tokens, batch.slots:
             sequences.scatter_(0, target.flatten(), sequences[source.flatten()])
     newest = torch.where(alive, rows.own_start + rows.generated, NOWHERE)
-    batch.tokens.scatter_(0, newest, log.tokens[chosen].long() * alive)
+    batch.tokens.scatter_(0, newest, log.tokens[chosen].long().where(alive, 0))
     for state, logged in (rows.sums, log.sums), (rows.nodes, log.nodes), (rows.stop_states, log.stop_states):
         state.copy_(torch.where(alive, logged[chosen], 0))
     rows.generated.add_(live > 0)

@@ -12,7 +12,7 @@ def lists(batch: Batch, starts: Tensor, counts: Tensor, longest: int, fill: int)
     """One list from the arena for each start, padded with `fill`."""
     columns = torch.arange(power_of_two(longest), device=starts.device)
     inside = columns < counts[:, None]
-    return torch.where(inside, batch.arena[(starts[:, None] + columns) * inside], fill)
+    return torch.where(inside, batch.arena[(starts[:, None] + columns).where(inside, 0)], fill)
 
 
 def trie_children(batch: Batch) -> tuple[Tensor, Tensor]:
@@ -24,7 +24,8 @@ def trie_children(batch: Batch) -> tuple[Tensor, Tensor]:
 
 def exhausted_rows(batch: Batch) -> Tensor:
     rows = batch.rows
-    return torch.where(rows.first_child > 0, trie_children(batch)[1] == 0, batch.guidance[:, -1] * rows.has_grammar > 0)
+    by_grammar = (rows.has_grammar > 0) & (batch.guidance[:, -1] > 0)
+    return torch.where(rows.first_child > 0, trie_children(batch)[1] == 0, by_grammar)
 
 
 class Shaping:
@@ -57,7 +58,7 @@ class Shaping:
     def _apply_bans(self) -> None:
         host, rows, scores = self._host, self._rows, self._scores
         if (self._live & (host.generated + self._step < host.min_tokens)).any():
-            early = rows.end_count * (rows.generated < rows.min_tokens)
+            early = rows.end_count.where(rows.generated < rows.min_tokens, 0)
             scores.index_put_((self._indices, self._tokens(rows.end_ids, early, host.end_count.max())), self._banned)
         if host.word_count.any():
             self._ban_bad_words()
@@ -74,9 +75,8 @@ class Shaping:
     def _sequences(self, positions: Tensor) -> Tensor:
         """Each row's tokens at these positions, with the spare column for those that it does not have."""
         rows, batch = self._rows, self._batch
-        inside = (positions >= 0) & (
-            positions < ((rows.prompt_length + rows.generated) * (rows.beam < rows.live))[:, None]
-        )
+        lengths = (rows.prompt_length + rows.generated).where(rows.beam < rows.live, 0)
+        inside = (positions >= 0) & (positions < lengths[:, None])
         places = torch.where(inside, batch.places(self._indices, positions), NOWHERE)
         return torch.where(inside, batch.tokens[places], self._spare)
 
@@ -147,7 +147,7 @@ class Shaping:
         offered = offered.masked_fill(lesser & (exhausted | (rows.beams > 0)[:, None]), -torch.inf)
 
         if self._host.has_grammar.any():
-            words = torch.where(in_grammar, batch.guidance[:, :-2] * ~exhausted, -1)
+            words = torch.where(in_grammar, batch.guidance[:, :-2].masked_fill(exhausted, 0), -1)
             scores.masked_fill_(_clear_bits(words), -torch.inf)
         if self._host.first_child.any():
             first, count = trie_children(batch)
