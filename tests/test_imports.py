@@ -14,14 +14,14 @@ LAYERS = [
 HOMES = {
     "numba": ("backends/native/kernels",),
     "llvmlite": ("backends/native",),
-    "torch": ("backends/torch", "backends/__init__"),
+    "torch": ("backends/torch", "backends/choice", "models/borrowed/code", "models/borrowed/survey"),
     "triton": ("backends/torch",),
     "llguidance": ("constraints",),
     "fastapi": ("server", "cluster"),
     "ray": ("cluster",),
-    "transformers": (),
+    "transformers": ("models/borrowed/code",),
     "logitry.backends.native": ("backends/native", "backends/__init__"),
-    "logitry.backends.torch": ("backends/torch", "backends/__init__"),
+    "logitry.backends.torch": ("backends/torch", "backends/__init__", "backends/footprint"),
 }
 
 

@@ -25,6 +25,7 @@ from logitry.backends.torch.step import Decoder, Step
 from logitry.contract.limits import MAX_LOGPROBS
 from logitry.contract.options import EngineOptions
 from logitry.models.borrowed import BorrowedModel
+from logitry.models.files.weights import DummyWeights
 from logitry.resources.machine import usable_cores
 
 
@@ -42,7 +43,8 @@ class TorchBackend:
         )
         self._arena = Arena(self._memory, setup.known_tokens)
         self._selector = self._operations.Selector(self._memory)
-        self._runner = (Runner if not fused else CudaReplayer if on_cuda else Replayer)(self._memory)
+        replays = fused and not isinstance(setup.model, BorrowedModel)  # whose code may wait for the device
+        self._runner = (Runner if not replays else CudaReplayer if on_cuda else Replayer)(self._memory)
 
     def begin(self, window: Window) -> None:
         self._runner.enter()
@@ -77,8 +79,8 @@ class TorchBackend:
         if guidance:
             batch.guide(guidance)
         if batch.host.live.any():
-            shapes = (batch.size, len(batch.owners), batch.widest, batch.wants_ranks, batch.wants_alternatives)
-            self._runner.run(shapes, partial(self._select, batch, self._hidden, self._step))
+            variant = (batch.size, len(batch.owners), batch.widest, batch.wants_ranks, batch.wants_alternatives)
+            self._runner.run(variant, partial(self._select, batch, self._hidden, self._step))
         self._step += 1
         wait, scored = self._runner.fetch([batch.log_words, *self._prompt_scores]), self._scored_count
         return lambda: _step_log(wait(), batch.size, scored)
@@ -107,7 +109,9 @@ class TorchBackend:
 
 def _load_decoder(setup: ModelSetup, operations: ModuleType, device: torch.device, dtype: torch.dtype) -> Decoder:
     if isinstance(setup.model, BorrowedModel):
-        raise NotImplementedError
+        from logitry.backends.torch.borrowed import BorrowedDecoder  # transformers is optional
+
+        return BorrowedDecoder(setup.model, isinstance(setup.weights, DummyWeights), device, dtype)
     return SpecDecoder(setup.model, Loader(setup, setup.model.decoder.width, operations, device, dtype))
 
 
