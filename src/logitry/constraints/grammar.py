@@ -91,7 +91,8 @@ class GrammarCompiler:
         except InvalidRequest as error:
             if not (source.is_gbnf and str(error).startswith(f"{field} is too complex")):
                 raise
-        return self._constraint(source._replace(greedy=True), prompts)
+        # llguidance would force for ever a greedy lexeme that cannot end.
+        return self._constraint(source._replace(greedy=True, any_spelling=True), prompts)
 
     def _constraint(self, source: Source, prompts: int) -> "GrammarConstraint":
         digest = hashlib.sha256(repr(source).encode()).digest()
