@@ -1,4 +1,5 @@
 import itertools
+import json
 import re
 
 import pytest
@@ -61,6 +62,16 @@ def test_a_search_equals_re_on_one_ascii_line_and_is_no_wider_elsewhere(compiled
     expected = {text for text in texts if bool(re.match(f"(?s:.*)(?:{source})", text)) != negated}
     assert found <= expected
     assert all("é" in text or text.endswith("\n") for text in expected - found)
+
+
+@settings(max_examples=50)
+@given(source=LOOKAROUNDS)
+def test_a_schemas_pattern_equals_re_on_one_ascii_line(compiled, source):
+    texts = [text for text in texts_for(source, 'ab 0"') if len(text) < 3 or '"' not in text]
+    schema = {"type": ["string", "null"], "pattern": source}
+    assert admitted(compiled, map(json.dumps, texts), guided_json=schema) == {
+        json.dumps(text) for text in texts if re.match(f"(?s:.*)(?:{source})", text)
+    }
 
 
 @settings(max_examples=50)
