@@ -4,7 +4,7 @@ MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet
 
-.PHONY: run serve test lint bench test-gpu bench-gpu
+.PHONY: run serve test test-models lint bench test-gpu bench-gpu
 
 run: .venv/has-base
 	$(BIN)/python examples/tour.py
@@ -19,6 +19,11 @@ lint: .venv/has-tests
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+# Real weights against transformers. These download 12 GB, and need 16 GB of memory.
+REAL_MODELS ?= ibm-granite/granite-4.0-350m ibm-granite/granite-3.3-2b-instruct HuggingFaceTB/SmolLM3-3B
+test-models: .venv/has-tests
+	REAL_MODELS='$(REAL_MODELS)' $(BIN)/python -m pytest tests/models/test_families.py -k 'transformers'
 
 bench: .venv/has-base
 	$(BIN)/python -m benchmarks.compare $(ARGS)

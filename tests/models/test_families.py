@@ -1,5 +1,6 @@
 """Each family against transformers."""
 
+import os
 from typing import NamedTuple
 
 import numpy as np
@@ -28,7 +29,7 @@ class Case(NamedTuple):
     backends: tuple
 
 
-@pytest.fixture(scope="module", params=[*TINY, SMOLLM, GPT2])
+@pytest.fixture(scope="module", params=os.environ.get("REAL_MODELS", "").split() or [*TINY, SMOLLM, GPT2])
 def case(request, tmp_path_factory):
     if request.param in TINY:
         model, backends = save_case(request.param, tmp_path_factory.mktemp("family")), ("native", "torch")

@@ -37,6 +37,12 @@ _GEMMA4_EXPERTS = _ALTERNATING | {
 _MINISTRAL3 = {"rope_parameters": _YARN | {"llama_4_scaling_beta": 0.3, "mscale": 1.0, "mscale_all_dim": 0.5}}
 _QWEN_EXPERTS = {"num_experts": 70, "num_experts_per_tok": 5, "moe_intermediate_size": 8, "mlp_only_layers": [1]}
 _GRANITE = {"embedding_multiplier": 3, "residual_multiplier": 0.4, "attention_multiplier": 0.2, "logits_scaling": 2}
+_GRANITE4 = {
+    "layer_types": ["attention"] * 2,
+    "num_local_experts": 0,
+    "position_embedding_type": "rope",
+    "mamba_n_heads": 4,
+}
 
 # name: (model_type, the keywords of save_tiny_model)
 TINY = {
@@ -62,6 +68,7 @@ TINY = {
     "smollm3": ("smollm3", {"no_rope_layer_interval": 2, "use_sliding_window": True, "sliding_window": 7}),
     "olmo3": ("olmo3", {**_ALTERNATING, "rope_scaling": _YARN | {"attention_factor": 1.2}, **_UNTIED}),
     "granite": ("granite", {**_GRANITE, "attention_bias": True, "mlp_bias": True}),
+    "granite 4": ("granitemoehybrid", {**_GRANITE, **_GRANITE4}),
     "gpt_oss": ("gpt_oss", {**_ALTERNATING, "num_local_experts": 5, "num_experts_per_tok": 2, "swiglu_limit": 1.0}),
     "gpt2, odd sizes": ("gpt2", {"hidden_size": 45, "num_attention_heads": 3, "n_inner": 77}),
 }

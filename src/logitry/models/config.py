@@ -1,5 +1,6 @@
 """config.json as a family reads it. It remembers which keys were asked for, so that no other passes in silence."""
 
+import fnmatch
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -42,8 +43,8 @@ class Config:
         self._defaults = defaults | self._defaults
 
     def ignore(self, *keys: str) -> None:
-        """Keys that this family's checkpoints carry, and that change nothing in it."""
-        self._known.update(keys)
+        """Keys that this family's checkpoints carry, and that change nothing in it. A * stands for any text."""
+        self._known.update(key for pattern in keys for key in fnmatch.filter(self._values, pattern))
 
     def require(self, key: str, *implemented: Any) -> None:
         if (value := self.get(key)) is not None and value not in implemented:
@@ -89,7 +90,7 @@ class Config:
         text = self.nested("text_config", self.get("text_config", {}))
         is_tied = self.get("tie_word_embeddings", True) or text.flag("tie_word_embeddings")
         text._values = {**text._values, "tie_word_embeddings": is_tied}
-        self.ignore(*self._values)
+        self.ignore("*")
         return text
 
     def refuse_unknown_keys(self) -> None:
