@@ -10,6 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from logitry.api.defaults import model_defaults, with_defaults
 from logitry.api.feed import AsyncFeed, Feed
 from logitry.api.runtime import Prompt, Runtime
 from logitry.contract import checks
@@ -27,6 +28,10 @@ class _BaseLLM:
     def __init__(self, model: str | os.PathLike[str], **options: Any) -> None:
         """Load `model`, a hub name or a folder. docs/reference.md lists the options."""
         self._runtime = Runtime(model, EngineOptions.checked(options))
+
+    def default_params(self, **fields: Any) -> SamplingParams:
+        """What the model's generation_config.json asks for, with `fields` on top."""
+        return with_defaults(model_defaults(self._runtime, fields), fields)
 
     def render_chat(self, conversation: Conversation, **template: Any) -> list[int]:
         """The conversation's token ids, ready for `generate` or `stream`."""

@@ -28,7 +28,8 @@ class Completion(Generation):
         prompts = fields.required("prompt", _prompts)
         echo = fields.flag("echo")
         builder = ParamsBuilder(fields, defaults)
-        builder.defaults.setdefault("max_tokens", _DEFAULT_MAX_TOKENS)
+        if "max_tokens" not in defaults and "max_tokens" not in builder.values:
+            builder.values["max_tokens"] = _DEFAULT_MAX_TOKENS
         if echo and "logprobs" in builder.values:
             asked = [name for name in ("logprobs", "prompt_logprobs") if name in builder.values]
             counts = [checks.integer(name, builder.values[name], 0, MAX_LOGPROBS) for name in asked]

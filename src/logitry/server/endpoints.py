@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from logitry.api.defaults import model_defaults
 from logitry.api.runtime import Runtime
 from logitry.contract import checks
 from logitry.contract.errors import InvalidRequest
@@ -23,7 +24,9 @@ class Endpoints:
     def __init__(self, runtime: Runtime, model: str, options: BatchOptions) -> None:
         self.runtime = runtime
         self.model = model
-        self._defaults = {"disable_additional_properties": options.disable_additional_properties}
+        self._defaults: Json = {"disable_additional_properties": options.disable_additional_properties}
+        if options.generation_config == "auto":
+            self._defaults |= model_defaults(runtime, {})
 
     def call(self, route: str, body: Any) -> Generation | Json:
         """Work for the engine, or the reply if it needs none. This may take a while, and is thread-safe."""

@@ -83,7 +83,9 @@ class ParamsBuilder:
         wanted = fields.get("use_beam_search", checks.boolean)
         if wanted is False and "beam_width" in self.values:
             raise InvalidRequest("use_beam_search is false, but beam_width is set", "use_beam_search")
-        if wanted:
+        if wanted is False:
+            self.defaults.pop("beam_width", None)
+        if wanted and ("beam_width" not in self.defaults or self.values.keys() & {"best_of", "n"}):
             self.values.setdefault("beam_width", self.values.get("best_of", self.values.get("n", 1)))
 
     def _read_structured_outputs(self, structured: Fields) -> None:

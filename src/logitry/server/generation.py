@@ -3,9 +3,12 @@
 import secrets
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
+from logitry.api.defaults import with_defaults
 from logitry.api.runtime import Prompt, Runtime
 from logitry.contract.errors import InvalidRequest
 from logitry.contract.outputs import CompletionOutput, Delta, RequestOutput
@@ -45,13 +48,16 @@ class Generation(ABC):
         self._returns_token_ids = fields.flag("return_token_ids")
         self._prompt_alternatives = fields.given.get("prompt_logprobs")
         with builder.as_spelt():
-            self.params = SamplingParams(**builder.defaults | builder.values)
+            self.params = with_defaults(builder.defaults, builder.values)
             self.rows = len(prompts) * (self.params.beam_width or self.params.best_of or self.params.n)
             if self.rows > limits.MAX_ROWS:
                 raise InvalidRequest(f"the prompts ask for {self.rows} rows, and the limit is {limits.MAX_ROWS}", "n")
-            self.requests = runtime.prepare(
-                prompts, self.params, stream=self.stream, add_special_tokens=fields.flag("add_special_tokens", special)
-            )
+            special = fields.flag("add_special_tokens", special)
+            prepare = partial(runtime.prepare, stream=self.stream, add_special_tokens=special)
+            if self.params.max_tokens is None or "max_tokens" in builder.values:
+                self.requests = prepare(prompts, self.params)
+            else:
+                self.requests = [_capped(prepare, prompt, self.params) for prompt in prompts]
         self._places = {request: place for place, request in enumerate(self.requests)}
         self._results: dict[Request, RequestOutput] = {}
         self._head = {
@@ -125,6 +131,16 @@ class Generation(ABC):
         if self._prompt_alternatives is not None and request.prompt_logprobs is not None:
             report["prompt_logprobs"] = logprobs.prompt_logprobs(request.prompt_logprobs, self._prompt_alternatives)
         return report
+
+
+def _capped(prepare: Callable[..., list[Request]], prompt: Prompt, params: SamplingParams) -> Request:
+    """A `max_tokens` that the client did not ask for is cut to what fits."""
+    try:
+        return prepare([prompt], params)[0]
+    except InvalidRequest as error:
+        if error.param not in ("max_tokens", "beam_width"):
+            raise
+        return prepare([prompt], replace(params, max_tokens=None))[0]
 
 
 def _ended(request: Request, delta: Delta) -> CompletionOutput | None:

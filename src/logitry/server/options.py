@@ -58,6 +58,11 @@ class BatchOptions(ModelOptions):
     disable_additional_properties: bool = option(
         False, checks.boolean, "Close schemas' objects unless a request opts out."
     )
+    generation_config: str = option(
+        "none",
+        partial(checks.one_of, allowed=("none", "auto")),
+        "With auto, the fields that a request leaves out come from the model's generation_config.json.",
+    )
     replicas: int | None = option(None, _positive, "Run this many engines on Ray.")
     ray_address: str | None = option(None, _word, "The Ray cluster to use. Default: start a local one.")
 
