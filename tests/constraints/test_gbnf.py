@@ -188,5 +188,7 @@ def test_large_grammars(compiled):
     words = ["".join(letters) for size in (1, 4) for letters in itertools.product("abcdefgh", repeat=size)]
     listed = "root ::= word | word root\nword ::= " + " | ".join(f'"{word}"' for word in words)
     assert admitted(compiled, listed, ["abcdefg", "abcz"]) == ["abcdefg"]
+    spaced = listed.replace("word root", 'word " " root "."')
+    assert admitted(compiled, spaced, ["abcd e.", "abc e."]) == ["abcd e."]
     chain = "".join(f'r{rule} ::= "a" r{rule + 1}?\n' for rule in range(1998))
     assert admitted(compiled, f'root ::= r0 | "(" root ")"\n{chain}r1998 ::= "a"', ["(aa)", "()"]) == ["(aa)"]

@@ -14,7 +14,7 @@ from logitry.constraints.schema import SCHEMA_ALLOWANCE, SchemaSource, expand_sc
 from logitry.contract.errors import InvalidRequest
 
 _LARK_START = re.compile(r"^[ \t]*(%llguidance\b|\??start[ \t]*:)", re.MULTILINE)
-_LIMIT_HIT = re.compile(r".*(fuel|too (many|big|large)|max is)", re.IGNORECASE)
+_LIMIT_HIT = re.compile(r".*(fuel|too (many|big|large)|max is|symbols\.len)", re.IGNORECASE)
 _QUICK_SECONDS = 0.25
 
 # A mask from the cache skips work, so a pattern whose masks are shared must not be able to run out of fuel.

@@ -1,5 +1,6 @@
 """The program of a process that compiles grammars. It takes jobs on its standard input, and ends when that does."""
 
+import gc
 import os
 import pickle
 import queue
@@ -26,6 +27,7 @@ def serve() -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     signal.signal(signal.SIGALRM, signal.SIG_DFL)  # the kernel ends the process, whatever code is running
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGALRM])
+    gc.set_threshold(100_000)  # a large grammar is many small objects, and none of them garbage
     sys.setrecursionlimit(_RECURSION_LIMIT)
     threading.stack_size(_STACK_BYTES)
     jobs: queue.SimpleQueue[Job] = queue.SimpleQueue()

@@ -21,7 +21,8 @@ from logitry.constraints.gbnf.reader import ROOT, Reference, Rules, Token, eithe
 from logitry.constraints.nfa import Budget, Nfa, Nodes, TooLarge
 from logitry.constraints.patterns import Either, Part, Pattern, Repeat, Step, each_inner
 
-_BUDGET = 2_000_000  # about 3 s
+_BUDGET = 500_000  # about 1.5 s
+_LONG_LIST = 200  # words
 _NO_CHARACTER = characters.SURROGATES[0]
 
 
@@ -109,9 +110,8 @@ class _Splitter:
 
 
 class _Lexing(Nfa):
-    """An automaton for a superset of the grammar: a rule may return to any caller, and a long repeat has no count.
-
-    A node that has a Lexeme as its label is where that one ends.
+    """An automaton for a superset of the grammar: a rule may return to any caller, a repeat has no count, and a long
+    list of words stands for any text of their letters. A node that has a Lexeme as its label is where that one ends.
     """
 
     def __init__(self, parsed: Rules, rules: Rules, budget: Budget) -> None:
@@ -137,6 +137,10 @@ class _Lexing(Nfa):
             return self.link(self._rules[part.name], following)
         if isinstance(part, Token):  # to the lexer, a text that begins with a byte of no character
             return self.node(Step((_NO_CHARACTER, _NO_CHARACTER + 1)), self.node(Lexeme(()), following))
+        if isinstance(part, Either) and len(part.branches) > _LONG_LIST:
+            letters = {letter for branch in part.branches for letter in branch}
+            if len(sets := [letter.characters for letter in letters if isinstance(letter, Step)]) == len(letters):
+                part = Repeat((Step(characters.union(sets)),), int(all(part.branches)), None)
         if isinstance(part, Repeat) and part.most not in (0, 1):
             part = Repeat(part.body, min(part.least, 1), None)
         return super().link_part(part, following)
