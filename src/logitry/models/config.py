@@ -16,6 +16,8 @@ _BOOKKEEPING = re.compile(
     | initializer_range | pretraining_tp | gradient_checkpointing | router_jitter_noise | chunk_size_feed_forward
     | use_flash_att(n|ention)(_?2)? | id2label | label2id | problem_type | task_specific_params | tokenizer_class
     | transformers\.js_config | is_llama_config | is_decoder | max_(sequence_|seq_)?len(gth)? | seq_length
+    | num_logits_to_keep | .*_in_fp32 | pad_vocab_size_multiple | max_window_layers | (use_)?mm_.*
+    | do_sample | temperature | top_[kp] | typical_p | num_(beams|beam_groups|return_sequences) | .*_penalty
     """,
     re.VERBOSE,
 )

@@ -23,6 +23,7 @@ def describe(config: Config) -> Model:
     config.require("scale_attn_weights", True)
     config.require("scale_attn_by_inverse_layer_idx", False)
     config.ignore("n_ctx", "reorder_and_upcast_attn", "predict_special_tokens")
+    config.ignore("hidden_size", "num_attention_heads", "num_hidden_layers", "max_position_embeddings")  # aliases
     width, heads, positions = config.size("n_embd"), config.size("n_head"), config.size("n_positions")
     inner, activation = config.size("n_inner", 4 * width), parts.activation(config, "activation_function")
     if width % heads:

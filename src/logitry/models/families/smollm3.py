@@ -7,7 +7,6 @@ from logitry.models.spec import Model
 
 def describe(config: Config) -> Model:
     config.assume(rope_theta=2e6, max_position_embeddings=32_768, tie_word_embeddings=True)
-    config.ignore("max_window_layers")
     layers, interval = parts.layers(config), config.size("no_rope_layer_interval", 4)
     rotates = config.listed("no_rope_layers", len(layers), [(layer + 1) % interval != 0 for layer in layers])
     slides = config.flag("use_sliding_window")
