@@ -52,6 +52,14 @@ def test_bad_grammars_are_named(compiled, grammar, saying):
         compiled(guided_grammar=grammar)
 
 
+@pytest.mark.parametrize(
+    "grammar", ['start: /b+/ "b"', 'start: /[xy]/ /b+/ "b"', 'start: /[a-z]{3}/ "-" more\nmore: "b" more']
+)
+def test_a_lark_grammar_that_forces_text_without_end_runs_to_max_tokens(micro_llm, grammar):
+    [output] = micro_llm.generate("a", SamplingParams(guided_grammar=grammar, max_tokens=12, seed=0))[0].outputs
+    assert output.finish_reason == "length" and output.text.endswith("bbbb")
+
+
 def test_a_long_chain_of_rules_does_not_overflow_the_stack(compiled):
     chain = "".join(f"r{link}: r{link + 1}\n" for link in range(8000))
     assert compiled(guided_grammar=f'start: r0\n{chain}r8000: "a"').match([], b"a") is not None

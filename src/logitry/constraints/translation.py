@@ -8,6 +8,7 @@ from typing import NamedTuple
 from llguidance import LLTokenizer, TokenizerWrapper
 
 from logitry.constraints import gbnf, regex
+from logitry.constraints.forcing import forces_without_end
 from logitry.constraints.guards import Allowance, brief, check_length, new_matcher
 from logitry.constraints.places import Places
 from logitry.constraints.schema import SCHEMA_ALLOWANCE, SchemaSource, expand_schemas, schema_grammar
@@ -16,6 +17,8 @@ from logitry.contract.errors import InvalidRequest
 _LARK_START = re.compile(r"^[ \t]*(%llguidance\b|\??start[ \t]*:)", re.MULTILINE)
 _LIMIT_HIT = re.compile(r".*(fuel|too (many|big|large)|max is|symbols\.len)", re.IGNORECASE)
 _QUICK_SECONDS = 0.25
+_NO_FORCING = '\n%llguidance {"no_forcing": true}'
+_MOST_SEARCHED_LARK = 20_000  # characters; a longer grammar would pay too much for a second compilation
 
 # A mask from the cache skips work, so a pattern whose masks are shared must not be able to run out of fuel.
 # Its automaton is small, which bounds that work in the first place.
@@ -61,7 +64,7 @@ class Source(NamedTuple):
 
 def translated(source: Source, names: TokenNames) -> Grammar:
     field, text = source.field, source.text
-    places, allowance = None, Allowance()
+    places, allowance, any_spelling = None, Allowance(), source.any_spelling
     if isinstance(text, SchemaSource):
         lark, allowance = schema_grammar(text), SCHEMA_ALLOWANCE
     elif field == "guided_regex":
@@ -76,7 +79,10 @@ def translated(source: Source, names: TokenNames) -> Grammar:
             allowance = Allowance(_GBNF_FUEL, allowance.items + _GBNF_ITEMS_PER_TOKEN * names.size)
         elif (expanded := expand_schemas(lark)) != lark:
             lark, allowance = expanded, SCHEMA_ALLOWANCE
-    lark += '\n%llguidance {"no_forcing": true}' * source.any_spelling
+        else:
+            any_spelling = any_spelling or _may_hang(lark, allowance, names if "<" in lark else TokenNames())
+    if any_spelling:
+        lark += _NO_FORCING
     # llguidance's own limits miss some of its work, so the caller repeats only what has been seen to end here.
     tokenizer, started = _stand_in(names if "<" in lark else TokenNames()), time.process_time()
     matcher = new_matcher(tokenizer, lark, allowance)
@@ -85,6 +91,13 @@ def translated(source: Source, names: TokenNames) -> Grammar:
     is_quick = time.process_time() - started < _QUICK_SECONDS
     matcher.compute_bitmask()
     return Grammar(lark, allowance, places, is_quick)
+
+
+def _may_hang(lark: str, allowance: Allowance, names: TokenNames) -> bool:
+    if len(lark) > _MOST_SEARCHED_LARK:
+        return False
+    unforced = new_matcher(_stand_in(names), lark + _NO_FORCING, allowance)
+    return forces_without_end(unforced, len(lark.encode()) + 256)
 
 
 def refusal(field: str, problem: str) -> InvalidRequest:
