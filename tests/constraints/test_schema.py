@@ -188,6 +188,7 @@ def test_a_tag_is_written_even_if_it_has_a_default():
         ({"allOf": [{"properties": {"a": INTEGER}}, {"properties": {"b": INTEGER}}]}, {"a": 1, "b": 1}, {"c": 1}),
         ({"items": {"properties": {"a": INTEGER}, "required": ["b"]}}, [{"b": 1}], [{"b": 1, "c": 1}]),
         ({"properties": {"a": INTEGER}, "additionalProperties": STRING}, {"c": "x"}, {"c": 1}),
+        (unique(record(a={"type": ["null", "boolean"]})), [{"a": None}, {"a": True}], [{}]),
         ({"type": "object"}, {"any": 1}, []),
         ({"properties": {"a": INTEGER}, "not": {"properties": {"a": {"const": 1}, "b": STRING}}}, {"a": 2}, {"b": 1}),
     ],

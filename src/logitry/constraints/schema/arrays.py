@@ -35,7 +35,7 @@ class Arrays:
         if not shape.unique or shape.most in (0, 1):
             yield from self._from(shape, 0, tally, ())
             return
-        items = tuple(each for item in (*shape.prefix, shape.rest) for each in item.shapes)
+        items = tuple(each for item in (*shape.prefix, shape.rest) for each in self._writer.shapes(item))
         yield from (Alternative(doubt=each.doubt) for each in items if each.doubt)
         for classes in partitions(items, self._writer.has_scalar):
             if len(classes) < max(1, shape.least):

@@ -42,7 +42,7 @@ _HOSTNAME = rf"{_label(32)}\.(?:{_label(19)}\.){{0,4}}{_label(19, '[a-zA-Z]')}|{
 _ATOM = r"[a-zA-Z0-9!#$%&'*+/=?^_`{|}~-]"
 _LOCAL_PART = rf"{_ATOM}(?:\.?{_ATOM}){{0,31}}"
 _EMAIL = rf"{_LOCAL_PART}@{_label(32)}\.(?:{_label(16)}\.){{0,3}}[a-zA-Z]{{2,24}}"
-_RESERVED_DOMAIN = r"(?i:\.(?:arpa|invalid|local|localhost|onion|test))>?\Z"
+_RESERVED_DOMAIN = r"(?ai:\.(?:arpa|invalid|local|localhost|onion|test))>?\Z"
 
 _UNRESERVED = "a-zA-Z0-9._~!$&'()*+,;="
 _ENCODED = f"%{_HEX}{{2}}"
@@ -56,7 +56,7 @@ _AUTHORITY = f"//(?:(?:[{_UNRESERVED}:-]|{_ENCODED})+@)?{_HOST}(?::{_PORT})?"
 _SCHEME = "[a-zA-Z][a-zA-Z0-9+.-]*"
 _URI = f"{_SCHEME}:(?:{_AUTHORITY}|(?:///|/)?{_SEGMENT_CHARACTER}+){_PATH}{_ENDING}"
 # A browser's parser, and so pydantic's, wants a host after these schemes, and no user or port after `file`.
-_HOSTLESS_URL = r"^(?i:(?:https?|wss?|ftp):(?:[^/]|/[^/]|///)|file://[^/]*[:@])"
+_HOSTLESS_URL = r"^(?ai:(?:https?|wss?|ftp):(?:[^/]|/[^/]|///)|file://[^/]*[:@])"
 _RELATIVE = f"(?:{_AUTHORITY}{_PATH}|/(?:{_SEGMENT_CHARACTER}+{_PATH})?|(?:[{_UNRESERVED}@-]|{_ENCODED})+{_PATH})?"
 _REFERENCE = f"{_URI}|{_RELATIVE}{_ENDING}"
 _VARIABLE = r"[a-zA-Z0-9_]+\*?"

@@ -93,7 +93,9 @@ class _Nodes:
             return strict
         lenient = _Schema(self, defined, scope).shapes()
         why = f"{min(keywords.keys() - defined)}, which its draft ignores there"
-        return union(strict + doubted((shape for shape in lenient if shape not in strict), why)) if strict else lenient
+        if all(shape.doubt for shape in strict):
+            return lenient
+        return union(strict + doubted((shape for shape in lenient if shape not in strict), why))
 
 
 class _Schema:

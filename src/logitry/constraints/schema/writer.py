@@ -7,7 +7,7 @@ from logitry.constraints.schema import numbers, strings
 from logitry.constraints.schema.arrays import Arrays
 from logitry.constraints.schema.lark import Alternative, Alternatives, Grammar, literal
 from logitry.constraints.schema.objects import Objects, closed
-from logitry.constraints.schema.shapes import Array, Constants, Node, Number, Object, String
+from logitry.constraints.schema.shapes import Array, Constants, Node, Number, Object, Shapes, String
 
 
 class Punctuation(NamedTuple):
@@ -35,6 +35,11 @@ class Writer:
     def value(self, node: Node) -> str:
         return self.grammar.rule(self._value, node)
 
+    def shapes(self, node: Node) -> Shapes:
+        """As they are written: closed, if that is asked for."""
+        shapes = (closed(each) if self._is_closed and isinstance(each, Object) else each for each in node.shapes)
+        return tuple(filter(None, shapes))
+
     def has_scalar(self, node: Node) -> bool:
         return any(isinstance(definition, str) for definition in self._scalars(node))
 
@@ -47,12 +52,11 @@ class Writer:
                 terminals.append(definition)
         if terminals:  # as one lexeme, so that the parser has one item to follow
             yield self.grammar.terminal(" | ".join(terminals))
-        sure = [shape for shape in node.shapes if not shape.doubt]
+        sure = [shape for shape in self.shapes(node) if not shape.doubt]
         for shape in sure:
             if isinstance(shape, Array):
                 yield from self._arrays.alternatives(shape)
-        objects = [shape for shape in sure if isinstance(shape, Object)]
-        yield from self._objects.alternatives(list(filter(None, map(closed, objects))) if self._is_closed else objects)
+        yield from self._objects.alternatives([shape for shape in sure if isinstance(shape, Object)])
 
     def _scalars(self, node: Node) -> Iterator[str | Alternative]:
         """Their definitions, and an alternative for each doubt."""
