@@ -206,10 +206,14 @@ def test_broken_logits_give_no_token_outside_the_vocabulary(poison):
     assert all(-1 <= token < 37 for group in groups for token in group.output)
 
 
-def test_a_model_generates_what_transformers_does(tmp_path):
+@pytest.mark.parametrize("model_impl", ["logitry", "transformers"])
+def test_a_model_generates_what_transformers_does(model_impl, tmp_path):
     transformers_subject("qwen2", tmp_path)
     prompt, options = [5, 60, 17, 23, 41], {"dtype": "float32", "num_scheduler_steps": 3, "kv_cache_tokens": 100}
-    with kernels(True), LLM(tmp_path, backend="torch", device=DEVICE, threads=1, **options) as llm:
+    with (
+        kernels(True),
+        LLM(tmp_path, backend="torch", device=DEVICE, model_impl=model_impl, threads=1, **options) as llm,
+    ):
         params = [SamplingParams(max_tokens=5, temperature=0), SamplingParams(max_tokens=5, n=3, beam_width=3)]
         greedy, search = llm.generate([prompt, prompt], params)
     oracle = load_oracle(tmp_path)

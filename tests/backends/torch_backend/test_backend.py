@@ -89,7 +89,7 @@ def test_work_is_replayed_until_a_buffer_moves():
     replayer = Replayer(memory)
     for window, size in enumerate([10, 20, 10**5, 10]):
         memory.write("tokens", np.zeros(size))
-        replayer.run("the same shapes", lambda window=window: done.append(window))
+        replayer.run("the same variant", lambda window=window: done.append(window))
     assert done == [0, 0, 2, 2]
 
 
