@@ -79,6 +79,7 @@ def test_a_model_is_sized_from_its_config_alone(tmp_path):
         ("phi", {"quantization_config": {"quant_method": "gptq"}}, "quantized"),
         ("bloom", {}, "bypasses"),
         ("falcon", {"alibi": True}, "ALiBi"),
+        ("doge", {}, "builds on its attention's mask"),
         ("llama4_text", {}, "chunked"),
         ("bert", {}, "neither causal"),
         ("phi", {"is_causal": False}, "neither causal"),
@@ -88,6 +89,10 @@ def test_a_model_is_sized_from_its_config_alone(tmp_path):
 def test_what_would_give_wrong_tokens_is_refused_from_the_config(family, config, reason, tmp_path):
     with pytest.raises(LogitryError, match=f"(?s)'{family}'.*{reason}"):
         open_checkpoint(configured(tmp_path, family, **config), model_impl="transformers")
+
+
+def test_a_family_that_runs_on_the_code_of_another_is_taken(tmp_path):
+    assert len(open_checkpoint(configured(tmp_path, "internlm3")).model.attentions) == 2
 
 
 def test_a_checkpoints_own_code_never_runs(tmp_path):

@@ -55,6 +55,8 @@ def refusing(folder: Path) -> Iterator[None]:
     except Unsupported as reason:
         raise LogitryError(f"{opening}: {reason}") from None
     except Exception as error:  # hundreds of families' code can raise anything
+        if isinstance(error, AttributeError) and isinstance(error.obj, Mask):
+            raise LogitryError(f"{opening}: it builds on its attention's mask") from None
         raise LogitryError(f"{opening}: it raised {type(error).__name__}: {error!s:.300}") from error
 
 

@@ -44,6 +44,7 @@ def survey(folder: Path) -> BorrowedModel:
         positions = _max_positions(config.get_text_config(decoder=True))
         with _Weightless():
             first = torch.zeros(1, dtype=torch.int64)
+            code.sequence_logits(first, _Recorder())  # which the check with the weights will need
             hidden = code.hidden(first, first, attend)
             logits = code.logits(hidden)
         if not attend.calls:
@@ -86,16 +87,14 @@ def _check_config(config: Any) -> None:
     if others := set(getattr(text, "layer_types", None) or ()) - _LAYER_TYPES:
         raise Unsupported(f"it has layers of type {min(others)!r}, which are not plain attention")
     # Read rather than imported, since importing some of these families fetches kernels from the hub.
-    source = Path(inspect.getfile(type(text)))
-    if (
-        b"ALL_ATTENTION_FUNCTIONS"
-        not in source.with_name(source.name.replace("configuration", "modeling")).read_bytes()
-    ):
+    beside = Path(inspect.getfile(type(text)))
+    source = beside.with_name(beside.name.replace("configuration", "modeling"))  # none if it runs another's code
+    if source.exists() and b"ALL_ATTENTION_FUNCTIONS" not in source.read_bytes():
         raise Unsupported(_BYPASSES)
 
 
 def _max_positions(text: Any) -> int:
-    """As far as no rope depends on the length. LongRoPE does past its original context, and a dynamic one past all."""
+    """LongRoPE depends on the length past its original context, and a dynamic rope past max_position_embeddings."""
     if not (positions := getattr(text, "max_position_embeddings", None)):
         raise Unsupported("its config has no max_position_embeddings")
     settings = getattr(text, "rope_parameters", None) or {}
@@ -105,11 +104,8 @@ def _max_positions(text: Any) -> int:
 
 
 def _attention(call: Call, positions: int) -> BorrowedAttention:
-    if (
-        unknown := {name for name, value in call.options.items() if value is not None}
-        - _HONOURED_OPTIONS
-        - _IDLE_OPTIONS
-    ):
+    given = {name for name, value in call.options.items() if value is not None}
+    if unknown := given - _HONOURED_OPTIONS - _IDLE_OPTIONS:
         raise Unsupported(f"its attention takes {min(unknown)}, which is not implemented")
     if not isinstance(call.mask, Mask) or len(call.keys) != len(call.queries):
         raise Unsupported("its attention has a mask, a bias or keys of its own making")
