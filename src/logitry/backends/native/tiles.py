@@ -21,9 +21,9 @@ SIGNATURE = ir.FunctionType(ir.VoidType(), [_ADDRESS, I64, _ADDRESS, I64, _ADDRE
 
 
 class Tile(Emitter, ABC):
-    """A streaming tile can prefetch as many bytes as it reads. The others fetch one line a step at most.
+    """A streaming tile can prefetch as many bytes as it reads. The others fetch one line a turn at most.
 
-    A step of the inner loop takes one 32-bit word from each row of inputs.
+    A step takes one 32-bit word from each row of inputs, and a turn of the inner loop takes `steps_per_turn`.
     """
 
     inputs_per_step = 1
@@ -38,7 +38,12 @@ class Tile(Emitter, ABC):
         self.vectors = min(PANEL // self.lanes, 1 << (accumulators // rows).bit_length() - 1)
         self.floats, self.words = vector(F32, self.lanes), vector(I32, self.lanes)
         self.pass_bytes = self.vectors * self.lanes * self.output_bytes
-        self.prefetches = max(self.pass_bytes // CACHE_LINE, 1) if streaming else 1
+        self.prefetches = max(self.steps_per_turn * self.pass_bytes // CACHE_LINE, 1) if streaming else 1
+
+    @property
+    def steps_per_turn(self) -> int:
+        """It must divide the steps of every depth that the tile is given."""
+        return 1
 
     def registers(self) -> tuple[int, int]:
         """The lanes of one, and how many may hold sums."""
@@ -51,16 +56,16 @@ class Tile(Emitter, ABC):
     @abstractmethod
     def multiply_add(self, total: Any, weights: Any, inputs: Any) -> Any: ...
 
-    def sum_over_depth(self, weights: Any, steps: Any, ahead: Any, initial: list[Any]) -> list[Any]:
+    def sum_over_depth(self, weights: Any, turns: Any, ahead: Any, initial: list[Any]) -> list[Any]:
         """The next address to prefetch, and the sums."""
-        return self.inner_loop(self.a, weights, steps, ahead, initial)
+        return self.inner_loop(self.a, weights, turns, ahead, initial)
 
     def emit(self) -> None:
         """With few registers, a tile takes several passes to cover the panel's columns."""
         b = self.b
         passes = PANEL // (self.vectors * self.lanes)
-        steps = b.udiv(self.depth, I64(self.inputs_per_step))
-        fetches = b.mul(steps, I64(passes * self.prefetches))
+        turns = b.udiv(self.depth, I64(self.inputs_per_step * self.steps_per_turn))
+        fetches = b.mul(turns, I64(passes * self.prefetches))
         self.fetch_step = b.udiv(b.add(self.ahead_bytes, b.sub(fetches, I64(1))), fetches)
 
         def one_pass(index: Any, state: list[Any]) -> list[Any]:
@@ -68,7 +73,7 @@ class Tile(Emitter, ABC):
             first = self.offset(self.c, b.mul(index, I64(4 * self.vectors * self.lanes)))
             rows = [self.offset(first, b.mul(self.c_stride, I64(row))) for row in range(self.rows)]
             cells = [self.offset(row, I64(4 * self.lanes * v)) for row in rows for v in range(self.vectors)]
-            ahead, *sums = self.sum_over_depth(weights, steps, state[0], self._initial(cells))
+            ahead, *sums = self.sum_over_depth(weights, turns, state[0], self._initial(cells))
             for total, cell in zip(sums, cells, strict=True):
                 self.store(total, cell)
             return [ahead]
@@ -76,23 +81,27 @@ class Tile(Emitter, ABC):
         self.loop(I64(passes), [self.ahead], one_pass)
         b.ret_void()
 
-    def inner_loop(self, inputs: Any, weights: Any, steps: Any, ahead: Any, initial: list[Any]) -> list[Any]:
+    def inner_loop(self, inputs: Any, weights: Any, turns: Any, ahead: Any, initial: list[Any]) -> list[Any]:
         b = self.b
         rows = [self.offset(inputs, b.mul(self.a_stride, I64(row))) for row in range(self.rows)]
 
-        def step(index: Any, state: list[Any]) -> list[Any]:
-            ahead, *sums = state
-            for _ in range(self.prefetches):
-                self.prefetch(ahead)
-                ahead = self.offset(ahead, self.fetch_step)
+        def step(index: Any, sums: list[Any]) -> None:
             columns = self.columns(self.offset(weights, b.mul(index, I64(PANEL * self.output_bytes))))
             for number, row in enumerate(rows):
                 word = self.splat(self.load(I32, self.offset(row, b.mul(index, I64(4)))), self.lanes)
                 for v, column in enumerate(columns, number * self.vectors):
                     sums[v] = self.multiply_add(sums[v], column, word)
+
+        def turn(index: Any, state: list[Any]) -> list[Any]:
+            (ahead, *sums), steps = state, self.steps_per_turn
+            for number in range(steps):
+                for _ in range(number * self.prefetches // steps, (number + 1) * self.prefetches // steps):
+                    self.prefetch(ahead)
+                    ahead = self.offset(ahead, self.fetch_step)
+                step(b.add(b.mul(index, I64(steps)), I64(number)), sums)
             return [ahead, *sums]
 
-        return self.loop(steps, [ahead, *initial], step)
+        return self.loop(turns, [ahead, *initial], turn)
 
     def load_words(self, address: Any, count: int) -> list[Any]:
         return [self.load(self.words, self.offset(address, I64(4 * self.lanes * v))) for v in range(count)]

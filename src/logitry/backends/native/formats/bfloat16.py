@@ -23,6 +23,11 @@ class _PairedTile(Tile):
 class _WideningTile(FloatTile):
     output_bytes = 2
 
+    @property
+    def steps_per_turn(self) -> int:
+        """AVX2's steps are so short that the loop's own instructions hold up the multiplications."""
+        return 4 if self.target.lanes == 8 and self.rows > 1 else 1
+
     def columns(self, address: Any) -> list[Any]:
         return [half for words in self.load_words(address, self.vectors // 2) for half in self.bfloat16_halves(words)]
 

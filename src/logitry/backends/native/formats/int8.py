@@ -25,7 +25,7 @@ class _Int8Tile(Tile):
             return 8, 8  # these instructions are 256 bits wide, and need spare registers
         return self.target.lanes, 12  # where there are 32 registers, that leaves room for the floats too
 
-    def sum_over_depth(self, weights: Any, steps: Any, ahead: Any, initial: list[Any]) -> list[Any]:
+    def sum_over_depth(self, weights: Any, turns: Any, ahead: Any, initial: list[Any]) -> list[Any]:
         """Each square is summed exactly, then scaled into the floats."""
         b = self.b
 
