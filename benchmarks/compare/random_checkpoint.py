@@ -3,7 +3,9 @@
 The peers' converters need real files and a tokenizer, so it borrows the small model's.
 """
 
+import json
 import sys
+from pathlib import Path
 
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, PreTrainedModel
@@ -38,6 +40,14 @@ def spread_the_routers(model: PreTrainedModel) -> None:
         raise SystemExit("the routers do not spread the rows")
 
 
+def fill_vocabulary(path: Path, size: int) -> None:
+    """llama.cpp's converter cuts Gemma's embeddings down to the tokenizer's size."""
+    stored = json.loads(path.read_bytes())
+    vocabulary = stored["model"]["vocab"]
+    vocabulary |= {f"unused{token}": token for token in range(len(vocabulary), size)}
+    path.write_text(json.dumps(stored))
+
+
 @torch.no_grad()
 def main(shape: str, tokenizer_folder: str, target: str) -> None:
     tokenizer, (family, sizes, rest) = AutoTokenizer.from_pretrained(tokenizer_folder), SHAPES[shape]
@@ -49,6 +59,7 @@ def main(shape: str, tokenizer_folder: str, target: str) -> None:
         spread_the_routers(model)
     model.save_pretrained(target)
     tokenizer.save_pretrained(target)
+    fill_vocabulary(Path(target, "tokenizer.json"), config.vocab_size)
 
 
 if __name__ == "__main__":
