@@ -183,8 +183,8 @@ def test_a_wide_search_reorders_its_rows():
     run_both(37, lambda rng: beams([3], 18, repetition_penalty=1.5, no_repeat_ngram_size=2), steps=5)
 
 
-def test_top_k_holds_for_segments_that_have_none_of_the_best():
-    bias = Bias(ints([5, 200]), np.array([100, 90], np.float32))  # so the best is far ahead within its own segment
+def test_top_k_holds_for_bands_that_have_none_of_the_best():
+    bias = Bias(ints([5, 200]), np.array([100, 90], np.float32))  # so the best is far ahead within its own band
     run_both(331, lambda rng: samples([4], 6, temperature=50.0, top_k=1, bias=bias), steps=1)
 
 

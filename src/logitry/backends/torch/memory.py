@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-SEGMENT = 128  # a row of logits is searched by segments of this many
+BAND = 128  # a row of logits is searched by bands of this many
 
 
 def power_of_two(size: int | np.integer) -> int:
@@ -18,8 +18,8 @@ def bucket(size: int) -> int:
 
 
 def padded_vocabulary(size: int) -> int:
-    """Whole segments, with at least one column to spare. Writes that must have no effect go to the last."""
-    return (size // SEGMENT + 1) * SEGMENT
+    """Whole bands, with at least one column to spare. Writes that must have no effect go to the last."""
+    return (size // BAND + 1) * BAND
 
 
 def repeat_last(indices: np.ndarray) -> np.ndarray:

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from logitry.backends.torch.batch import Batch
-from logitry.backends.torch.memory import SEGMENT
+from logitry.backends.torch.memory import BAND
 from logitry.contract.limits import MAX_LOGPROBS
 
 CHUNK = 256  # rows of logits that a report copies at a time
@@ -29,14 +29,14 @@ def _top(scores: Tensor, indices: Tensor, count: int) -> Tensor:
 def best(scores: Tensor, rows: Tensor, included: Tensor, count: int) -> tuple[Tensor, Tensor]:
     """The best `count` scores over each list of `rows` [lists, width], and their indices in those rows joined.
 
-    They all lie in the `count` segments with the best maxima, so only those are searched.
+    They all lie in the `count` bands with the best maxima, so only those are searched.
     """
-    segments, per_row = scores.view(-1, SEGMENT), scores.shape[1] // SEGMENT
-    maxima = segments.amax(1).view(-1, per_row)[rows].masked_fill(~included[..., None], -torch.inf).flatten(1)
+    bands, per_row = scores.view(-1, BAND), scores.shape[1] // BAND
+    maxima = bands.amax(1).view(-1, per_row)[rows].masked_fill(~included[..., None], -torch.inf).flatten(1)
     picked = _top(maxima, torch.arange(maxima.shape[1], device=scores.device), count)
-    values = segments[rows.gather(1, picked // per_row) * per_row + picked % per_row]
+    values = bands[rows.gather(1, picked // per_row) * per_row + picked % per_row]
     values = values.masked_fill(~included.gather(1, picked // per_row)[..., None], -torch.inf).flatten(1)
-    indices = (picked[..., None] * SEGMENT + torch.arange(SEGMENT, device=scores.device)).flatten(1)
+    indices = (picked[..., None] * BAND + torch.arange(BAND, device=scores.device)).flatten(1)
     places = _top(values, indices, count)
     return values.gather(1, places), indices.gather(1, places)
 

@@ -33,8 +33,8 @@ def _mass_above(weights: Floats, count: int, floor: float, totals: Floats) -> fl
         part = splat(0)
         for i in range(0, PANEL, LANES):
             part = part + keep_above(load(weights + start + i), floor)
-        totals[start // PANEL] = strip_mass = lane_sum(part)
-        mass += strip_mass
+        totals[start // PANEL] = panel_mass = lane_sum(part)
+        mass += panel_mass
     return mass
 
 

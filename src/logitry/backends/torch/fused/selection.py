@@ -8,7 +8,7 @@ from torch import Tensor
 from logitry.backends.torch.batch import Batch
 from logitry.backends.torch.fused.choosing import choose_beams, choose_samples
 from logitry.backends.torch.fused.shaping import LIST, is_exhausted, is_live, shape_rows, trie_children
-from logitry.backends.torch.memory import SEGMENT, Memory
+from logitry.backends.torch.memory import BAND, Memory
 
 _MOVED_AT_ONCE = 2048
 
@@ -23,13 +23,13 @@ class Selector:
     def select(self, batch: Batch, logits: Tensor, step: int) -> Tensor:
         rows, log, grid, columns = batch.rows, batch.log, (batch.size,), logits.shape[1]
         scores, marks = torch.empty_like(logits, dtype=torch.float32), torch.empty_like(logits, dtype=torch.int32)
-        maxima, segment_lists = (like.new_empty(batch.size, columns // SEGMENT) for like in (scores, marks))
+        maxima, band_lists = (like.new_empty(batch.size, columns // BAND) for like in (scores, marks))
         normalisers, arena, guidance = torch.empty_like(rows.sums), batch.arena, batch.guidance
         shape_rows[grid](
             logits, scores, marks, maxima, normalisers, rows, batch.tokens, arena, guidance, columns, num_warps=16
         )
-        choose_samples[grid](scores, maxima, segment_lists, rows, log, columns, num_warps=16)
-        choose_beams[grid](scores, maxima, segment_lists, marks, rows, log, columns, num_warps=16)
+        choose_samples[grid](scores, maxima, band_lists, rows, log, columns, num_warps=16)
+        choose_beams[grid](scores, maxima, band_lists, marks, rows, log, columns, num_warps=16)
         _follow[triton.cdiv(len(batch.owners), LIST.value),](
             rows, log, batch.owners, len(batch.owners), arena, guidance, columns
         )

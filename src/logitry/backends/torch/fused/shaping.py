@@ -9,8 +9,8 @@ import triton.language as tl
 from logitry.backends import controls
 from logitry.backends.torch import memory
 
-SEGMENT = tl.constexpr(memory.SEGMENT)
-SEGMENTS = tl.constexpr(32)  # in each turn of a pass over the vocabulary
+BAND = tl.constexpr(memory.BAND)
+BANDS = tl.constexpr(32)  # in each turn of a pass over the vocabulary
 LIST = tl.constexpr(256)  # entries in each turn of a pass over a list
 BANNED = tl.constexpr(-float("inf"))
 _LARGEST = tl.constexpr(3.4028234663852886e38)
@@ -40,7 +40,7 @@ def is_exhausted(rows, arena, guidance, row, COLUMNS: tl.constexpr):
 
 @triton.jit
 def shape_rows(logits, scores, marks, maxima, normalisers, rows, tokens, arena, guidance, COLUMNS: tl.constexpr):
-    """Write each live row's scores, which for a beam include its running sum, and the maximum of each segment."""
+    """Write each live row's scores, which for a beam include its running sum, and the maximum of each band."""
     row = tl.program_id(0).to(tl.int64)
     if not is_live(rows, row):
         return
@@ -49,8 +49,8 @@ def shape_rows(logits, scores, marks, maxima, normalisers, rows, tokens, arena, 
     if tl.load(rows.normalise + row) > 0:
         normaliser = _logsumexp(logits, COLUMNS)
         tl.store(normalisers + row, normaliser)
-    for start in range(0, COLUMNS, SEGMENTS * SEGMENT):
-        ids = start + tl.arange(0, SEGMENTS * SEGMENT)
+    for start in range(0, COLUMNS, BANDS * BAND):
+        ids = start + tl.arange(0, BANDS * BAND)
         values = tl.load(logits + ids, ids < COLUMNS, 0).to(tl.float32)
         tl.store(scores + ids, values - tl.where(beams, normaliser, 0.0), ids < COLUMNS)
         tl.store(marks + ids, 0, ids < COLUMNS)
@@ -74,9 +74,9 @@ def shape_rows(logits, scores, marks, maxima, normalisers, rows, tokens, arena, 
     running_sum = tl.where(beams, tl.load(rows.sums + row), 0.0)
     tl.debug_barrier()
 
-    for start in range(0, COLUMNS // SEGMENT, SEGMENTS):
-        segments = start + tl.arange(0, SEGMENTS)
-        ids = segments[:, None] * SEGMENT + tl.arange(0, SEGMENT)[None, :]
+    for start in range(0, COLUMNS // BAND, BANDS):
+        bands = start + tl.arange(0, BANDS)
+        ids = bands[:, None] * BAND + tl.arange(0, BAND)[None, :]
         inside = ids < COLUMNS
         values, flags, legal = _penalised(scores, marks, rows, arena, row, ids, inside)
         if in_trie | in_grammar:
@@ -85,14 +85,14 @@ def shape_rows(logits, scores, marks, maxima, normalisers, rows, tokens, arena, 
             legal = tl.where(exhausted, ids == best_end, legal)
         values = tl.where(legal, values + running_sum, BANNED)
         tl.store(scores + ids, values, inside)
-        tl.store(maxima + row * (COLUMNS // SEGMENT) + segments, tl.max(values, 1), segments < COLUMNS // SEGMENT)
+        tl.store(maxima + row * (COLUMNS // BAND) + bands, tl.max(values, 1), bands < COLUMNS // BAND)
 
 
 @triton.jit
 def _logsumexp(logits, COLUMNS: tl.constexpr):
     top, total = tl.full([], -_LARGEST, tl.float32), 0.0
-    for start in range(0, COLUMNS, SEGMENTS * SEGMENT):
-        ids = start + tl.arange(0, SEGMENTS * SEGMENT)
+    for start in range(0, COLUMNS, BANDS * BAND):
+        ids = start + tl.arange(0, BANDS * BAND)
         values = tl.load(logits + ids, ids < COLUMNS, BANNED).to(tl.float32)
         new_top = tl.maximum(top, tl.max(values))
         top, total = new_top, total * tl.exp(top - new_top) + tl.sum(tl.exp(values - new_top))
@@ -102,8 +102,8 @@ def _logsumexp(logits, COLUMNS: tl.constexpr):
 @triton.jit
 def _add_bias(scores, rows, arena, row):
     count = tl.load(rows.bias_count + row)
-    for start in range(0, count, SEGMENTS * SEGMENT):
-        entries = start + tl.arange(0, SEGMENTS * SEGMENT)
+    for start in range(0, count, BANDS * BAND):
+        entries = start + tl.arange(0, BANDS * BAND)
         inside = entries < count
         biased = scores + tl.load(arena + tl.load(rows.bias_ids + row) + entries, inside, 0)
         values = tl.load(arena + tl.load(rows.bias_values + row) + entries, inside, 0).to(tl.float32, bitcast=True)
