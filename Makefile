@@ -20,7 +20,7 @@ lint: .venv/has-tests
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-# Real weights against transformers. These download 12 GB, and need 16 GB of memory.
+# Real weights against transformers. This downloads 12 GB, needs 16 GB of memory, and takes a quarter of an hour.
 REAL_MODELS ?= ibm-granite/granite-4.0-350m ibm-granite/granite-3.3-2b-instruct HuggingFaceTB/SmolLM3-3B
 test-models: .venv/has-tests
 	REAL_MODELS='$(REAL_MODELS)' $(BIN)/python -m pytest tests/models/test_families.py -k 'transformers'
