@@ -9,6 +9,7 @@ import hashlib
 import importlib
 import os
 import pickle
+import subprocess
 import sys
 import tempfile
 import threading
@@ -20,19 +21,31 @@ import numpy as np
 
 from logitry.backends.native.formats import formats_for, tile_module
 from logitry.backends.native.target import Target, host_target
+from logitry.contract.errors import LogitryError
 
-_ENTRY_POINTS = {
-    "queue": ["submit", "work"],
-    "batch": ["gather"],
+# The entry points by module, in two halves that share little and so compile side by side.
+_DECODER = {
     "rows": ["look_up", "normalise"],
     "heads": ["store_whole_projection"],
     "matmul": ["multiply"],
     "experts": ["choose_experts", "sort_by_expert", "dispatch", "multiply_experts", "combine"],
     "attention": ["attend"],
+}
+_SELECTION = {
+    "queue": ["submit", "work"],
+    "batch": ["gather"],
     "shaping": ["want_logits"],
     "selection": ["select"],
     "advance": ["advance"],
 }
+# Not multiprocessing, which would run the caller's script again. Whatever Numba prints goes to standard error.
+_COMPILE_SELECTION = f"""
+import pickle, sys
+result, sys.stdout, sys.path[:] = sys.stdout.buffer, sys.stderr, sys.argv[1:]
+from {__name__} import _SELECTION, _compile_kernels
+pickle.dump(_compile_kernels(_SELECTION), result)
+result.flush()
+"""
 _Compiled = tuple[list[bytes], dict[str, str]]  # object files, and the symbol of each entry point
 _lock = threading.Lock()
 
@@ -90,8 +103,20 @@ def _source_digest(target: Target) -> str:
 
 
 def _compile(target: Target) -> _Compiled:
-    objects, symbols = [target.machine().emit_object(llvm.parse_assembly(str(tile_module(target))))], {}
-    for module, names in _ENTRY_POINTS.items():
+    command = [sys.executable, "-c", _COMPILE_SELECTION, *map(str, sys.path)]
+    with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE) as process:
+        tiles = target.machine().emit_object(llvm.parse_assembly(str(tile_module(target))))
+        objects, symbols = _compile_kernels(_DECODER)
+        selection, _ = process.communicate()
+    if process.returncode:
+        raise LogitryError("the process that compiles the kernels failed; see the standard error stream")
+    more_objects, more_symbols = pickle.loads(selection)
+    return [tiles, *objects, *more_objects], symbols | more_symbols
+
+
+def _compile_kernels(entry_points: dict[str, list[str]]) -> _Compiled:
+    objects, symbols = [], {}
+    for module, names in entry_points.items():
         for name in names:
             dispatcher = getattr(importlib.import_module(f"logitry.backends.native.kernels.{module}"), name)
             [result] = dispatcher.overloads.values()

@@ -7,7 +7,7 @@ the k bands with the best maxima, and the k-th is found by counting the keys abo
 import triton
 import triton.language as tl
 
-from logitry.backends.torch.fused.shaping import BANNED, LIST, BAND, BANDS, is_live
+from logitry.backends.torch.fused.shaping import BAND, BANDS, BANNED, LIST, is_live
 
 _LAST_INDEX = tl.constexpr(2**31 - 1)
 _KEY_BANDS = tl.constexpr(8)  # in each turn of a pass over keys
