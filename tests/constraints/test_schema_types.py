@@ -127,7 +127,6 @@ def test_pydantic_takes_every_output_of_a_type(kind, value):
         adapter.validate_json(text)
 
 
-# jsonschema checks some of these only where it has its optional libraries.
 @pytest.mark.parametrize("name", sorted(jsonschema.Draft202012Validator.FORMAT_CHECKER.checkers))
 def test_jsonschema_takes_every_output_of_a_format(name):
     schema = {"type": "string", "format": name}
