@@ -47,6 +47,8 @@ const GROUPS = {
     guided_regex: [text, "(yes|no)"],
     guided_choice: [list, "One a line"],
     guided_json: [block, '{"type": "object"}'],
+    disable_additional_properties: [choice, ["false", "true"]],
+    guided_whitespace_pattern: [text, "As json.dumps lays it out"],
     guided_grammar: [block, "GBNF or Lark"],
     guided_catalog: [text, "A name given to --catalog"],
   },
