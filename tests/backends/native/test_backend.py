@@ -82,12 +82,13 @@ def test_a_warm_start_needs_neither_numba_nor_torch(micro_model, micro_llm):
 
 
 def test_a_damaged_cache_is_rebuilt_and_an_unwritable_one_done_without(tmp_path, monkeypatch, capsys):
-    compiled = library.load_library().compiled
-    monkeypatch.setattr(library, "_compile", lambda target: compiled)
+    target = library.load_library().target
+    monkeypatch.setattr(library, "_SELECTION", [])
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
 
     def compiles():
-        assert all(library._library.__wrapped__().kernels.values())
+        fresh = library.Library(target)
+        assert fresh.tiles(fresh.formats["float32"]).all()
         return "Compiling" in capsys.readouterr().err
 
     assert [compiles(), compiles()] == [True, False]

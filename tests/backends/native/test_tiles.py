@@ -10,7 +10,7 @@ import pytest
 from scipy.linalg import hadamard
 
 from logitry.backends.native.constants import BFLOAT16, ENCODED_BYTES, INT8, PANEL, TILE_ROWS
-from logitry.backends.native.formats import formats_for, tile_module
+from logitry.backends.native.formats import formats_for
 from logitry.backends.native.target import Target, host_target
 
 AVX2 = "+avx,+avx2,+fma"
@@ -44,11 +44,11 @@ def test_tiles_multiply_and_a_row_ignores_its_company(name):
     target = host if name == "host" else Target(host.triple, "x86-64", FEATURES[name])
     if name != "host" and not all(host.has(feature[1:]) for feature in target.features.split(",")):
         pytest.skip(f"this processor cannot run {name}")
-    code = llvm.create_mcjit_compiler(llvm.parse_assembly(str(tile_module(target))), target.machine())
-    code.finalize_object()
     rng, depth = np.random.default_rng(0), 3 * PANEL
     inputs, weights = rng.normal(size=(TILE_ROWS, depth)).astype("f"), rng.normal(size=(PANEL, depth)).astype("f")
     for weight_format in formats_for(target).values():
+        code = llvm.create_mcjit_compiler(llvm.parse_assembly(str(weight_format.module())), target.machine())
+        code.finalize_object()
         exact_weights = weights.astype(weight_format.dtype)
         arranged, scales = weight_format.pack(exact_weights.reshape(1, PANEL, -1, PANEL))
         packed = np.ascontiguousarray(arranged)
@@ -76,8 +76,8 @@ def test_tiles_multiply_and_a_row_ignores_its_company(name):
 
 def inner_loops(target):
     """The assembly of the loop that does the multiplying, for the tallest tile of each format."""
-    assembly = target.machine().emit_assembly(llvm.parse_assembly(str(tile_module(target))))
-    for name in formats_for(target):
+    for name, weight_format in formats_for(target).items():
+        assembly = target.machine().emit_assembly(llvm.parse_assembly(str(weight_format.module())))
         function = assembly.split(f"tile_{name}_0_{TILE_ROWS}:")[1].split(".Lfunc_end")[0]
         yield next(block for block in re.split(r"\n\.LBB\w+:", function) if "prfm" in block).split("\tb.")[0]
 

@@ -1,69 +1,97 @@
-"""The compiled kernels: built once for this processor, and kept on disk as object code.
+"""The compiled kernels and tiles. Each is built for this processor when a model first needs it, and kept on disk.
 
-Loading that needs only llvmlite, so a warm start does not even import Numba.
+Loading one needs only llvmlite, so a warm start does not even import Numba.
 """
 
-import contextlib
 import functools
-import hashlib
 import importlib
-import os
 import pickle
+import re
 import subprocess
 import sys
-import tempfile
 import threading
 from pathlib import Path
 
-import llvmlite
 import llvmlite.binding as llvm
 import numpy as np
 
-from logitry.backends.native.formats import formats_for, tile_module
+from logitry.backends.native.code_cache import CodeCache, ObjectCode
+from logitry.backends.native.formats import Format, formats_for
 from logitry.backends.native.target import Target, host_target
 from logitry.contract.errors import LogitryError
 
-# The entry points by module, in two halves that share little and so compile side by side.
-_DECODER = {
-    "rows": ["look_up", "normalise"],
-    "heads": ["store_whole_projection"],
-    "matmul": ["multiply"],
-    "experts": ["choose_experts", "sort_by_expert", "dispatch", "multiply_experts", "combine"],
-    "attention": ["attend"],
-}
-_SELECTION = {
-    "queue": ["submit", "work"],
-    "batch": ["gather"],
-    "shaping": ["want_logits"],
-    "selection": ["select"],
-    "advance": ["advance"],
-}
+# The kernels that every model needs, in two halves that share little and so compile side by side.
+_DECODER = ["look_up", "normalise", "multiply", "attend"]
+_SELECTION = ["submit", "work", "gather", "want_logits", "select", "advance"]
 # Not multiprocessing, which would run the caller's script again. Whatever Numba prints goes to standard error.
-_COMPILE_SELECTION = f"""
+_COMPILE_ELSEWHERE = f"""
 import pickle, sys
-result, sys.stdout, sys.path[:] = sys.stdout.buffer, sys.stderr, sys.argv[1:]
-from {__name__} import _SELECTION, _compile_kernels
-pickle.dump(_compile_kernels(_SELECTION), result)
+result, sys.stdout, sys.path[:] = sys.stdout.buffer, sys.stderr, sys.argv[2:]
+from {__name__} import _compile_kernel
+pickle.dump([_compile_kernel(name) for name in sys.argv[1].split()], result)
 result.flush()
 """
-_Compiled = tuple[list[bytes], dict[str, str]]  # object files, and the symbol of each entry point
-_lock = threading.Lock()
+_lock = threading.RLock()
 
 
 class Library:
-    def __init__(self, target: Target, compiled: _Compiled) -> None:
+    def __init__(self, target: Target) -> None:
         self.target = target
-        objects, symbols = self.compiled = compiled
-        self._code = llvm.create_mcjit_compiler(llvm.parse_assembly(""), target.machine())
-        for data in objects:
-            self._code.add_object_file(llvm.ObjectFileRef.from_data(data))
-        self._code.finalize_object()
-        self.kernels: dict[str, int] = {name: self._code.get_function_address(s) for name, s in symbols.items()}
         self.formats = formats_for(target)
-        self.tiles = {
-            name: np.array(list(map(self._code.get_function_address, each.tile_names())), np.int64)
-            for name, each in self.formats.items()
-        }
+        self._cache = CodeCache(target)
+        self._addresses: dict[str, list[int]] = {}
+        self._engines: list[llvm.ExecutionEngine] = []  # which own the code
+        self._has_compiled = False
+        self._load_common_kernels()
+
+    def kernel(self, name: str) -> int:
+        """The address of the function of this name in `kernels/`."""
+        with _lock:
+            if not self._find(_module_of(name), name):
+                self._keep(_module_of(name), name, _compile_kernel(name))
+            return self._addresses[name][0]
+
+    def tiles(self, weight_format: Format) -> np.ndarray:
+        """The addresses of the format's functions, in the order of its `function_names`."""
+        module, name = type(weight_format).__module__, weight_format.name
+        with _lock:
+            if not self._find(module, name):
+                code = self.target.machine().emit_object(llvm.parse_assembly(str(weight_format.module())))
+                self._keep(module, name, ObjectCode(code, weight_format.function_names()))
+            return np.array(self._addresses[name], np.int64)
+
+    def _load_common_kernels(self) -> None:
+        missing = [name for name in _SELECTION if not self._find(_module_of(name), name)]
+        if not missing:
+            return
+        command = [sys.executable, "-c", _COMPILE_ELSEWHERE, " ".join(missing), *map(str, sys.path)]
+        with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE) as process:
+            for name in _DECODER:
+                self.kernel(name)
+            compiled, _ = process.communicate()
+        if process.returncode:
+            raise LogitryError("the process that compiles the kernels failed; see the standard error stream")
+        for name, code in zip(missing, pickle.loads(compiled), strict=True):
+            self._keep(_module_of(name), name, code)
+
+    def _find(self, module: str, name: str) -> bool:
+        if name not in self._addresses and (code := self._cache.read(module, name)):
+            self._link(name, code)
+        if name not in self._addresses and not self._has_compiled:
+            self._has_compiled = True
+            notice = f"This is done once, and kept in {self._cache.folder}."
+            print(f"Compiling Logitry's kernels for this processor. {notice}", file=sys.stderr)
+        return name in self._addresses
+
+    def _keep(self, module: str, name: str, code: ObjectCode) -> None:
+        self._cache.write(module, name, code)
+        self._link(name, code)
+
+    def _link(self, name: str, code: ObjectCode) -> None:
+        self._engines.append(engine := llvm.create_mcjit_compiler(llvm.parse_assembly(""), self.target.machine()))
+        engine.add_object_file(llvm.ObjectFileRef.from_data(code.data))
+        engine.finalize_object()
+        self._addresses[name] = list(map(engine.get_function_address, code.symbols))
 
 
 def load_library() -> Library:
@@ -73,53 +101,24 @@ def load_library() -> Library:
 
 @functools.cache
 def _library() -> Library:
-    target = host_target()
-    folder = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "logitry")
-    path = folder / f"kernels-{_source_digest(target)}.bin"
-    with contextlib.suppress(OSError):
-        content = path.read_bytes()
-        if hashlib.sha256(content[32:]).digest() == content[:32]:
-            return Library(target, pickle.loads(content[32:]))
-    print(f"Compiling Logitry's kernels for this processor. This is done once, and kept in {folder}.", file=sys.stderr)
-    compiled = _compile(target)
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.NamedTemporaryFile(dir=folder, delete=False) as file:
-            file.write(hashlib.sha256(content := pickle.dumps(compiled)).digest() + content)
-        os.replace(file.name, path)
-    except OSError as error:
-        print(f"The kernels could not be kept ({error}). Set XDG_CACHE_HOME to a writable folder.", file=sys.stderr)
-    return Library(target, compiled)
+    return Library(host_target())
 
 
-def _source_digest(target: Target) -> str:
-    """Of everything that the compiled code depends on."""
-    native = Path(__file__).parent
-    compiled = [native / f"{name}.py" for name in ("library", "llvm", "memory", "constants", "target", "tiles")]
-    constants = [native.parent / "protocol.py", native.parent / "controls.py", native.parents[1] / "contract/limits.py"]
-    packages = [path for name in ("kernels", "records", "formats") for path in sorted(native.glob(f"{name}/*.py"))]
-    sources = [path.read_bytes() for path in [*packages, *compiled, *constants]]
-    return hashlib.sha256(b"".join([*sources, f"{target} {llvmlite.__version__}".encode()])).hexdigest()[:24]
+def _module_of(kernel: str) -> str:
+    [module] = [module for name, module in _kernels() if name == kernel]
+    return module
 
 
-def _compile(target: Target) -> _Compiled:
-    command = [sys.executable, "-c", _COMPILE_SELECTION, *map(str, sys.path)]
-    with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE) as process:
-        tiles = target.machine().emit_object(llvm.parse_assembly(str(tile_module(target))))
-        objects, symbols = _compile_kernels(_DECODER)
-        selection, _ = process.communicate()
-    if process.returncode:
-        raise LogitryError("the process that compiles the kernels failed; see the standard error stream")
-    more_objects, more_symbols = pickle.loads(selection)
-    return [tiles, *objects, *more_objects], symbols | more_symbols
+@functools.cache
+def _kernels() -> list[tuple[str, str]]:
+    """Each name and its module, read from the sources, since importing them would compile them."""
+    return [
+        (name.decode(), f"{__package__}.kernels.{path.stem}")
+        for path in Path(__file__).parent.glob("kernels/*.py")
+        for name in re.findall(rb"@kernel\s+def (\w+)", path.read_bytes())
+    ]
 
 
-def _compile_kernels(entry_points: dict[str, list[str]]) -> _Compiled:
-    objects, symbols = [], {}
-    for module, names in entry_points.items():
-        for name in names:
-            dispatcher = getattr(importlib.import_module(f"logitry.backends.native.kernels.{module}"), name)
-            [result] = dispatcher.overloads.values()
-            objects.append(result.library._get_compiled_object())
-            symbols[name] = result.fndesc.llvm_func_name
-    return objects, symbols
+def _compile_kernel(name: str) -> ObjectCode:
+    [result] = getattr(importlib.import_module(_module_of(name)), name).overloads.values()
+    return ObjectCode(result.library._get_compiled_object(), [result.fndesc.llvm_func_name])

@@ -18,7 +18,7 @@ from logitry.backends.native.rotations import Rotations
 from logitry.backends.native.settings import Settings
 from logitry.backends.native.workers import Phase
 from logitry.models.files.weights import Weights, norm_factors, read_floats
-from logitry.models.spec import Embedding, Norm, Stack, Tensor
+from logitry.models.spec import Embedding, Linear, Norm, Stack, Tensor
 
 Inputs = Callable[[int], Rows]  # an op's input in a given encoding, for which the first call adds a phase
 _COPIED_ROWS = 1024
@@ -92,8 +92,12 @@ class Plan:
         self.phases.append(("normalise", record))
         return record
 
+    def input_encoding(self, linear: Linear) -> int:
+        """In which to write rows that this Linear alone will read."""
+        return self.format.input_encoding
+
     def matmul(
-        self, matrices: Sequence[Matrix], source: Rows, weight_format: Format | None = None, padding: float = 0
+        self, matrices: Sequence[Matrix], source: Rows | Inputs, weight_format: Format | None = None, padding: float = 0
     ) -> Matmul:
         """With a plain epilogue and no target yet. It is not among the phases."""
         weight_format = weight_format or self.format
@@ -102,11 +106,11 @@ class Plan:
             step=self.step,
             row_count=self.row_count,
             most_rows=self.settings.token_capacity,
-            source=source,
-            tiles=self.library.tiles[weight_format.name],
+            source=source if isinstance(source, Rows) else source(weight_format.input_encoding),
+            tiles=self.library.tiles(weight_format),
         )
 
-    def multiply(self, matrix: Matrix, source: Rows, **epilogue: Any) -> None:
+    def multiply(self, matrix: Matrix, source: Rows | Inputs, **epilogue: Any) -> None:
         self.phases.append(("multiply", self.matmul([matrix], source).set(**epilogue)))
 
     def load(self) -> None:

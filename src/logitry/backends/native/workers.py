@@ -22,7 +22,7 @@ class Program:
 
     def __init__(self, library: Library, phases: Iterable[Phase]) -> None:
         self.phases = list(phases)
-        self._words = np.array([(library.kernels[name], record.address) for name, record in self.phases], np.int64)
+        self._words = np.array([(library.kernel(name), record.address) for name, record in self.phases], np.int64)
         self.address: int = self._words.ctypes.data
 
 
@@ -30,8 +30,8 @@ class Workers:
     """The thread that waits is worker 0."""
 
     def __init__(self, library: Library, threads: int) -> None:
-        self._submit = ctypes.PYFUNCTYPE(*_SIGNATURE)(library.kernels["submit"])  # too quick to let go of the GIL for
-        self._work = ctypes.CFUNCTYPE(*_SIGNATURE)(library.kernels["work"])
+        self._submit = ctypes.PYFUNCTYPE(*_SIGNATURE)(library.kernel("submit"))  # too quick to let go of the GIL for
+        self._work = ctypes.CFUNCTYPE(*_SIGNATURE)(library.kernel("work"))
         self._result = ctypes.byref(ctypes.c_int64())
         lines = allocate((4 + threads, LINE_WORDS), np.int64)
         self._submitted, self._finished = 0, lines[1]

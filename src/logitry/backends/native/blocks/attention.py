@@ -15,16 +15,16 @@ from logitry.models.spec import Attention
 
 
 def add(plan: Plan, op: Attention, inputs: Inputs, target: ops.Rows) -> None:
-    stride, encoding = padded(op.head_width), plan.format.input_encoding
+    stride, encoding = padded(op.head_width), plan.input_encoding(op.output)
     heads, mixed = _heads(plan, op), plan.rows("mixed", op.heads * stride, encoding)
-    _project(plan, op, inputs(encoding), heads)
+    _project(plan, op, inputs, heads)
     if op.store == plan.kv_cache.last_store:  # from here on no state is written
         plan.keep_outputs_only()
     attention = ops.Attention(
         step=plan.step,
         set_count=plan.set_count,
         heads=heads,
-        tiles=plan.library.tiles["bfloat16" if heads.query_encoding == BFLOAT16 else "float32"],
+        tiles=plan.library.tiles(plan.library.formats["bfloat16" if heads.query_encoding == BFLOAT16 else "float32"]),
         sliding_window=op.sliding_window,
         scale=op.scale,
         softcap=op.softcap,
@@ -39,12 +39,12 @@ def add(plan: Plan, op: Attention, inputs: Inputs, target: ops.Rows) -> None:
     plan.multiply(output, mixed, target=target)
 
 
-def _project(plan: Plan, op: Attention, source: ops.Rows, heads: ops.Heads) -> None:
+def _project(plan: Plan, op: Attention, source: Inputs, heads: ops.Heads) -> None:
     linears = [linear for linear in (op.query, op.key, op.value) if linear]
     count = sum(linear.outputs for linear in linears) // op.head_width
     rows = np.split(_places(op, count), np.cumsum([linear.outputs for linear in linears[:-1]], dtype=int))
     stride = heads.head_stride
-    matrix = Matrix(list(zip(linears, rows, strict=True)), count * stride, padded(source.width), stride // PANEL)
+    matrix = Matrix(list(zip(linears, rows, strict=True)), count * stride, padded(op.query.inputs), stride // PANEL)
 
     factors, normed_kinds = np.zeros(count * stride, np.float32), 0
     for kind, (norm, places) in enumerate(zip((op.query_norm, op.key_norm, op.value_norm), rows, strict=False)):

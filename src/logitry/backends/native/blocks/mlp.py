@@ -10,16 +10,15 @@ from logitry.models.spec import Activation, Mlp
 
 
 def add(plan: Plan, op: Mlp, inputs: Inputs, target: ops.Rows) -> None:
-    source = inputs(plan.format.input_encoding)
-    plan.phases += [("multiply", matmul) for matmul in matmuls(plan, [op], source, target)]
+    plan.phases += [("multiply", matmul) for matmul in matmuls(plan, [op], inputs, target)]
 
 
 def matmuls(
-    plan: Plan, mlps: Sequence[Mlp], source: ops.Rows, target: ops.Rows, per_token: int = 1
+    plan: Plan, mlps: Sequence[Mlp], source: ops.Rows | Inputs, target: ops.Rows, per_token: int = 1
 ) -> list[ops.Matmul]:
     """Each holds the matrices of all these MLPs, which are alike."""
     first = mlps[0]
-    inner = plan.rows("inner", first.down.inputs, plan.format.input_encoding, per_token)
+    inner = plan.rows("inner", first.down.inputs, plan.input_encoding(first.down), per_token)
     up = plan.matmul([Matrix.of(mlp.gate, mlp.up) if mlp.gate else Matrix.of(mlp.up) for mlp in mlps], source)
     activation = activation_record(first.activation, NEXT_PANEL if first.gate else UNGATED)
     down = plan.matmul([Matrix.of(mlp.down) for mlp in mlps], inner)

@@ -9,6 +9,8 @@ from logitry.backends.native.constants import PANEL, TILE_ROWS
 from logitry.backends.native.target import Target
 from logitry.backends.native.tiles import SIGNATURE, Tile
 
+_TILES = [(streaming, rows) for streaming in (False, True) for rows in range(1, TILE_ROWS + 1)]
+
 
 class Format:
     name: str
@@ -35,11 +37,12 @@ class Format:
         arranged = np.ascontiguousarray(self.arrange(numbers.reshape(1, PANEL, 1, PANEL)))
         return arranged.view(numbers.dtype).ravel().argsort().astype(np.int32)
 
-    def tile_names(self) -> dict[str, tuple[bool, int]]:
-        """Each function's name, whether it streams, and its rows, in the order of Matmul.tiles."""
-        variants = [(streaming, rows) for streaming in (False, True) for rows in range(1, TILE_ROWS + 1)]
-        return {f"tile_{self.name}_{int(streaming)}_{rows}": (streaming, rows) for streaming, rows in variants}
+    def function_names(self) -> list[str]:
+        return [f"tile_{self.name}_{int(streaming)}_{rows}" for streaming, rows in _TILES]
 
-    def emit_tiles(self, module: ir.Module) -> None:
-        for name, (streaming, rows) in self.tile_names().items():
+    def module(self) -> ir.Module:
+        module = ir.Module(self.name)
+        module.triple = self.target.triple
+        for name, (streaming, rows) in zip(self.function_names(), _TILES, strict=True):
             self.tile(ir.Function(module, SIGNATURE, name), self.target, streaming, rows).emit()
+        return module
