@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from logitry import SamplingParams
 from logitry.constraints import grammar, guards
 from logitry.constraints.compiler import ConstraintCompiler
+from tests.checkpoints import EOS
 from tests.constraints.strategies import SCHEMAS
 from tests.refusals import refused
 
@@ -29,6 +30,8 @@ def test_flags_and_forced_tokens_agree_with_the_masks(compiled, look, micro_toke
         if exhausted:
             break
         tokens.append(random.choice(allowed))
+        assert not any(map(matcher.allows, micro_tokenizer.vocabulary.special_ids - {EOS}))
+        assert matcher.allows(tokens[-1]) or not constraint.grammar.is_quick
         matcher.copy().advance(random.choice(allowed))
         matcher.advance(tokens[-1])
 

@@ -169,6 +169,11 @@ class GrammarMatcher:
     def copy(self) -> "GrammarMatcher":
         return GrammarMatcher(self._constraint, self._matcher.deep_copy(), self._history, self._place)
 
+    def allows(self, token: int) -> bool:
+        if not self._constraint.grammar.is_quick:  # guesses must not wear a lexer that cannot be replaced
+            return self._matcher.compute_ff_tokens()[:1] == [token]
+        return self._matcher.validate_tokens([token]) == 1
+
     def advance(self, token: int) -> None:
         constraint = self._constraint
         taken = self._matcher.consume_token(token) or self._recover(lambda matcher: matcher.consume_token(token))

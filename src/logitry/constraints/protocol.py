@@ -15,8 +15,11 @@ class Matcher(Protocol):
 
     def copy(self) -> "Matcher": ...
 
+    def allows(self, token: int) -> bool:
+        """Whether to propose it. A wrong answer costs only time, since the masks decide what is selected."""
+
     def advance(self, token: int) -> None:
-        """Take a token that the last mask allowed, or the next of `forced_tokens`. Never an end token."""
+        """Take a token that the last mask allowed, or that `allows` does. Never an end token."""
 
     def fill(self, guidance: Guidance, row: int) -> str | None:
         """Write the row's mask and flags. If the grammar has hit a limit, allow nothing and return the message."""

@@ -37,6 +37,8 @@ class Metrics:
     prompt_tokens_computed_total: int = 0
     prompt_tokens_cached_total: int = 0
     generation_tokens_total: int = 0  # a step of a beam search counts as one token
+    tokens_proposed_total: int = 0
+    tokens_accepted_total: int = 0
     time_to_first_token_seconds: Histogram = field(default_factory=_seconds)
     time_per_token_seconds: Histogram = field(default_factory=_seconds)  # each request's mean
 

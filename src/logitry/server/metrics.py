@@ -20,6 +20,8 @@ _DESCRIPTIONS = {
     "prompt_tokens_computed_total": "Prompt tokens computed.",
     "prompt_tokens_cached_total": "Prompt tokens found in the prefix cache.",
     "generation_tokens_total": "Tokens generated.",
+    "tokens_proposed_total": "Tokens that speculation proposed.",
+    "tokens_accepted_total": "Proposed tokens that were right.",
     "time_to_first_token_seconds": "From a request's arrival to its first token.",
     "time_per_token_seconds": "Between a request's later tokens.",
 }
