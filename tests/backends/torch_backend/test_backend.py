@@ -9,6 +9,7 @@ from logitry.backends import load_backend
 from logitry.backends.controls import Bias
 from logitry.backends.torch import arena
 from logitry.backends.torch.backend import TorchBackend
+from logitry.backends.torch.devices import runs_triton
 from logitry.backends.torch.memory import Memory, bucket
 from logitry.backends.torch.portable.drawing import philox
 from logitry.backends.torch.runners import Replayer
@@ -102,3 +103,19 @@ def test_buckets_are_few_and_tight():
 def test_philox_gives_the_known_answers_of_random123():
     assert philox((0, 0, 0, 0), (0, 0)) == 0x6627E8D5
     assert philox((0x243F6A88, 0x85A308D3, 0x13198A2E, 0x03707344), (0xA4093822, 0x299F31D0)) == 0xD16CFE09
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="Triton may have started already")
+def test_without_a_c_compiler_the_portable_operations_run_and_a_message_says_why(monkeypatch, tmp_path, caplog):
+    """Only the GPU and its driver's library are made up: Triton itself tries the build."""
+    nvidia = pytest.importorskip("triton.backends.nvidia.driver")
+    monkeypatch.delenv("CC", raising=False)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
+    with (
+        patch("torch.cuda.get_device_capability", return_value=(9, 0)),
+        patch.object(nvidia.CudaDriver, "is_active", return_value=True),
+        patch.object(nvidia, "library_dirs", return_value=[]),
+    ):
+        assert not runs_triton(torch.device("cuda"))
+    assert "portable" in caplog.text and "Failed to find C compiler" in caplog.text

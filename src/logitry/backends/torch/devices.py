@@ -1,6 +1,7 @@
 """What a torch device offers."""
 
 import importlib.util
+import logging
 
 import torch
 
@@ -21,7 +22,19 @@ def usable_device(name: str) -> torch.device:
 def runs_triton(device: torch.device) -> bool:
     if device.type != "cuda" or importlib.util.find_spec("triton") is None:
         return False
-    return torch.cuda.get_device_capability(device) >= (8, 0)
+    if torch.cuda.get_device_capability(device) < (8, 0):
+        return False
+    from triton.runtime import driver
+
+    try:
+        return driver.active is not None  # its first use builds Triton's launcher from C
+    except Exception as error:  # of a different type for each thing that the build lacks
+        logging.getLogger("logitry").warning(
+            "Triton cannot start, so the slower portable operations will run. It needs a C compiler (gcc, clang or "
+            "$CC) and Python's headers, which `apt install gcc python3-dev` provides. It said: %s",
+            error,
+        )
+        return False
 
 
 def weights_dtype(options: EngineOptions, device: torch.device) -> torch.dtype:
