@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from logitry.api.prompts import Prompt, one_of_many
 from logitry.backends.controls import BadWords, Bias, Controls, Trie
 from logitry.constraints.compiler import ConstraintCompiler
 from logitry.contract import checks
@@ -18,8 +19,6 @@ from logitry.engine.request import Request
 from logitry.resources.lru import ByteLimitedCache
 from logitry.text.stops import StopStrings
 from logitry.text.tokenizer import Tokenizer
-
-Prompt = str | Sequence[int]
 
 _BIAS_CACHE_BYTES = 64 << 20
 _LEAST_TEMPERATURE = 2 / float(np.finfo(np.float32).max)
@@ -48,8 +47,11 @@ class Admission:
         if (params.beam_width or 0) > self._max_num_seqs:
             message = f"beam_width ({params.beam_width}) exceeds max_num_seqs ({self._max_num_seqs})"
             raise InvalidRequest(message, "beam_width")
-        tokens = [self.prompt_tokens(prompt, add_special_tokens=add_special_tokens) for prompt in prompts]
-        budgets = [self._max_tokens(len(prompt), params) for prompt in tokens]
+        tokens, budgets = [], []
+        for place, prompt in enumerate(prompts):
+            with one_of_many("prompt", place, len(prompts)):
+                tokens.append(self.prompt_tokens(prompt, add_special_tokens=add_special_tokens))
+                budgets.append(self._max_tokens(len(tokens[-1]), params))
         if not tokens:
             return []
         if params.stop:

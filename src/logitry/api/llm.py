@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import numbers
 import os
 import sys
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
@@ -12,7 +11,8 @@ import numpy as np
 
 from logitry.api.defaults import model_defaults, with_defaults
 from logitry.api.feed import AsyncFeed, Feed
-from logitry.api.runtime import Prompt, Runtime
+from logitry.api.prompts import GivenPrompt, listed_prompts, one_of_many, plain_prompt
+from logitry.api.runtime import Runtime
 from logitry.contract import checks
 from logitry.contract.errors import InvalidRequest
 from logitry.contract.options import EngineOptions
@@ -21,6 +21,7 @@ from logitry.contract.params import SamplingParams
 from logitry.engine.request import Request, Update
 
 Conversation = Sequence[Mapping[str, Any]]
+Prompts = GivenPrompt | Sequence[GivenPrompt]
 Params = SamplingParams | Sequence[SamplingParams] | None
 
 
@@ -65,30 +66,34 @@ class _BaseLLM:
         self.close()
 
     def _requests(self, prompts: Any, sampling_params: Params) -> list[Request]:
-        if not isinstance(prompts, str):
-            prompts = checks.listed("prompts", prompts)
-        if isinstance(prompts, str) or (prompts and isinstance(prompts[0], numbers.Number)):
-            prompts = [prompts]
+        prompts = listed_prompts(prompts)
         if not isinstance(sampling_params, Sequence):
             return self._runtime.prepare(prompts, sampling_params)
         if len(sampling_params) != len(prompts):
             message = f"sampling_params has {len(sampling_params)} entries for {len(prompts)} prompts"
             raise InvalidRequest(message, "sampling_params")
-        pairs = zip(prompts, sampling_params, strict=True)
-        return [request for prompt, params in pairs for request in self._runtime.prepare([prompt], params)]
+        requests = []
+        for place, (prompt, params) in enumerate(zip(prompts, sampling_params, strict=True)):
+            with one_of_many("prompt", place, len(prompts)):
+                requests += self._runtime.prepare([prompt], params)
+        return requests
 
     def _chat_prompts(self, conversations: Any, template: Mapping[str, Any]) -> list[list[int]]:
         conversations = checks.listed("messages", conversations)
         if conversations and isinstance(conversations[0], Mapping):
             conversations = [conversations]
-        return [self.render_chat(conversation, **template) for conversation in conversations]
+        prompts = []
+        for place, conversation in enumerate(conversations):
+            with one_of_many("conversation", place, len(conversations)):
+                prompts.append(self.render_chat(conversation, **template))
+        return prompts
 
 
 class LLM(_BaseLLM):
     """An engine behind blocking calls, which are safe from any number of threads."""
 
     def generate(
-        self, prompts: Prompt | Sequence[Prompt], sampling_params: Params = None, *, progress: bool | None = None
+        self, prompts: Prompts, sampling_params: Params = None, *, progress: bool | None = None
     ) -> list[RequestOutput]:
         """One result per prompt, in order. `progress=None` shows a bar on a terminal only."""
         requests = self._requests(prompts, sampling_params)
@@ -107,9 +112,9 @@ class LLM(_BaseLLM):
     ) -> list[RequestOutput]:
         return self.generate(self._chat_prompts(conversations, template), sampling_params, progress=progress)
 
-    def stream(self, prompt: Prompt, sampling_params: SamplingParams | None = None) -> Iterator[Delta]:
+    def stream(self, prompt: GivenPrompt, sampling_params: SamplingParams | None = None) -> Iterator[Delta]:
         """The outputs piece by piece. Closing the iterator frees the request."""
-        return self._deltas(self._runtime.prepare([prompt], sampling_params, stream=True))
+        return self._deltas(self._runtime.prepare([plain_prompt(prompt)], sampling_params, stream=True))
 
     def _deltas(self, requests: list[Request]) -> Iterator[Delta]:
         with Feed(self._runtime.engine, requests) as feed:
@@ -122,7 +127,7 @@ class AsyncLLM(_BaseLLM):
     """An engine for an event loop. Cancelling a call frees its requests."""
 
     async def generate(
-        self, prompts: Prompt | Sequence[Prompt], sampling_params: Params = None, *, progress: bool | None = None
+        self, prompts: Prompts, sampling_params: Params = None, *, progress: bool | None = None
     ) -> list[RequestOutput]:
         requests = await asyncio.to_thread(self._requests, prompts, sampling_params)
         with AsyncFeed(self._runtime.engine, requests) as feed, _collecting(requests, progress) as (collect, results):
@@ -141,8 +146,8 @@ class AsyncLLM(_BaseLLM):
         prompts = await asyncio.to_thread(self._chat_prompts, conversations, template)
         return await self.generate(prompts, sampling_params, progress=progress)
 
-    async def stream(self, prompt: Prompt, sampling_params: SamplingParams | None = None) -> AsyncIterator[Delta]:
-        requests = await asyncio.to_thread(self._runtime.prepare, [prompt], sampling_params, stream=True)
+    async def stream(self, prompt: GivenPrompt, sampling_params: SamplingParams | None = None) -> AsyncIterator[Delta]:
+        requests = await asyncio.to_thread(self._runtime.prepare, [plain_prompt(prompt)], sampling_params, stream=True)
         with AsyncFeed(self._runtime.engine, requests) as feed:
             async for updates in feed:
                 for update in updates:

@@ -3,7 +3,7 @@
 import contextlib
 import hashlib
 import numbers
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -18,12 +18,13 @@ class LogitBias(Mapping[int, float]):
     """An immutable mapping from token id to bias. Equal biases have equal digests."""
 
     def __init__(self, entries: Any) -> None:
-        if not isinstance(entries, Mapping):
-            raise checks.refusal(_NAME, "a mapping from token id to bias", entries)
-        ids = np.array(checks.token_ids(_NAME, _numbered(list(entries))), np.int32)
+        tokens, biases = (
+            (_numbered(list(entries)), entries.values()) if isinstance(entries, Mapping) else _pairs(entries)
+        )
+        ids = np.array(checks.token_ids(_NAME, tokens), np.int32)
         order = np.argsort(ids)
         self._ids = ids[order]
-        self._biases = _checked_biases(list(entries.values()))[order]
+        self._biases = _checked_biases(list(biases))[order]
         if (repeats := self._ids[1:][np.diff(self._ids) == 0]).size:
             raise InvalidRequest(f"{_NAME} gives token id {repeats[0]} twice", _NAME)
         self._digest = hashlib.sha256(self._ids.tobytes() + self._biases.tobytes()).digest()
@@ -50,6 +51,13 @@ class LogitBias(Mapping[int, float]):
 def bias_arrays(bias: LogitBias) -> tuple[bytes, np.ndarray, np.ndarray]:
     """The digest, the ids in ascending order, and their biases."""
     return bias._digest, bias._ids, bias._biases
+
+
+def _pairs(entries: Any) -> tuple[list[Any], Iterable[Any]]:
+    """llama.cpp's form, in which a bias of false rules the token out."""
+    if not isinstance(entries, list | tuple) or any(not isinstance(e, list | tuple) or len(e) != 2 for e in entries):
+        raise checks.refusal(_NAME, "a mapping from token id to bias, or a list of such pairs", entries)
+    return [token for token, _ in entries], [-100 if bias is False else bias for _, bias in entries]
 
 
 def _numbered(keys: list[Any]) -> list[Any]:

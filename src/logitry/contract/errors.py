@@ -1,7 +1,8 @@
 """The errors that users see."""
 
-import difflib
-from collections.abc import Iterable
+from collections.abc import Collection
+
+from logitry.contract.porting import hint
 
 
 class LogitryError(Exception):
@@ -16,7 +17,7 @@ class InvalidRequest(LogitryError, ValueError):
         self.param = param
 
 
-def unknown_name(kind: str, name: str, known: Iterable[str]) -> InvalidRequest:
-    nearest = difflib.get_close_matches(name[:100], list(known), n=1, cutoff=0.5)
-    hint = f"; did you mean {nearest[0]!r}?" if nearest else ""
-    return InvalidRequest(f"unknown {kind} {name[:100]!r}{hint}", name[:100])
+def unknown_name(kind: str, name: str, known: Collection[str], prefix: str = "") -> InvalidRequest:
+    """`prefix` is the place of the object that holds the name."""
+    name = name[:100]
+    return InvalidRequest(f"unknown {kind} {prefix + name!r}{hint(name, known)}", prefix + name)

@@ -51,6 +51,7 @@ class CompletionOutput(_Parsing):
     item_index: int | None = None
     finish_reason: FinishReason
     stop_reason: str | int | None = None
+    reasoning: str | None = None
 
 
 @dataclass(slots=True, kw_only=True)
@@ -71,3 +72,4 @@ class Delta:
     logprobs: list[TokenLogprobs] | None = None
     finish_reason: FinishReason | None = None
     stop_reason: str | int | None = None
+    reasoning: str = ""

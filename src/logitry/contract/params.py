@@ -2,17 +2,35 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
-from functools import partial
-from typing import Any, Literal
+from functools import partial, wraps
+from typing import Any, Literal, TypeVar
 
 from logitry.contract import checks, limits
 from logitry.contract.bias import LogitBias
-from logitry.contract.errors import InvalidRequest
+from logitry.contract.errors import InvalidRequest, unknown_name
 from logitry.contract.schemas import schema_text
 
 CONSTRAINT_FIELDS = ("guided_regex", "guided_json", "guided_grammar", "guided_choice", "guided_catalog")
 
+_Record = TypeVar("_Record", bound=type[Any])
 
+
+def _naming_unknown_fields(record: _Record) -> _Record:
+    """Python's own TypeError for an unknown keyword does not say what to write instead."""
+    init, known = record.__init__, frozenset(field.name for field in fields(record))
+
+    @wraps(init)
+    def checked(self: Any, **given: Any) -> None:
+        for name in given:
+            if name not in known:
+                raise TypeError(str(unknown_name(f"field of {record.__name__}", name, known)))
+        init(self, **given)
+
+    record.__init__ = checked
+    return record
+
+
+@_naming_unknown_fields
 @dataclass(frozen=True, kw_only=True)
 class SamplingParams:
     """How to decode. `None` leaves a field at its default. docs/reference.md describes each field."""

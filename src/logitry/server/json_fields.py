@@ -16,7 +16,7 @@ class Fields:
         self.given = {key: item for key, item in json_object(name, value).items() if item is not None}
         for key in self.given:
             if key not in known:
-                raise unknown_name("field", self._prefix + key, [self._prefix + each for each in known])
+                raise unknown_name("field", key, known, self._prefix)
 
     def get(self, key: str, check: Callable[[str, Any], Any], default: Any = None) -> Any:
         return check(self._prefix + key, self.given[key]) if key in self.given else default

@@ -1,0 +1,47 @@
+"""The forms in which a caller gives prompts, and saying which of many is at fault."""
+
+import contextlib
+import numbers
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from logitry.contract import checks
+from logitry.contract.errors import InvalidRequest, unknown_name
+
+Prompt = str | Sequence[int]
+GivenPrompt = Prompt | Mapping[str, Any]
+
+_KEYS = ("prompt_token_ids", "prompt")  # vLLM's; where both are given, the ids count
+
+
+def listed_prompts(given: Any) -> list[Prompt]:
+    """From one prompt, or a list of them."""
+    prompts = [given] if isinstance(given, str | Mapping) else checks.listed("prompts", given)
+    if prompts and isinstance(prompts[0], numbers.Number):
+        return [prompts]
+    for place, prompt in enumerate(prompts):
+        if isinstance(prompt, Mapping):
+            with one_of_many("prompt", place, len(prompts)):
+                prompts[place] = plain_prompt(prompt)
+    return prompts
+
+
+def plain_prompt(given: GivenPrompt) -> Prompt:
+    if not isinstance(given, Mapping):
+        return given
+    for key in given:
+        if key not in _KEYS:
+            raise unknown_name("key of a prompt", str(key), _KEYS)
+    if "prompt_token_ids" in given:
+        return checks.listed("prompt_token_ids", given["prompt_token_ids"])
+    return checks.text("prompt", given.get("prompt"))
+
+
+@contextlib.contextmanager
+def one_of_many(kind: str, place: int, count: int) -> Iterator[None]:
+    try:
+        yield
+    except InvalidRequest as error:
+        if count > 1:
+            error.args = (f"{error} (in the {kind} at index {place})",)
+        raise
