@@ -101,6 +101,9 @@ def random_request(rng, subject, chance=0.35):
     if constraint == "trie":
         fields["trie"] = trie_of(tokens(rng.random() > 0.05, 4) for _ in range(rng.choice([2, 10, 80])))
     fields["has_grammar"] = bool(constraint == "grammar")
+    fields |= sometimes(first_token=tokens(1, 1)[0])
+    if constraint == "none":
+        fields |= sometimes(last_token=int(eos_ids[0]))
 
     if rng.random() < 0.5:
         if constraint == "none" and rng.random() < 2 * chance:

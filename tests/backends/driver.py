@@ -103,7 +103,7 @@ class Driver:
             fresh.append(slots)
             follows = ready and not first and group.generated == 0
             places = (len(prompt_tokens) - length, length, len(own_tokens), stride, group.generated, len(rows))
-            layout[index] = (*places, group.width, len(group.rows) * ready, candidates, group.sample_index, follows)
+            layout[index] = (*places, group.width, len(group.rows) * ready, candidates, group.sample_index, follows, 0)
             own_tokens += tokens.ravel().tolist()
             own_slots += slots.ravel().tolist()
             rows += group.rows + [Row()] * (group.width - len(group.rows))

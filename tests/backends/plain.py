@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from scipy.special import softmax
 
-from logitry.backends.controls import NO_ITEM
+from logitry.backends.controls import NO_ITEM, NO_TOKEN
 
 
 @dataclass
@@ -40,8 +40,16 @@ def trie_constraint(trie, node, size):
     return np.isin(np.arange(size), tokens), trie.items[node] != NO_ITEM, not tokens
 
 
+def forced_token(controls, generated):
+    if controls.last_token != NO_TOKEN and generated + 1 == controls.max_tokens:
+        return controls.last_token
+    return NO_TOKEN if generated else controls.first_token
+
+
 def shaped(values, controls, known, prompt, output, constraint):
     """`values` after the bias and the penalties, with -inf for each banned token."""
+    if (forced := forced_token(controls, len(output))) != NO_TOKEN:
+        return np.where(np.arange(len(values)) == forced, 0.0, -np.inf)
     scores = np.array(values, np.float64)
     if controls.bias:
         scores[controls.bias.ids] += controls.bias.values
@@ -95,10 +103,11 @@ def distribution(scores, controls):
 def extended(row, token, controls, constraint):
     """The row after taking the token, and whether that ends it."""
     child = Row([*row.tokens, token], row.slots[: len(row.tokens)], row.sum, row.node, row.stop_state)
-    if token in controls.end_ids or (constraint and constraint[2]):
+    was_free = forced_token(controls, len(row.tokens)) == NO_TOKEN
+    if token in controls.end_ids or (was_free and constraint and constraint[2]):
         return child, True
     ended = len(child.tokens) == controls.max_tokens
-    if controls.trie:
+    if controls.trie and was_free:
         child.node = children(controls.trie, row.node)[token]
     if stops := controls.stops:
         starts = stops.token_bytes.starts

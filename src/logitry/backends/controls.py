@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-NO_ITEM = -1
+NO_ITEM = NO_TOKEN = -1
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,6 +70,8 @@ class Controls:
     """Under a constraint (a trie or a grammar), an end id is legal exactly where the row is satisfied, whatever the
     mask or the children say, and the other bans still apply to it. An exhausted row may take only the
     `eos_ids`, no ban applies to them, and it ends.
+
+    A forced token overrules all of that and has a shaped score of 0. A constraint begins after a forced first token.
     """
 
     max_tokens: int
@@ -100,3 +102,6 @@ class Controls:
     normalise: bool  # whether the raw log-probabilities are needed
     logprobs: int  # how many alternatives; -1 if not even the rank is needed
     prompt_logprobs: int  # how many alternatives in scored spans
+
+    first_token: int = NO_TOKEN  # forced as the output's first
+    last_token: int = NO_TOKEN  # forced as its max_tokens-th, even if that is the first; never under a constraint

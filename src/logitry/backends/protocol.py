@@ -3,6 +3,7 @@
 The engine holds all lasting state. For each window it lays out its rows as flat arrays, the backend advances them
 by some steps, and the engine replays the steps' logs. Between windows a backend keeps only the KV cache.
 
+    backend.encode(sources)                 # if an encoder-decoder model has new ones
     backend.begin(window)
     for each step:
         backend.forward(retired)            # starts the decoder on every live row
@@ -19,12 +20,11 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from logitry.backends.controls import NO_TOKEN as NO_TOKEN
 from logitry.backends.controls import Controls
 from logitry.models.borrowed import BorrowedModel
 from logitry.models.files.weights import Weights
 from logitry.models.spec import Model
-
-NO_TOKEN = -1
 
 # A group is one sample, or the beams of one search. Its rows are `first_row + beam`. A row's sequence is the
 # prompt followed by its `generated` own tokens. Each step runs the last token of that sequence and selects the next.
@@ -41,6 +41,7 @@ GROUP = np.dtype(
         ("first_candidate", np.int64),  # into StepLog's arrays, where it has room for Controls.candidates
         ("sample_index", np.int64),
         ("follows", np.int64),  # 1: in the first step it has the logits of the group before, and runs no token
+        ("source_length", np.int64),  # the encoder's input, whose tokens and slots lie just before prompt_start
     ]
 )
 
@@ -55,6 +56,14 @@ SPAN = np.dtype(
         ("scored", np.int64),  # 1: report the log-probability of the prompt token after each position
     ]
 )
+
+
+class Sources(NamedTuple):
+    """Inputs of the encoder, one after another. All but the last hold fewer than max_num_batched_tokens together."""
+
+    tokens: np.ndarray  # int32
+    slots: np.ndarray  # int32: for the keys and values that the decoder's cross-attention reads
+    lengths: np.ndarray  # int64 [sources]
 
 
 @dataclass(frozen=True, slots=True)
@@ -129,6 +138,9 @@ class ModelSetup(NamedTuple):
 
 class Backend(Protocol):
     num_slots: int
+
+    def encode(self, sources: Sources) -> None:
+        """Start the encoder, just before `begin`."""
 
     def begin(self, window: Window) -> None:
         """Take the next window. Every step of the last one has been waited for."""

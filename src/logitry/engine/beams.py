@@ -160,7 +160,7 @@ class BeamSearch(Group):
         parents, tokens = log.parents[places], log.tokens[places]
         if self.request.controls.logprobs >= 0:
             self._trails = [self._trail(log, place) for place in places.tolist()]
-        if self._matchers:
+        if self._matchers and self.generated >= self.request.forced_opening:
             self._advance_matchers(parents.tolist(), tokens.tolist())
         self.live = len(places)
         self._slots[: self.live, : self.generated] = self._slots[parents, : self.generated]

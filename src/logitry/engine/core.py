@@ -147,7 +147,7 @@ class Engine:
         if request.first_token_at is not None and (steps := max(group.generated for group in job.groups) - 1):
             self._metrics.time_per_token_seconds.observe((now - request.first_token_at) / steps)
         return RequestOutput(
-            prompt_token_ids=request.prompt.tolist(),
+            prompt_token_ids=request.given_prompt.tolist(),
             prompt_logprobs=request.prompt_logprobs,
             num_cached_tokens=request.num_cached_tokens,
             outputs=sorted(request.outputs, key=lambda output: output.index),

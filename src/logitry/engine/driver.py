@@ -7,7 +7,7 @@ import numpy as np
 
 from logitry.backends.protocol import Backend, Guidance, PromptScores, StepLog
 from logitry.engine.group import Job, Step
-from logitry.engine.layout import lay_out
+from logitry.engine.layout import lay_out, lay_out_sources
 from logitry.engine.metrics import Metrics
 from logitry.engine.output import token_logprobs
 from logitry.engine.sample import Sample
@@ -36,6 +36,8 @@ class WindowRun:
     def run(self, overlap: bool, should_end: Callable[[], bool]) -> None:
         backend, window = self._backend, lay_out(self._plan)
         guidance = self._empty_guidance(len(window.sums))
+        if self._plan.sources:
+            backend.encode(lay_out_sources(self._plan))
         backend.begin(window)
         pending: Callable[[], StepLog] | None = None
         for _ in range(window.steps):

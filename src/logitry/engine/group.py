@@ -21,6 +21,7 @@ class Job:
     running: int = 0  # groups that the scheduler has admitted and not yet let go
     prompt: Prefix | None = None  # while it holds slots
     started: bool = False
+    is_encoded: bool = True  # false from when its source gets new slots until a plan fills them
 
 
 class Step:

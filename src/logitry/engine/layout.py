@@ -2,10 +2,16 @@
 
 import numpy as np
 
-from logitry.backends.protocol import GROUP, SPAN, Window
+from logitry.backends.protocol import GROUP, SPAN, Sources, Window
 from logitry.engine.group import Group, RowArrays
 from logitry.engine.scheduler import Plan
 from logitry.engine.slots import ints
+
+
+def lay_out_sources(plan: Plan) -> Sources:
+    tokens = [job.request.source for job in plan.sources]
+    slots = [job.prompt.source_slots for job in plan.sources if job.prompt]
+    return Sources(np.concatenate(tokens), np.concatenate(slots, dtype=np.int32), np.array(list(map(len, tokens))))
 
 
 def lay_out(plan: Plan) -> Window:
@@ -15,17 +21,17 @@ def lay_out(plan: Plan) -> Window:
     candidates = 0
     previous: Group | None = None
     for group in plan.groups:
-        prompt, live = group.request.prompt, group.live if group in plan.live else 0
+        prompt, source, live = group.request.prompt, group.request.source, group.live if group in plan.live else 0
         is_sibling = previous is not None and previous.job is group.job
         if not is_sibling:
             assert group.job.prompt is not None
-            prompt_tokens.frombytes(prompt.tobytes())
-            prompt_slots += group.job.prompt.slots
+            prompt_tokens.frombytes(source.tobytes() + prompt.tobytes())
+            prompt_slots += group.job.prompt.source_slots + group.job.prompt.slots
         follows = is_sibling and previous in plan.live and not previous.generated and not group.generated
         group.first_row, group.first_candidate = len(rows.sums), candidates
         stride = group.generated + plan.steps
         where = len(prompt_tokens) - len(prompt), len(prompt), len(rows.tokens), stride, group.generated
-        records.append((*where, group.first_row, group.width, live, candidates, group.index, follows))
+        records.append((*where, group.first_row, group.width, live, candidates, group.index, follows, len(source)))
         group.lay_out(stride, rows)
         candidates += group.request.controls.candidates
         previous = group

@@ -32,7 +32,10 @@ def first_stop(request: Request, tokens: Sequence[int], text: bytes, matches: li
     piece_start = len(text) - len(request.pieces[tokens[-1]])
     for end, string in matches:
         kept = piece_start + end - (0 if request.params.include_stop_str_in_output else len(string.encode()))
-        item = NO_ITEM if request.constraint is None else request.constraint.match(tokens, text[:kept])
+        item: int | None = NO_ITEM
+        if request.constraint is not None:
+            opening = sum(len(request.pieces[token]) for token in tokens[: request.forced_opening])
+            item = request.constraint.match(tokens[request.forced_opening :], text[opening:kept])
         if item is not None:
             return Stop(string, kept, item)
     return None
@@ -74,7 +77,10 @@ class Output:
         request = self._request
         self.tokens.append(token)
         if is_end:
-            self.finish("stop", token if token in request.params.stop_token_ids else None)
+            if token == request.controls.last_token and len(self.tokens) == request.controls.max_tokens:
+                self.finish("length")  # it was forced
+            else:
+                self.finish("stop", token if token in request.params.stop_token_ids else None)
             return
         piece = request.pieces[token]
         self._text += piece

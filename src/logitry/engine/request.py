@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from logitry.backends.controls import Controls
+from logitry.backends.controls import NO_TOKEN, Controls
 from logitry.constraints.protocol import Constraint, Matcher
 from logitry.contract.outputs import CompletionOutput, Delta, RequestOutput, TokenLogprobs
 from logitry.contract.params import SamplingParams
@@ -31,7 +31,8 @@ Listener = Callable[[list[Update]], None]
 class Request:
     """One prompt with its controls. `prompt_logprobs` and `num_cached_tokens` are final by its first update."""
 
-    prompt: np.ndarray  # int32
+    prompt: np.ndarray  # int32: what the decoder continues
+    source: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int32))  # the encoder's input, if there is one
     params: SamplingParams
     controls: Controls
     constraint: Constraint | None
@@ -51,6 +52,16 @@ class Request:
             self.prompt_logprobs = [None]
         self.end_ids = frozenset(self.controls.end_ids.tolist())
         self.pieces = self.vocabulary.visible_pieces if self.params.skip_special_tokens else self.vocabulary.pieces
+
+    @property
+    def given_prompt(self) -> np.ndarray:
+        """What the caller knows as the prompt."""
+        return self.source if len(self.source) else self.prompt
+
+    @property
+    def forced_opening(self) -> int:
+        """How many tokens of an output come before its constraint begins."""
+        return int(self.controls.first_token != NO_TOKEN)
 
     @property
     def samples(self) -> int:

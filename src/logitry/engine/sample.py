@@ -107,7 +107,7 @@ class Sample(Group):
         self._output.add(token, is_end_token(self.request, token, node != self._node))
         self._node = node
         self.generated += 1
-        if self._matcher is not None and self._output.finish_reason is None:
+        if self._matcher and self._output.finish_reason is None and self.generated > self.request.forced_opening:
             self._matcher.advance(token)
 
     def _report(self) -> None:

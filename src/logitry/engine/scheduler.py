@@ -10,7 +10,7 @@ from typing import NamedTuple
 from logitry.contract.options import EngineOptions
 from logitry.engine.group import Group, Job
 from logitry.engine.metrics import Metrics
-from logitry.engine.slots import Prefix, SlotStore
+from logitry.engine.slots import SlotStore
 
 
 class Span(NamedTuple):
@@ -28,6 +28,7 @@ class Plan:
     groups: list[Group] = field(default_factory=list)
     live: dict[Group, None] = field(default_factory=dict)  # those that select tokens; the rest only have spans
     spans: list[Span] = field(default_factory=list)
+    sources: list[Job] = field(default_factory=list)  # those whose source the encoder takes before the first step
 
 
 class Scheduler:
@@ -107,23 +108,27 @@ class Scheduler:
 
     def _admit(self, group: Group, rows: int) -> bool:
         job, request, store = group.job, group.request, self.store
-        prompt = job.prompt or (Prefix() if request.needs_prompt_scores else store.find(request.prompt))
-        lacking = len(request.prompt) - len(prompt.slots)
+        reusable = request.prompt[:0] if request.needs_prompt_scores else request.prompt
+        prompt = job.prompt or store.find(reusable, request.source)
+        lacking, unencoded = len(request.prompt) - len(prompt.slots), len(request.source) - len(prompt.source_slots)
         # Some room to grow into, or the newcomer would be preempted at once.
         headroom = min(rows * self._options.num_scheduler_steps, store.size // 16) if self.running else 0
-        if lacking + group.slots_needed(1) + headroom > store.available:
+        if lacking + unencoded + group.slots_needed(1) + headroom > store.available:
             if job.prompt is None:
                 store.release(prompt)
             return False
         if job.prompt is None:
             job.prompt = prompt
+            if unencoded:
+                store.add_source(prompt, request.source)
+                job.is_encoded = False
             prompt.slots += store.take(lacking)
             prompt.computed = min(prompt.computed, len(request.prompt) - 1)  # the last token's logits are needed
             request.restart_prompt_scores()
         if not job.started:
             job.started = True
-            request.num_cached_tokens = prompt.computed
-            self._metrics.prompt_tokens_cached_total += prompt.computed
+            request.num_cached_tokens = len(request.source) - unencoded if prompt.source else prompt.computed
+            self._metrics.prompt_tokens_cached_total += request.num_cached_tokens
         group.reserve(1, store)
         job.running += 1
         self.running.append(self.waiting.popleft())
@@ -142,6 +147,11 @@ class Scheduler:
                 prompt.computed = length
             self._metrics.prompt_tokens_computed_total += prompt.computed - start
             self.store.publish(prompt, request.prompt)
+        if not group.job.is_encoded:  # every token of a source sees every other, so it goes whole, whatever the budget
+            group.job.is_encoded = True
+            plan.sources.append(group.job)
+            plan.budget -= len(request.source)
+            self._metrics.prompt_tokens_computed_total += len(request.source)
         while group.missing and plan.budget > 0:
             beam, start, stop = group.missing.popleft()
             reached = _add_span(plan, Span(group, beam, length + start, length + stop, False)) - length

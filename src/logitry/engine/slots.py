@@ -17,7 +17,7 @@ def ints(values: np.ndarray | None = None) -> Ints:
 
 @dataclass(eq=False, slots=True)
 class _Segment:
-    key: tuple["_Segment | None", bytes]  # the segment before it, and its own tokens
+    key: tuple["_Segment | None", bytes]  # the segment before it, and its own tokens; or None and a whole source
     slots: Ints
     users: int = 0
 
@@ -29,6 +29,11 @@ class Prefix:
     slots: Ints = field(default_factory=ints)
     segments: list[_Segment] = field(default_factory=list)
     computed: int = 0  # how many tokens have KV, or will have after the next step
+    source: _Segment | None = None  # the encoder's input, on which the KV of all these tokens depends
+
+    @property
+    def source_slots(self) -> Ints:
+        return self.source.slots if self.source else ints()
 
 
 class SlotStore:
@@ -41,10 +46,11 @@ class SlotStore:
         self._free = ints()
         self._segments: dict[tuple[_Segment | None, bytes], _Segment] = {}
         self._idle: OrderedDict[_Segment, None] = OrderedDict()  # in order of eviction: a segment before its parent
+        self._idle_slots = 0
 
     @property
     def available(self) -> int:
-        return len(self._free) + self.size - self._touched + SEGMENT_TOKENS * len(self._idle)
+        return len(self._free) + self.size - self._touched + self._idle_slots
 
     @property
     def used(self) -> int:
@@ -55,6 +61,7 @@ class SlotStore:
             evicted, _ = self._idle.popitem(last=False)
             del self._segments[evicted.key]
             self._free += evicted.slots
+            self._idle_slots -= len(evicted.slots)
         kept = max(len(self._free) - count, 0)
         taken = self._free[kept:]
         del self._free[kept:]
@@ -66,14 +73,24 @@ class SlotStore:
     def give(self, slots: Ints) -> None:
         self._free += slots
 
-    def find(self, tokens: np.ndarray) -> Prefix:
-        """The longest cached prefix of `tokens`, held until it is released."""
+    def find(self, tokens: np.ndarray, source: np.ndarray) -> Prefix:
+        """The longest cached prefix of `tokens` after this source, held until it is released."""
         prefix = Prefix()
+        if len(source):
+            if (cached := self._segments.get((None, source.tobytes()))) is None:
+                return prefix
+            prefix.source = self._held(cached)
         while segment := self._segments.get(_next_key(prefix, tokens)):
-            self._hold(prefix, segment)
+            prefix.segments.append(self._held(segment))
             prefix.slots += segment.slots
         prefix.computed = len(prefix.slots)
         return prefix
+
+    def add_source(self, prefix: Prefix, source: np.ndarray) -> None:
+        """Take slots for a source that `find` did not have. Each token's keys depend on all, so it is shared whole."""
+        prefix.source = _Segment((None, source.tobytes()), self.take(len(source)), users=1)
+        if self._cache_prefixes:
+            self._segments[prefix.source.key] = prefix.source
 
     def publish(self, prefix: Prefix, tokens: np.ndarray) -> None:
         """Share the prefix's whole computed segments. Where one is cached already, the prefix switches to that."""
@@ -85,21 +102,26 @@ class SlotStore:
             if segment.slots is not own:
                 self.give(own)
                 prefix.slots[start : start + SEGMENT_TOKENS] = segment.slots
-            self._hold(prefix, segment)
+            prefix.segments.append(self._held(segment))
 
     def release(self, prefix: Prefix) -> None:
         self.give(prefix.slots[SEGMENT_TOKENS * len(prefix.segments) :])
-        for segment in reversed(prefix.segments):
+        for segment in filter(None, [*reversed(prefix.segments), prefix.source]):
             segment.users -= 1
-            if not segment.users:
+            if not self._cache_prefixes:
+                self.give(segment.slots)
+            elif not segment.users:
                 self._idle[segment] = None
+                self._idle_slots += len(segment.slots)
 
-    def _hold(self, prefix: Prefix, segment: _Segment) -> None:
+    def _held(self, segment: _Segment) -> _Segment:
+        if segment in self._idle:
+            del self._idle[segment]
+            self._idle_slots -= len(segment.slots)
         segment.users += 1
-        self._idle.pop(segment, None)
-        prefix.segments.append(segment)
+        return segment
 
 
 def _next_key(prefix: Prefix, tokens: np.ndarray) -> tuple[_Segment | None, bytes]:
     start = SEGMENT_TOKENS * len(prefix.segments)
-    return prefix.segments[-1] if prefix.segments else None, tokens[start : start + SEGMENT_TOKENS].tobytes()
+    return prefix.segments[-1] if prefix.segments else prefix.source, tokens[start : start + SEGMENT_TOKENS].tobytes()

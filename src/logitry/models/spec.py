@@ -78,6 +78,32 @@ class Embedding:
 
 
 @dataclass(frozen=True)
+class Sinusoids:
+    """Embeddings of positions that are computed: the sines of (position + offset) * frequencies, then the cosines."""
+
+    frequencies: tuple[float, ...]
+    offset: int = 0
+
+    def table(self, positions: int) -> np.ndarray:
+        angles = np.arange(self.offset, self.offset + positions)[:, None] * np.array(self.frequencies)
+        return np.hstack([np.sin(angles), np.cos(angles)]).astype(np.float32)
+
+
+@dataclass(frozen=True)
+class RelativeBias:
+    """A score gains weight[bucket, head]. `buckets` lists the key's position less the query's, from -reach to reach,
+    and its ends also serve beyond.
+    """
+
+    weight: Tensor  # [buckets, heads]
+    buckets: tuple[int, ...]
+
+    @property
+    def reach(self) -> int:
+        return len(self.buckets) // 2
+
+
+@dataclass(frozen=True)
 class Norm:
     """x / sqrt(mean(x * x) + epsilon) * (offset + weight) + bias. A layer norm is `centred`: x first loses its mean."""
 
@@ -112,10 +138,10 @@ class Rope:
 class Activation:
     """f(x), or in a gated unit f(gate) * (up + shift), with the gate at most `limit` and up within ±`limit`.
 
-    `silu` is x * sigmoid(slope * x), and `gelu` has the tanh approximation.
+    `silu` is x * sigmoid(slope * x), and `gelu` has the tanh approximation, which `exact_gelu` has not.
     """
 
-    kind: Literal["silu", "gelu"]
+    kind: Literal["silu", "gelu", "exact_gelu", "relu"]
     slope: float = 1.0
     limit: float = math.inf
     shift: float = 0.0
@@ -127,6 +153,8 @@ class Attention:
 
     Its state is per token: the keys and values in the KV store numbered `store`. An op with no `key` and `value`
     writes none, and reads those of the earlier op that has the same `store`.
+
+    With `over_source` it sees all of the request's source instead. In an encoder, that is its own input.
     """
 
     query: Linear
@@ -147,6 +175,8 @@ class Attention:
     norm_across_heads: bool = False
     softcap: float = 0.0  # a scaled score s becomes softcap * tanh(s / softcap); 0 is off
     sinks: Tensor | None = None  # [heads]: one more score in each softmax, whose value is zero
+    over_source: bool = False
+    relative_bias: RelativeBias | None = None  # added to the scaled scores
 
     @property
     def token_state(self) -> int:
@@ -210,14 +240,16 @@ class Block:
     before: Norm | None = None
     after: Norm | None = None
     rescale: Tensor | None = None  # [1]
+    keeps_norm: bool = False  # before(stream) also replaces the stream: a post-norm model's last block left it to do
 
 
 @dataclass(frozen=True, kw_only=True)
 class Stack:
-    """The stream starts as a token's embedding plus its position's, and leaves through `norm`."""
+    """The stream starts as a token's embedding plus its position's, through `first_norm`. It leaves through `norm`."""
 
     embedding: Embedding
-    positions: Embedding | None = None
+    positions: Embedding | Sinusoids | None = None
+    first_norm: Norm | None = None
     blocks: tuple[Block, ...]
     norm: Norm
 
@@ -230,12 +262,32 @@ class Stack:
         return [block.op for block in self.blocks if isinstance(block.op, Attention)]
 
 
+@dataclass(frozen=True)
+class Memory:
+    """The keys and values of an encoder's output, for the decoder's attention over the source with this `store`.
+
+    Its state is per source, in the source's own slots of the store that self-attention fills for other tokens.
+    """
+
+    key: Linear
+    value: Linear
+    store: int
+
+
+@dataclass(frozen=True)
+class Encoder:
+    stack: Stack  # its keys and values last for one block, so all its attentions may name one store
+    memories: tuple[Memory, ...]
+
+
 @dataclass(frozen=True, kw_only=True)
 class Model:
+    encoder: Encoder | None = None
     decoder: Stack
     head: Linear
     max_positions: int
     logit_softcap: float = 0.0  # as Attention.softcap, for a head with no bias
+    absent_tokens: tuple[int, ...] = ()  # their logits are -inf
 
     @property
     def vocab_size(self) -> int:
@@ -261,7 +313,7 @@ def find_all(kind: type[Part], record: Any) -> Iterator[Part]:
     elif isinstance(record, tuple):
         for item in record:
             yield from find_all(kind, item)
-    elif dataclasses.is_dataclass(record) and not isinstance(record, Tensor | Rope):
+    elif dataclasses.is_dataclass(record) and not isinstance(record, Tensor | Rope | Sinusoids):
         yield from find_all(kind, tuple(vars(record).values()))
 
 

@@ -61,6 +61,8 @@ class Arena:
         return {
             "max_tokens": controls.max_tokens,
             "min_tokens": controls.min_tokens,
+            "first_token": controls.first_token,
+            "last_token": controls.last_token,
             "end_ids": self._add(controls.end_ids),
             "end_count": len(controls.end_ids),
             "eos_ids": self._add(np.sort(controls.eos_ids)),

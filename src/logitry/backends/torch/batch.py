@@ -28,6 +28,7 @@ class Rows(NamedTuple, Generic[Column]):
     prompt_start: Column  # into Batch.tokens and Batch.slots
     prompt_length: Column
     own_start: Column  # likewise
+    source_length: Column  # its slots lie just before prompt_start
     beam: Column
     width: Column
     first_candidate: Column
@@ -35,6 +36,8 @@ class Rows(NamedTuple, Generic[Column]):
     # Its Controls.
     max_tokens: Column
     min_tokens: Column
+    first_token: Column
+    last_token: Column
     repetition_penalty: Column
     frequency_penalty: Column
     presence_penalty: Column
@@ -169,7 +172,8 @@ def _host_rows(window: Window, size: int, arena: Arena) -> tuple[Rows[np.ndarray
     beam = np.arange(len(group)) - group["first_row"]
     table = np.array([[each.get(name, 0) for name in Rows._fields] for each in fields], np.float64)
     columns = dict(zip(Rows._fields, table[np.repeat([distinct[c] for c in window.controls], widths)].T, strict=True))
-    columns |= {name: group[name] for name in ("generated", "live", "prompt_length", "width", "sample_index")}
+    copied = "generated", "live", "prompt_length", "source_length", "width", "sample_index"
+    columns |= {name: group[name] for name in copied}
     columns |= {
         "first_candidate": np.where(group["live"] > 0, group["first_candidate"], 0),
         "prompt_start": 1 + group["prompt_start"],

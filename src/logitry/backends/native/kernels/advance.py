@@ -3,7 +3,7 @@
 from logitry.backends.native.constants import COUNT_TASKS
 from logitry.backends.native.kernels.language import copy_bytes, kernel
 from logitry.backends.native.kernels.ranking import key_index, key_score
-from logitry.backends.native.kernels.shaping import is_exhausted
+from logitry.backends.native.kernels.shaping import forced_token, is_exhausted
 from logitry.backends.native.memory import Ints
 from logitry.backends.native.records.batch import ControlsRecord, Group, WindowRecord
 from logitry.backends.native.records.selection import Log, Selector
@@ -29,8 +29,10 @@ def _log_candidate(
 ) -> None:
     row = group.first_row + parent
     node, state = window.nodes[row], window.stop_states[row]
-    ended = is_exhausted(window, controls, row) or _find(controls.end_ids, 0, controls.end_count, token) >= 0
-    if controls.first_child and not ended:
+    was_free = forced_token(group, controls) == NO_TOKEN
+    ended = _find(controls.end_ids, 0, controls.end_count, token) >= 0
+    ended |= was_free and is_exhausted(window, controls, row)
+    if controls.first_child and was_free and not ended:
         node = _find(controls.node_tokens, controls.first_child[node], controls.first_child[node + 1], token)
     if controls.stop_next and not ended:
         for i in range(controls.token_starts[token], controls.token_starts[token + 1]):

@@ -70,11 +70,18 @@ def _first_seen(attention: Attention, token: Token) -> int:
 
 
 @kernel
+def _end_seen(attention: Attention, token: Token) -> int:
+    return token.source_length if attention.over_source else token.position + 1
+
+
+@kernel
 def _locate(attention: Attention, head: int, token: Token, start: int, stop: int, shift: int, keys: Longs) -> int:
     """List the addresses of the keys at these positions, plus `shift`. Returns how many they are."""
     heads = attention.heads
     page_bytes, key_bytes, cache = heads.page_bytes, heads.key_bytes, address_of(heads.cache)
     prompt_length, prompt_slots, own_slots = token.prompt_length, token.prompt_slots, token.own_slots
+    if attention.over_source:
+        prompt_length, prompt_slots = token.source_length, prompt_slots + -token.source_length
     for position in range(start, stop):
         slot = prompt_slots[position] if position < prompt_length else own_slots[position - prompt_length]
         keys[position - start] = cache + shift + key_offset(page_bytes, key_bytes, head, slot)
@@ -104,6 +111,14 @@ def _tiles(
     for row in range(0, rows, TILE_ROWS):
         tile = attention.tiles[min(rows - row, TILE_ROWS) - 1]
         call_tile(tile, a + row * a_stride, a_stride, panel, depth, c + row * c_stride, 4 * c_stride, add, panel, 0)
+
+
+@kernel
+def _add_relative_bias(attention: Attention, query_head: int, scores: Floats, count: int, first_distance: int) -> None:
+    reach = attention.bias_reach
+    centre = attention.relative_bias + (query_head * (2 * reach + 1) + reach)
+    for i in range(0, count, LANES):
+        store(scores + i, load(scores + i) + load(centre + min(max(first_distance + i, -reach), reach + 1 - LANES)))
 
 
 @kernel
@@ -207,7 +222,7 @@ def _list_next_task(attention: Attention, task: int, keys: Longs) -> None:
     if head < heads.kv_heads:
         token = heads.batch.tokens + (heads.batch.query_sets + number).first
         start = _first_seen(attention, token)
-        stop = min(start + KEYS_AHEAD, token.position + 1)
+        stop = min(start + KEYS_AHEAD, _end_seen(attention, token))
         _locate(attention, head, token, start, stop, -PAGE_SLOTS * heads.key_bytes, keys)
 
 
@@ -222,9 +237,10 @@ def attend(attention: Attention, task: int, thread: int) -> int:
     rows, item_bytes = query_set.count * members, 2 if _is_paired(attention) else 4
     base, end = _first_seen(attention, tokens), 0
     for index in range(query_set.count):
-        base, end = min(base, _first_seen(attention, tokens + index)), max(end, (tokens + index).position + 1)
+        base, end = min(base, _first_seen(attention, tokens + index)), max(end, _end_seen(attention, tokens + index))
     base -= base % PANEL
-    shared, stride = max(query_set.shared, base), ((end - base) // PANEL + 2) * PANEL + LANES
+    shared = end if attention.over_source else max(query_set.shared, base)
+    stride = ((end - base) // PANEL + 2) * PANEL + LANES
 
     queries = heads.queries + (head * heads.token_capacity + query_set.first) * members * heads.query_bytes
     panel = scratch_of(attention.step, thread)
@@ -235,7 +251,8 @@ def attend(attention: Attention, task: int, thread: int) -> int:
 
     listed = _locate(attention, head, tokens + (query_set.count - 1), base, shared, 0, keys)
     for index in range(query_set.count):
-        listed += _locate(attention, head, tokens + index, shared, (tokens + index).position + 1, 0, keys + listed)
+        token = tokens + index
+        listed += _locate(attention, head, token, shared, _end_seen(attention, token), 0, keys + listed)
     for index in range(KEYS_AHEAD + 1):
         keys[listed + index] = keys[min(index, listed - 1)] + PAGE_SLOTS * heads.key_bytes
 
@@ -243,15 +260,15 @@ def attend(attention: Attention, task: int, thread: int) -> int:
     own_keys = keys + (shared - base)
     for index in range(query_set.count):
         token, row = tokens + index, index * members
-        own, own_scores = max(token.position + 1 - shared, 0), scores + (row * stride + shared - base)
+        own, own_scores = max(_end_seen(attention, token) - shared, 0), scores + (row * stride + shared - base)
         _score(attention, own_keys, own, queries + row * heads.query_bytes, members, own_scores, stride, panel)
         own_keys = own_keys + own
-        start, stop = _first_seen(attention, token) - base, token.position + 1 - base
+        start, stop = _first_seen(attention, token) - base, _end_seen(attention, token) - base
         for member in range(members):
-            query, extent = row + member, shared - base + own
-            totals[query] = _exponentiate(
-                attention, head * members + member, scores + query * stride, start, stop, extent
-            )
+            query, query_head, extent = row + member, head * members + member, shared - base + own
+            if attention.relative_bias:
+                _add_relative_bias(attention, query_head, scores + query * stride, stop, base - token.position)
+            totals[query] = _exponentiate(attention, query_head, scores + query * stride, start, stop, extent)
 
     _list_next_task(attention, task, keys + listed)
     for i in range(0, rows * size, LANES):
@@ -259,7 +276,7 @@ def attend(attention: Attention, task: int, thread: int) -> int:
     _mix(attention, keys, shared - base, as_bytes(scores), stride, rows, mixed, panel)
     own_keys = keys + (shared - base)
     for index in range(query_set.count):
-        own, row = max((tokens + index).position + 1 - shared, 0), index * members
+        own, row = max(_end_seen(attention, tokens + index) - shared, 0), index * members
         own_weights = as_bytes(scores + row * stride) + (shared - base) * item_bytes
         _mix(attention, own_keys, own, own_weights, stride, members, mixed + row * size, panel)
         own_keys = own_keys + own

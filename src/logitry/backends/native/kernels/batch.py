@@ -9,7 +9,7 @@ from logitry.backends.native.records.batch import SCORED, Batch, Group
 def _add_token(batch: Batch, group: Group, beam: int, position: int) -> None:
     window, token = batch.window, batch.tokens + batch.token_count
     own_start, own = group.own_start + beam * group.own_stride, position - group.prompt_length
-    token.position, token.prompt_length = position, group.prompt_length
+    token.position, token.prompt_length, token.source_length = position, group.prompt_length, group.source_length
     token.prompt_slots, token.own_slots = window.prompt_slots + group.prompt_start, window.own_slots + own_start
     if own < 0:
         token.id, token.slot = window.prompt_tokens[group.prompt_start + position], token.prompt_slots[position]

@@ -85,4 +85,6 @@ def normalise(norm: Normalisation, task: int, thread: int) -> int:
             for i in range(start, start + PANEL, LANES):
                 store(normed + (i - start), fma((load(values + i) - mean) * scale, load(factors + i), load(bias + i)))
             write_panel(norm.target, row, start // PANEL, normed)
+            if norm.keeps:
+                write_panel(norm.source, row, start // PANEL, normed)
     return 0

@@ -2,12 +2,12 @@
 
 import math
 
-from logitry.backends.controls import NO_ITEM
+from logitry.backends.controls import NO_ITEM, NO_TOKEN
 from logitry.backends.native.constants import COUNT_TASKS, PANEL
 from logitry.backends.native.kernels.language import LANES, copy_bytes, f32, kernel
 from logitry.backends.native.kernels.vectors import keep_lanes, load, splat, store
 from logitry.backends.native.memory import Floats, Ints
-from logitry.backends.native.records.batch import SCORED, Choice, ControlsRecord, WindowRecord
+from logitry.backends.native.records.batch import SCORED, Choice, ControlsRecord, Group, WindowRecord
 from logitry.backends.native.records.selection import Selector
 
 BANNED = -math.inf
@@ -20,6 +20,13 @@ def is_exhausted(window: WindowRecord, controls: ControlsRecord, row: int) -> bo
         node = window.nodes[row]
         return controls.first_child[node] == controls.first_child[node + 1]
     return controls.has_grammar != 0 and window.exhausted[row] != 0
+
+
+@kernel
+def forced_token(group: Group, controls: ControlsRecord) -> int:
+    if controls.last_token != NO_TOKEN and group.generated + 1 == controls.max_tokens:
+        return controls.last_token
+    return NO_TOKEN if group.generated else controls.first_token
 
 
 @kernel
@@ -125,6 +132,12 @@ def apply_controls(
     window, shaped = selector.batch.window, selector.shaped + thread * selector.padded
     group, controls = window.groups + choice.group, window.controls + choice.group
     row, length = group.first_row + choice.beam, group.prompt_length + group.generated
+    forced = forced_token(group, controls)
+    if forced != NO_TOKEN:
+        for i in range(0, selector.padded, LANES):
+            store(shaped + i, splat(BANNED))
+        shaped[forced] = 0
+        return shaped
     _legal_scores(selector, controls, row, logits, peak, log_total, shaped)
     bias_ids, bias_values = controls.bias_ids, controls.bias_values
     for i in range(controls.bias_count):

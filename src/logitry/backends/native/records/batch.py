@@ -50,6 +50,8 @@ class ControlsRecord(Record):
     normalise: int
     logprobs: int
     prompt_logprobs: int
+    first_token: int
+    last_token: int
 
 
 class WindowRecord(Record):
@@ -85,6 +87,7 @@ class Token(Record):
     prompt_length: int
     prompt_slots: Ints
     own_slots: Ints
+    source_length: int  # its slots lie just before prompt_slots
 
 
 class QuerySet(Record):

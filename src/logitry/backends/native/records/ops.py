@@ -45,6 +45,7 @@ class Normalisation(Record):
     bias: Floats
     centred: int  # 1 for a layer norm, 0 for an RMS norm
     epsilon: float
+    keeps: int  # 1 writes the result over the source as well
     target: Rows
 
 
@@ -127,6 +128,9 @@ class Attention(Record):
     scale: float
     softcap: float
     sinks: Floats  # [query heads], or null
+    over_source: int
+    relative_bias: Floats  # [query heads, 2 * bias_reach + 1] over the scale, with ends flat for a vector; or null
+    bias_reach: int
     target: Rows
 
 

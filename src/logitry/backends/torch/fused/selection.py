@@ -7,7 +7,7 @@ from torch import Tensor
 
 from logitry.backends.torch.batch import Batch
 from logitry.backends.torch.fused.choosing import choose_beams, choose_samples
-from logitry.backends.torch.fused.shaping import LIST, is_exhausted, is_live, shape_rows, trie_children
+from logitry.backends.torch.fused.shaping import LIST, forced_token, is_exhausted, is_live, shape_rows, trie_children
 from logitry.backends.torch.memory import BAND, Memory
 
 _MOVED_AT_ONCE = 2048
@@ -45,7 +45,8 @@ def _follow(rows, log, owners, count, arena, guidance, COLUMNS: tl.constexpr):
     inside = places < count
     tokens = tl.load(log.tokens + places, inside, -1)
     parents = tl.load(owners + places, inside, 0) + tl.load(log.parents + places, inside, 0)
-    final = (tokens < 0) | is_exhausted(rows, arena, guidance, parents, COLUMNS)
+    was_free = forced_token(rows, parents) < 0
+    final = (tokens < 0) | is_exhausted(rows, arena, guidance, parents, COLUMNS) & was_free
     ends, end_counts = arena + tl.load(rows.end_ids + parents), tl.load(rows.end_count + parents)
     for entry in range(0, tl.max(end_counts)):
         final |= tl.load(ends + entry, entry < end_counts, -1) == tokens
@@ -57,7 +58,7 @@ def _follow(rows, log, owners, count, arena, guidance, COLUMNS: tl.constexpr):
         middle = (child + stop) // 2
         beyond = tl.load(arena + tl.load(rows.node_tokens + parents) + middle, middle > child, -1) > tokens
         child, stop = tl.where(beyond, child, middle), tl.where(beyond, middle, stop)
-    tl.store(log.nodes + places, tl.where(final, tl.load(rows.nodes + parents), child), inside)
+    tl.store(log.nodes + places, tl.where(final | ~was_free, tl.load(rows.nodes + parents), child), inside)
 
     table, states = tl.load(rows.next_state + parents), tl.load(rows.stop_states + parents).to(tl.int32)
     spelling, scanned = arena + tl.load(rows.byte_starts + parents) + tokens, ~final & (table > 0)

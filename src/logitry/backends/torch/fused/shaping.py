@@ -39,6 +39,14 @@ def is_exhausted(rows, arena, guidance, row, COLUMNS: tl.constexpr):
 
 
 @triton.jit
+def forced_token(rows, row):
+    """-1 if there is none."""
+    generated, last = tl.load(rows.generated + row), tl.load(rows.last_token + row)
+    is_last = (last >= 0) & (generated + 1 == tl.load(rows.max_tokens + row))
+    return tl.where(is_last, last, tl.where(generated == 0, tl.load(rows.first_token + row), -1))
+
+
+@triton.jit
 def shape_rows(logits, scores, marks, maxima, normalisers, rows, tokens, arena, guidance, COLUMNS: tl.constexpr):
     """Write each live row's scores, which for a beam include its running sum, and the maximum of each band."""
     row = tl.program_id(0).to(tl.int64)
@@ -71,7 +79,7 @@ def shape_rows(logits, scores, marks, maxima, normalisers, rows, tokens, arena, 
     has_item = tl.load(arena + tl.load(rows.node_items + row) + tl.load(rows.nodes + row)) != _NO_ITEM
     satisfied = tl.where(in_trie, has_item, tl.load(guidance + COLUMNS // 32) > 0)
     best_end = _best_end(scores, marks, rows, arena, row, exhausted)
-    running_sum = tl.where(beams, tl.load(rows.sums + row), 0.0)
+    running_sum, forced = tl.where(beams, tl.load(rows.sums + row), 0.0), forced_token(rows, row)
     tl.debug_barrier()
 
     for start in range(0, COLUMNS // BAND, BANDS):
@@ -83,6 +91,7 @@ def shape_rows(logits, scores, marks, maxima, normalisers, rows, tokens, arena, 
             listed = tl.where(in_trie, (flags & _CHILD) > 0, _has_bit(guidance, ids, inside))
             legal &= tl.where((flags & _END) > 0, satisfied & ((ids == best_end) | ~beams), listed)
             legal = tl.where(exhausted, ids == best_end, legal)
+        values, legal = tl.where(forced < 0, values, 0.0), tl.where(forced < 0, legal, ids == forced)
         values = tl.where(legal, values + running_sum, BANNED)
         tl.store(scores + ids, values, inside)
         tl.store(maxima + row * (COLUMNS // BAND) + bands, tl.max(values, 1), bands < COLUMNS // BAND)

@@ -9,7 +9,7 @@ from logitry.backends.torch import ranking
 from logitry.backends.torch.batch import NOWHERE, Batch
 from logitry.backends.torch.memory import Memory, power_of_two, repeat_last
 from logitry.backends.torch.portable import drawing
-from logitry.backends.torch.portable.shaping import Shaping, exhausted_rows, lists, trie_children
+from logitry.backends.torch.portable.shaping import Shaping, exhausted_rows, forced_tokens, lists, trie_children
 
 
 class Selector:
@@ -77,7 +77,8 @@ def _follow(batch: Batch) -> None:
     host, rows, log, arena = batch.host, batch.rows, batch.log, batch.arena
     parents, tokens = batch.owners + log.parents, log.tokens
     ends = lists(batch, rows.end_ids[parents], rows.end_count[parents], host.end_count.max(), NO_TOKEN)
-    final = (ends == tokens[:, None]).any(1) | (tokens == NO_TOKEN) | exhausted_rows(batch)[parents]
+    was_free = (forced_tokens(batch) == NO_TOKEN)[parents]
+    final = (ends == tokens[:, None]).any(1) | (tokens == NO_TOKEN) | exhausted_rows(batch)[parents] & was_free
     ended = final | (rows.generated + 1 >= rows.max_tokens)[parents]
     nodes, states = rows.nodes[parents], rows.stop_states[parents]
 
@@ -88,7 +89,7 @@ def _follow(batch: Batch) -> None:
             ahead = child + (1 << bit)
             exists = ahead < stop
             child = torch.where(exists & (arena[(node_tokens + ahead).where(exists, 0)] <= tokens), ahead, child)
-        nodes = torch.where(final, nodes, child)
+        nodes = torch.where(final | ~was_free, nodes, child)
     if host.next_state.any():
         table, completes, data = rows.next_state[parents], rows.completes[parents], rows.byte_data[parents]
         spelling = (rows.byte_starts[parents] + tokens).where(~final & (table > 0), 0)

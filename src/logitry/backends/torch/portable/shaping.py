@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from logitry.backends.controls import NO_ITEM
+from logitry.backends.controls import NO_ITEM, NO_TOKEN
 from logitry.backends.torch.batch import NOWHERE, Batch
 from logitry.backends.torch.memory import power_of_two
 
@@ -28,6 +28,13 @@ def exhausted_rows(batch: Batch) -> Tensor:
     return torch.where(rows.first_child > 0, trie_children(batch)[1] == 0, by_grammar)
 
 
+def forced_tokens(batch: Batch) -> Tensor:
+    """Each row's, or NO_TOKEN."""
+    rows = batch.rows
+    is_last = (rows.last_token != NO_TOKEN) & (rows.generated + 1 == rows.max_tokens)
+    return torch.where(is_last, rows.last_token, rows.first_token.where(rows.generated == 0, NO_TOKEN))
+
+
 class Shaping:
     """Changes `scores` [rows, padded vocabulary] in place."""
 
@@ -47,13 +54,21 @@ class Shaping:
             self._penalise()
         scores.nan_to_num_(-torch.inf)  # which also makes an overflow finite, so that it is not taken for a ban
 
-        if not (host.first_child.any() or host.has_grammar.any()):
+        if host.first_child.any() or host.has_grammar.any():
+            eos = self._tokens(rows.eos_ids, rows.eos_count, self._most_ends())
+            unbanned = scores.gather(1, eos)
             self._apply_bans()
-            return
-        eos = self._tokens(rows.eos_ids, rows.eos_count, self._most_ends())
-        unbanned = scores.gather(1, eos)
-        self._apply_bans()
-        self._constrain(eos, unbanned)
+            self._constrain(eos, unbanned)
+        else:
+            self._apply_bans()
+        if (live & ((host.first_token != NO_TOKEN) | (host.last_token != NO_TOKEN))).any():
+            self._force()
+
+    def _force(self) -> None:
+        forced = forced_tokens(self._batch)[:, None]
+        self._scores.masked_fill_(forced != NO_TOKEN, -torch.inf)
+        self._scores.scatter_(1, forced.where(forced != NO_TOKEN, self._spare), 0)
+        self._scores[:, self._spare] = -torch.inf
 
     def _apply_bans(self) -> None:
         host, rows, scores = self._host, self._rows, self._scores
