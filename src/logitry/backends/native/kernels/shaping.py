@@ -152,8 +152,7 @@ def apply_controls(
     if penalised:
         _penalise(controls, history, group.prompt_length, length, selector.counts + thread * selector.padded, shaped)
     if is_exhausted(window, controls, row):
-        if controls.beams:
-            _keep_best(controls.eos_ids, controls.eos_count, shaped)
+        _keep_best(controls.eos_ids, controls.eos_count, shaped)
         return shaped
 
     if group.generated < controls.min_tokens:
