@@ -87,7 +87,9 @@ def _close(engine: Engine, constraints: ConstraintCompiler) -> None:
 
 def open_model(model: str | os.PathLike[str], options: EngineOptions) -> Checkpoint:
     dummy, impl, length = options.load_format == "dummy", options.model_impl, options.max_model_len
-    return open_checkpoint(model, options.revision, dummy=dummy, model_impl=impl, max_model_len=length)
+    return open_checkpoint(
+        model, options.revision, dummy=dummy, model_impl=impl, max_model_len=length, tokenizer=options.tokenizer
+    )
 
 
 def context_length(checkpoint: Checkpoint, options: EngineOptions) -> int:

@@ -40,6 +40,7 @@ class EngineOptions:
     enable_prefix_caching: bool = option(True, checks.boolean, "Reuse the KV of prefixes seen before.")
     load_format: str = _choice("auto", ("auto", "dummy"), "auto, or dummy for random weights from config.json.")
     revision: str | None = option(None, checks.text, "The branch, tag or commit of a hub model.")
+    tokenizer: str | None = option(None, checks.text, "A hub name or a folder whose tokenizer is used instead.")
     chat_template: str | None = option(None, checks.text, "A Jinja chat template, or the path of one.")
 
     @classmethod

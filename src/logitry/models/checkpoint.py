@@ -2,7 +2,9 @@
 
 import importlib.util
 import os
-from dataclasses import dataclass, replace
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +15,7 @@ from logitry.contract.errors import InvalidRequest, LogitryError
 from logitry.models import families
 from logitry.models.borrowed import BorrowedModel, describe_borrowed
 from logitry.models.config import Config
-from logitry.models.files.hub import model_folder, read_json, weight_files
+from logitry.models.files.hub import is_gguf, model_folder, read_json, tokenizer_folder, weight_files
 from logitry.models.files.safetensors import StoredWeights
 from logitry.models.files.weights import DummyWeights, Weights
 from logitry.models.parts import HEAD
@@ -24,9 +26,9 @@ _COMPARED_ROWS = 4096
 
 
 @dataclass(frozen=True, kw_only=True)
-class Checkpoint:
-    name: str | os.PathLike[str]
-    folder: Path
+class Checkpoint(ABC):
+    folder: Path | None  # of the tokenizer and the chat template, unless they are in `metadata`
+    metadata: Mapping[str, Any] = field(default_factory=dict)  # a GGUF file's
     model: Model | BorrowedModel
     is_dummy: bool
     generation_config: dict[str, Any]
@@ -39,10 +41,19 @@ class Checkpoint:
 
     def fetch_weights(self) -> tuple[Model | BorrowedModel, Weights]:
         """The weights, and the model as they complete it."""
-        if self.is_dummy:
-            return self.model, DummyWeights()
-        # A hub model's folder is named by its commit, so these weights go with the config that was read.
-        weights = StoredWeights(weight_files(model_folder(self.name, self.folder.name, with_weights=True)))
+        return (self.model, DummyWeights()) if self.is_dummy else self._fetch_stored()
+
+    @abstractmethod
+    def _fetch_stored(self) -> tuple[Model | BorrowedModel, Weights]: ...
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Safetensors(Checkpoint):
+    name: str | os.PathLike[str]
+    commit: str  # of a hub model, so that its weights go with the config that was read
+
+    def _fetch_stored(self) -> tuple[Model | BorrowedModel, Weights]:
+        weights = StoredWeights(weight_files(model_folder(self.name, self.commit, with_weights=True)))
         if isinstance(self.model, BorrowedModel):
             return self.model, weights
         return _with_stored_head(self.model, weights), weights
@@ -55,6 +66,20 @@ def open_checkpoint(
     dummy: bool = False,
     model_impl: str = "auto",
     max_model_len: int | None = None,
+    tokenizer: str | None = None,
+) -> Checkpoint:
+    checkpoint: Checkpoint
+    if is_gguf(name, revision):
+        from logitry.models.gguf.checkpoint import open_gguf  # its library is slow to import
+
+        checkpoint = open_gguf(name, revision, dummy, model_impl, max_model_len)
+    else:
+        checkpoint = _open_safetensors(name, revision, dummy, model_impl, max_model_len)
+    return checkpoint if tokenizer is None else replace(checkpoint, folder=tokenizer_folder(tokenizer))
+
+
+def _open_safetensors(
+    name: str | os.PathLike[str], revision: str | None, dummy: bool, model_impl: str, max_model_len: int | None
 ) -> Checkpoint:
     folder = model_folder(name, revision, with_weights=False)
     config = Config(read_config(name, folder), max_model_len)
@@ -62,8 +87,9 @@ def open_checkpoint(
     generation_config = read_json(folder / "generation_config.json")
     eos = generation_config.get("eos_token_id") if generation_config else _configured_eos(config)
     listed = eos if isinstance(eos, list) else [eos]
-    return Checkpoint(
+    return _Safetensors(
         name=name,
+        commit=folder.name,
         folder=folder,
         model=model,
         is_dummy=dummy,

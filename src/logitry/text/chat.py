@@ -6,6 +6,7 @@ from typing import Any
 from logitry.contract import checks
 from logitry.contract.errors import InvalidRequest, unknown_name
 from logitry.models import Checkpoint
+from logitry.models.gguf import metadata
 from logitry.text.messages import checked_messages
 from logitry.text.template import Template
 from logitry.text.template_files import given_template, stored_templates
@@ -17,14 +18,15 @@ _CUT_MARK = "LOGITRY_CONTINUES_HERE "  # its space shows whether the template tr
 
 class ChatTemplate:
     def __init__(self, checkpoint: Checkpoint, override: str | None) -> None:
-        config = TokenizerConfig(checkpoint.folder)
-        if override is None:
-            sources = stored_templates(checkpoint.folder, config.settings)
-        else:
+        sources, named_tokens = metadata.chat_templates(checkpoint.metadata), metadata.named_tokens(checkpoint.metadata)
+        if checkpoint.folder:
+            config = TokenizerConfig(checkpoint.folder)
+            named_tokens = config.named_tokens()
+            sources = sources if override else stored_templates(checkpoint.folder, config.settings) or sources
+        if override is not None:
             sources = {"default": given_template(override)}
         self.source = sources.get("default")
         self.tool_source = sources.get("tool_use", self.source)
-        named_tokens = config.named_tokens()
         self._template = Template(self.source, named_tokens)
         self._tool_template = Template(self.tool_source, named_tokens)
 

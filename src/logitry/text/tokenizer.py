@@ -10,6 +10,7 @@ import tokenizers
 
 from logitry.contract.errors import InvalidRequest, LogitryError
 from logitry.models import Checkpoint
+from logitry.text.gguf_tokenizer import gguf_tokenizer, has_tokenizer
 from logitry.text.tokenizer_loading import decoder_kinds, load_tokenizer, without_added_space
 from logitry.text.vocabulary import Vocabulary
 
@@ -26,11 +27,13 @@ class Tokenizer:
     """A model may come with no tokenizer. Then every id is known and adds nothing to a text."""
 
     def __init__(self, checkpoint: Checkpoint) -> None:
-        size, path = checkpoint.vocab_size, checkpoint.folder / "tokenizer.json"
-        expected = path.exists() if checkpoint.is_dummy else any(checkpoint.folder.glob("tokenizer*"))
+        size, folder = checkpoint.vocab_size, checkpoint.folder
         self._loaded: tokenizers.Tokenizer | None = None
-        if expected:
-            self._loaded, named_tokens = load_tokenizer(checkpoint.folder)
+        if folder and any(folder.glob("tokenizer.json" if checkpoint.is_dummy else "tokenizer*")):
+            self._loaded, named_tokens = load_tokenizer(folder)
+            self.vocabulary = _vocabulary(self._loaded, named_tokens, checkpoint)
+        elif not folder and has_tokenizer(checkpoint.metadata):
+            self._loaded, named_tokens = gguf_tokenizer(checkpoint.metadata)
             self.vocabulary = _vocabulary(self._loaded, named_tokens, checkpoint)
         else:
             self.vocabulary = Vocabulary([b""] * size, np.ones(size, bool), (), checkpoint.eos_ids)

@@ -23,19 +23,19 @@ def _llama(tokenizer: Tokenizer, settings: Settings) -> None:
     adds_space = settings.get("add_prefix_space") is not False
     scheme = "never" if not adds_space else "always" if settings.get("legacy") else "first"
     tokenizer.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme=scheme, split=False)
-    tokenizer.decoder = _sentencepiece_decoder(strips_space=adds_space)
+    tokenizer.decoder = sentencepiece_decoder(strips_space=adds_space)
     tokenizer.model.unk_token = None
 
 
 def _code_llama(tokenizer: Tokenizer, settings: Settings) -> None:
     scheme = "never" if settings.get("add_prefix_space") is False else "first"
     tokenizer.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme=scheme, split=False)
-    tokenizer.decoder = _sentencepiece_decoder(strips_space=True)
+    tokenizer.decoder = sentencepiece_decoder(strips_space=True)
 
 
 def _gemma(tokenizer: Tokenizer, settings: Settings) -> None:
     tokenizer.normalizer = normalizers.Replace(" ", "▁")
-    tokenizer.decoder = _sentencepiece_decoder(strips_space=False)
+    tokenizer.decoder = sentencepiece_decoder(strips_space=False)
 
 
 def _gpt2(tokenizer: Tokenizer, settings: Settings, first_split: Any = None, use_regex: bool = True) -> None:
@@ -63,7 +63,7 @@ def _qwen(tokenizer: Tokenizer, settings: Settings, letters: str) -> None:
     tokenizer.normalizer = normalizers.NFC()
 
 
-def _sentencepiece_decoder(strips_space: bool) -> Any:
+def sentencepiece_decoder(strips_space: bool) -> Any:
     stages = [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse()]
     return decoders.Sequence([*stages, decoders.Strip(" ", left=1)] if strips_space else stages)
 

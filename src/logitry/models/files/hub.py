@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from logitry.contract.errors import LogitryError
+from logitry.contract.errors import InvalidRequest, LogitryError
 
 _SMALL_FILES = [
     "config.json",
@@ -38,6 +38,20 @@ def read_json(path: Path) -> dict[str, Any]:
 def weight_files(folder: Path) -> list[Path]:
     shards = {} if (folder / _WHOLE).exists() else read_json(folder / _INDEX).get("weight_map", {})
     return [folder / name for name in sorted(set(shards.values())) or [_WHOLE]]
+
+
+def is_gguf(model: str | os.PathLike[str], revision: str | None) -> bool:
+    return Path(model).expanduser().is_file()
+
+
+def tokenizer_folder(tokenizer: str) -> Path:
+    try:
+        folder = model_folder(tokenizer, None, with_weights=False)
+    except LogitryError as error:
+        raise InvalidRequest(str(error).replace("the model", "the tokenizer", 1), "tokenizer") from None
+    if not any(folder.glob("tokenizer*")):
+        raise InvalidRequest(f"the tokenizer {tokenizer!r} has no tokenizer.json", "tokenizer")
+    return folder
 
 
 def model_folder(model: str | os.PathLike[str], revision: str | None, with_weights: bool) -> Path:

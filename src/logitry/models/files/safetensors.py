@@ -5,14 +5,13 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-import ml_dtypes
 import numpy as np
 from safetensors import SafetensorError, safe_open
 
 from logitry.contract.errors import LogitryError
+from logitry.models.files.weights import FLOAT_TYPES, Weights
 from logitry.models.spec import Tensor
 
-_TYPES = {"BF16": ml_dtypes.bfloat16, "F16": np.float16, "F32": np.float32}
 # What comes before a name depends on the class that saved it: a bare model, a language model or a multimodal one.
 _PREFIXES = ("", "model.", "transformer.", "model.language_model.", "language_model.model.", "language_model.")
 
@@ -24,7 +23,7 @@ class _Entry(NamedTuple):
     shape: tuple[int, ...]
 
 
-class StoredWeights:
+class StoredWeights(Weights):
     def __init__(self, files: Sequence[Path]) -> None:
         self._entries = {name: entry for path in files for name, entry in _entries(path).items()}
 
@@ -38,7 +37,7 @@ class StoredWeights:
         """Refuse the files unless they hold these tensors."""
         for name, shape in shapes.items():
             entry = self._entry(name)
-            if entry.dtype not in _TYPES:
+            if entry.dtype not in FLOAT_TYPES:
                 raise LogitryError(
                     f"the weight {name} is {entry.dtype}; only bfloat16, float16 and float32 can be loaded"
                 )
@@ -47,7 +46,7 @@ class StoredWeights:
 
     def read(self, tensor: Tensor) -> np.ndarray:
         path, offset, dtype, shape = self._entry(tensor.name)
-        return tensor.within(np.asarray(np.memmap(path, _TYPES[dtype], "r", offset, shape)))
+        return tensor.within(np.asarray(np.memmap(path, FLOAT_TYPES[dtype], "r", offset, shape)))
 
     def _entry(self, name: str) -> _Entry:
         for prefix in _PREFIXES:

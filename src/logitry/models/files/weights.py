@@ -6,14 +6,36 @@ from typing import Protocol
 import ml_dtypes
 import numpy as np
 
+from logitry.contract.errors import LogitryError
 from logitry.models.spec import Norm, Tensor
+
+FLOAT_TYPES: dict[str, type] = {"BF16": ml_dtypes.bfloat16, "F16": np.float16, "F32": np.float32}
 
 
 class Weights(Protocol):
     def read(self, tensor: Tensor) -> np.ndarray:
         """A read-only view in bfloat16, float16 or float32. Only the part that is used takes up memory, and only
-        while the view lives, so read a large tensor anew for each part of it.
+        while the view lives. A quantised tensor is dequantised. So ask for a large one in parts, with `tensor.rows`.
         """
+
+    def stored_type(self, tensor: Tensor) -> str | None:
+        """GGUF's name for it, such as Q4_K or F16. None for plain safetensors, and for random weights."""
+        return None
+
+    def read_blocks(self, tensor: Tensor) -> np.ndarray:
+        """uint8 [outputs, bytes of a row], as GGUF lays out a matrix of that `stored_type`."""
+        raise LogitryError(f"the weight {tensor.name} is not stored in blocks")
+
+
+def as_floats(blocks: np.ndarray, stored_type: str) -> np.ndarray:
+    if stored_type in FLOAT_TYPES:
+        return blocks.view(FLOAT_TYPES[stored_type])
+    from gguf import GGMLQuantizationType, dequantize  # slow to import
+
+    try:
+        return dequantize(blocks, GGMLQuantizationType[stored_type])
+    except NotImplementedError:
+        raise LogitryError(f"weights of the type {stored_type} cannot be read") from None
 
 
 def read_floats(weights: Weights, tensor: Tensor) -> np.ndarray:
@@ -25,7 +47,7 @@ def norm_factors(weights: Weights, norm: Norm, width: int) -> np.ndarray:
     return read_floats(weights, norm.weight) + norm.offset if norm.weight else np.ones(width, np.float32)
 
 
-class DummyWeights:
+class DummyWeights(Weights):
     """Random, and the same in every process. A vector that is not a bias is all ones."""
 
     def __init__(self) -> None:

@@ -1,0 +1,192 @@
+"""llama.cpp's architectures: the family of each, and the config.json that its metadata stands for."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from logitry.models.gguf.settings import Settings
+from logitry.models.rope import FULL, SLIDING
+
+Values = dict[str, Any]
+
+
+class Architecture(NamedTuple):
+    family: str
+    own_values: Callable[[Settings], Values] = lambda settings: {}
+    pairs_rotations: bool = False  # the converter puts the two rows of each rotated pair side by side
+
+
+def config_values(architecture: Architecture, settings: Settings) -> Values:
+    common = settings.renamed(
+        num_hidden_layers="block_count",
+        hidden_size="embedding_length",
+        intermediate_size="feed_forward_length",
+        max_position_embeddings="context_length",
+        num_attention_heads="attention.head_count",
+        num_key_value_heads="attention.head_count_kv",
+        head_dim="attention.key_length",
+        rms_norm_eps="attention.layer_norm_rms_epsilon",
+        num_local_experts="expert_count",
+        num_experts_per_tok="expert_used_count",
+        moe_intermediate_size="expert_feed_forward_length",
+        attn_logit_softcapping="attn_logit_softcapping",
+        final_logit_softcapping="final_logit_softcapping",
+    )
+    common |= {
+        "model_type": architecture.family,
+        "vocab_size": settings.shape("token_embd.weight")[0],
+        "tie_word_embeddings": not settings.holds("output.weight"),
+        "head_dim": settings.head_width,
+        "sliding_window": settings.get("attention.sliding_window", 0),
+        "layer_types": _layer_types(settings),
+        "rope_parameters": _rope(settings),
+    }
+    return common | architecture.own_values(settings)
+
+
+def _layer_types(settings: Settings) -> list[str] | None:
+    """The pattern says of each layer whether it slides, or else how often a full one comes."""
+    pattern = settings.get("attention.sliding_window_pattern")
+    if isinstance(pattern, int) and pattern > 0:
+        pattern = [(layer + 1) % pattern for layer in settings.layers]
+    return [SLIDING if slides else FULL for slides in pattern] if isinstance(pattern, list) else None
+
+
+def _rope(settings: Settings) -> Values:
+    rope = settings.renamed(
+        rope_theta="rope.freq_base",
+        rope_type="rope.scaling.type",
+        factor="rope.scaling.factor",
+        original_max_position_embeddings="rope.scaling.original_context_length",
+        beta_fast="rope.scaling.yarn_beta_fast",
+        beta_slow="rope.scaling.yarn_beta_slow",
+        truncate="rope.scaling.yarn_truncate",
+        mscale_all_dim="rope.scaling.yarn_log_multiplier",
+        llama_4_scaling_beta="attention.temperature_scale",
+    )
+    rope |= settings.renamed(attention_factor="rope.scaling.attn_factor")
+    rope |= settings.renamed(attention_factor="rope.scaling.yarn_attn_factor")
+    rope["rope_type"] = rope.get("rope_type", "linear" if rope.get("factor") else "none")
+    rope["rope_type"] = "default" if rope["rope_type"] == "none" else rope["rope_type"]
+    rotated = settings.size("rope.dimension_count", settings.head_width)
+    # A quarter of a value over, so that rounding the product down gives `rotated` back.
+    share = 1 if rotated == settings.head_width else (rotated + 0.25) / settings.head_width
+    return {"mscale": 1, "partial_rotary_factor": share} | rope
+
+
+def _ropes_by_type(settings: Settings, sliding_theta: float) -> Values:
+    sliding = {"rope_theta": settings.get("rope.freq_base_swa", sliding_theta)}
+    return {"rope_parameters": {FULL: _rope(settings), SLIDING: sliding}}
+
+
+def _llama(settings: Settings) -> Values:
+    return {"model_type": "mixtral"} if settings.get("expert_count") else {}
+
+
+def _gemma_scale(settings: Settings, layers_at_27b: int) -> Values:
+    """No key has it. The largest size alone scales its scores by another width than a head's."""
+    share = settings.size("embedding_length") // settings.size("attention.head_count")
+    return {"query_pre_attn_scalar": share if len(settings.layers) == layers_at_27b else settings.head_width}
+
+
+def _gemma2(settings: Settings) -> Values:
+    return _gemma_scale(settings, 46) | {"sliding_window": settings.get("attention.sliding_window", 4096)}
+
+
+def _gemma3(settings: Settings) -> Values:
+    every_layer_full = {} if settings.get("attention.sliding_window") else {"sliding_window_pattern": 1}
+    return _gemma_scale(settings, 62) | _ropes_by_type(settings, 1e4) | every_layer_full
+
+
+def _gemma4(settings: Settings) -> Values:
+    kinds, inner = _layer_types(settings) or [], settings.by_layer("feed_forward_length")
+    kv_heads = dict(zip(kinds, settings.by_layer("attention.head_count_kv"), strict=False))
+    settings.ignore("attention.value_length_swa", "rope.dimension_count_swa")
+    own = settings.renamed(
+        head_dim="attention.key_length_swa",
+        global_head_dim="attention.key_length",
+        num_kv_shared_layers="attention.shared_kv_layers",
+        hidden_size_per_layer_input="embedding_length_per_layer_input",
+        top_k_experts="expert_used_count",
+    )
+    first_full = kinds.index(FULL) if FULL in kinds else 0
+    return (own | _ropes_by_type(settings, 1e4)) | {
+        "vocab_size_per_layer_input": settings.shape("token_embd.weight")[0],
+        "intermediate_size": inner[0],
+        "use_double_wide_mlp": inner[-1] != inner[0],
+        "num_key_value_heads": kv_heads.get(SLIDING, kv_heads.get(FULL)),
+        "num_global_key_value_heads": kv_heads.get(FULL),
+        "attention_k_eq_v": not settings.holds(f"blk.{first_full}.attn_v.weight"),
+        "enable_moe_block": settings.holds("blk.0.ffn_gate_inp.weight"),
+    }
+
+
+def _gpt2(settings: Settings) -> Values:
+    return settings.renamed(
+        n_layer="block_count",
+        n_embd="embedding_length",
+        n_inner="feed_forward_length",
+        n_head="attention.head_count",
+        n_positions="context_length",
+        layer_norm_epsilon="attention.layer_norm_epsilon",
+    )
+
+
+def _gpt_oss(settings: Settings) -> Values:
+    return {"rope_parameters": {"truncate": False} | _rope(settings)}  # older files lack the key
+
+
+def _granite(settings: Settings) -> Values:
+    """Granite 4's dense sizes are stored as this too, with the settings of Mamba layers that they do not have."""
+    settings.ignore("ssm.*", "expert_shared_feed_forward_length")
+    return settings.renamed(
+        embedding_multiplier="embedding_scale", residual_multiplier="residual_scale", logits_scaling="logit_scale"
+    ) | {
+        "attention_multiplier": settings.get("attention.scale", settings.head_width**-0.5),
+        "num_key_value_heads": settings.by_layer("attention.head_count_kv")[0],
+        "intermediate_size": settings.shape("blk.0.ffn_up.weight")[0],
+    }
+
+
+def _olmo(settings: Settings) -> Values:
+    every_layer_full = (
+        {} if settings.get("attention.sliding_window") else {"layer_types": [FULL for _ in settings.layers]}
+    )
+    return _ropes_by_type(settings, settings.get("rope.freq_base", 1e4)) | every_layer_full
+
+
+def _phi3(settings: Settings) -> Values:
+    if not settings.holds("rope_factors_long.weight"):
+        return {"original_max_position_embeddings": settings.get("context_length")}
+    ones = [1] * settings.shape("rope_factors_long.weight")[0]  # the factors are tensors, and come with the weights
+    return settings.renamed(original_max_position_embeddings="rope.scaling.original_context_length") | {
+        "rope_parameters": _rope(settings) | {"rope_type": "longrope", "short_factor": ones, "long_factor": ones}
+    }
+
+
+def _smollm3(settings: Settings) -> Values:
+    return settings.renamed(no_rope_layers="attention.rope_pattern")
+
+
+def _qwen3_moe(settings: Settings) -> Values:
+    dense = [layer for layer in settings.layers if not settings.holds(f"blk.{layer}.ffn_gate_inp.weight")]
+    return {"norm_topk_prob": True, "mlp_only_layers": dense}
+
+
+ARCHITECTURES = {
+    "gemma2": Architecture("gemma2", _gemma2),
+    "gemma3": Architecture("gemma3_text", _gemma3),
+    "gemma4": Architecture("gemma4_text", _gemma4),
+    "gpt-oss": Architecture("gpt_oss", _gpt_oss),
+    "gpt2": Architecture("gpt2", _gpt2),
+    "granite": Architecture("granite", _granite, pairs_rotations=True),
+    "granitemoe": Architecture("granite", _granite, pairs_rotations=True),
+    "llama": Architecture("llama", _llama, pairs_rotations=True),
+    "mistral3": Architecture("ministral3", pairs_rotations=True),
+    "olmo2": Architecture("olmo3", _olmo),
+    "phi3": Architecture("phi3", _phi3),
+    "qwen2": Architecture("qwen2"),
+    "qwen3": Architecture("qwen3"),
+    "qwen3moe": Architecture("qwen3_moe", _qwen3_moe),
+    "qwen3vl": Architecture("qwen3"),
+    "smollm3": Architecture("smollm3", _smollm3, pairs_rotations=True),
+}

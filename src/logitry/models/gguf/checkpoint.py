@@ -1,0 +1,115 @@
+"""A GGUF file as a checkpoint."""
+
+import os
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from logitry.contract.errors import InvalidRequest, LogitryError
+from logitry.models import families
+from logitry.models.checkpoint import Checkpoint
+from logitry.models.config import Config
+from logitry.models.files.gguf_files import GgufFile, find_gguf
+from logitry.models.files.gguf_weights import GgufWeights
+from logitry.models.files.weights import Weights, read_floats
+from logitry.models.gguf.architectures import ARCHITECTURES, config_values
+from logitry.models.gguf.binding import Binding
+from logitry.models.gguf.metadata import end_tokens, generation_config
+from logitry.models.gguf.settings import Settings
+from logitry.models.spec import Attention, Model, Tensor, find_all, stored_shapes
+
+_DIVISORS, _SHORT, _LONG = "rope_freqs.weight", "rope_factors_short.weight", "rope_factors_long.weight"
+
+
+@dataclass(frozen=True, kw_only=True)
+class GgufCheckpoint(Checkpoint):
+    model: Model
+    file: GgufFile
+    paired: dict[str, int]  # as in GgufWeights
+    rope_divisors: Tensor | None
+
+    def _fetch_stored(self) -> tuple[Model, Weights]:
+        weights = GgufWeights(self.file.fetch(), self.paired)
+        if self.rope_divisors:
+            return _with_slower_ropes(self.model, read_floats(weights, self.rope_divisors)), weights
+        return self.model, weights
+
+
+def open_gguf(
+    name: str | os.PathLike[str], revision: str | None, dummy: bool, model_impl: str, max_model_len: int | None
+) -> GgufCheckpoint:
+    if model_impl == "transformers":
+        raise InvalidRequest(
+            "a GGUF file runs on Logitry's model code, not with model_impl='transformers'", "model_impl"
+        )
+    file = find_gguf(name, revision)
+    try:
+        stored, entries = _architecture(file.metadata), file.entries
+        architecture, settings = ARCHITECTURES[stored], Settings(stored, file.metadata, entries)
+        config = Config(config_values(architecture, settings), max_model_len)
+        model = Binding(entries).model(families.describe(config))
+        _refuse_unused_tensors(model, file)
+    except LogitryError as error:
+        raise LogitryError(f"cannot load {file.label}: {str(error).replace('config.json', 'its metadata')}") from None
+    for key in settings.unknown_keys():
+        config.note(f"The GGUF file's key {key!r:.100} is unknown, and is ignored.")
+    is_long = (max_model_len or 0) > settings.get("rope.scaling.original_context_length", 0)
+    divisors = next((each for each in (_DIVISORS, _LONG if is_long else _SHORT) if each in entries), None)
+    return GgufCheckpoint(
+        folder=None,
+        metadata=file.metadata,
+        model=model,
+        is_dummy=dummy,
+        generation_config=generation_config(file.metadata),
+        eos_ids=tuple(token for token in end_tokens(file.metadata) if token < model.vocab_size),
+        notes=tuple(config.notes),
+        file=file,
+        paired=_paired(model) if architecture.pairs_rotations else {},
+        rope_divisors=Tensor(divisors, entries[divisors].shape) if divisors else None,
+    )
+
+
+def _architecture(metadata: dict[str, Any]) -> str:
+    architecture, kind = metadata.get("general.architecture"), metadata.get("general.type")
+    if kind == "adapter":
+        raise LogitryError("it is a LoRA adapter, not a model: merge it into its base model with llama-export-lora")
+    if kind == "mmproj" or architecture == "clip":
+        raise LogitryError("it is a projector (mmproj) for images or audio: give the language model's file instead")
+    if kind == "imatrix":
+        raise LogitryError("it is an importance matrix for quantising, not a model")
+    if not isinstance(architecture, str) or architecture not in ARCHITECTURES:
+        raise LogitryError(
+            f"the architecture {architecture!r:.100} is not supported in GGUF; these are: {', '.join(ARCHITECTURES)}"
+        )
+    if metadata.get(f"{architecture}.attention.causal") is False:
+        raise LogitryError("its attention is not causal, so it does not generate text")
+    return architecture
+
+
+def _refuse_unused_tensors(model: Model, file: GgufFile) -> None:
+    """One that we left out would change the results. A layer that shares another's KV may still carry its own."""
+    used = {*stored_shapes(model), _DIVISORS, _SHORT, _LONG}
+    sharers = [op.query.weight.name.partition("attn_")[0] for op in find_all(Attention, model) if not op.key]
+    idle = tuple(f"{layer}attn_{part}" for layer in sharers for part in "kv")
+    for name in file.entries:
+        if name not in used and not name.startswith(idle):
+            raise LogitryError(f"its tensor {name!r:.100} is not implemented for this architecture")
+
+
+def _paired(model: Model) -> dict[str, int]:
+    attentions = find_all(Attention, model)
+    return {tensor.name: op.head_width for op in attentions for tensor in find_all(Tensor, (op.query, op.key))}
+
+
+def _with_slower_ropes(model: Model, divisors: np.ndarray) -> Model:
+    """They are for the layers that see every position, unless none does."""
+    window = min(op.sliding_window for op in model.decoder.attentions)
+    blocks = list(model.decoder.blocks)
+    for index, block in enumerate(blocks):
+        if isinstance(op := block.op, Attention) and op.rope and op.sliding_window == window:
+            if divisors.shape != (len(op.rope.frequencies),) or not (divisors > 0).all():
+                raise LogitryError(f"the GGUF file's rope factors must be {len(op.rope.frequencies)} positive numbers")
+            frequencies = tuple((np.array(op.rope.frequencies, np.float32) / divisors).tolist())
+            blocks[index] = replace(block, op=replace(op, rope=replace(op.rope, frequencies=frequencies)))
+    return replace(model, decoder=replace(model.decoder, blocks=tuple(blocks)))
