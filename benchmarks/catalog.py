@@ -65,7 +65,7 @@ def search(llm: LLM, rounds: int) -> list[str]:
 
 def main() -> None:
     arguments = report.arguments(__doc__, [*SIZES, "search"], rounds=3)
-    with LLM(MODEL, device="cpu") as llm:
+    with LLM(MODEL, device="cpu", speculation="off") as llm:
         rows = [
             build(llm, SIZES[name], arguments.rounds) if name in SIZES else search(llm, arguments.rounds)
             for name in arguments.rows

@@ -44,7 +44,7 @@ ISOLATED = ["unshare", "-rnpf", "--kill-child", "--mount-proc", "sh", "-c", 'ip 
 
 def logitry(command: str, *flags: object) -> list[str]:
     program = Path(sys.executable).with_name("logitry")
-    return list(map(str, [program, command, MODEL, "--device", "cpu", "--threads", 1, *flags]))
+    return list(map(str, [program, command, MODEL, "--device", "cpu", "--speculation", "off", "--threads", 1, *flags]))
 
 
 def bodies(workload: Workload, seed: int) -> list[dict[str, Any]]:

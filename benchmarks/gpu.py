@@ -40,7 +40,8 @@ class Bench:
         self._model, self._dummy, self._device, self._rounds = model, dummy, device, rounds
         self._random = random.Random(0)
         options = {"load_format": "dummy" if dummy else "auto", "kv_cache_tokens": 32_768}
-        self._llm = LLM(model, backend="torch", device=device, dtype="bfloat16", max_num_batched_tokens=2048, **options)
+        options |= {"dtype": "bfloat16", "max_num_batched_tokens": 2048, "speculation": "off"}
+        self._llm = LLM(model, backend="torch", device=device, **options)
 
     def bandwidth_share(self) -> np.ndarray:
         weights = sum(weight.nbytes for weight in self._peer.parameters())

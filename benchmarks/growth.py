@@ -32,7 +32,7 @@ def _cost(runs: list[Callable[[], object]], llm: LLM, arithmetic: float) -> Cost
 
 def generation(work: Workload, rounds: int) -> Cost:
     beams = {"beam_width": work.beam_width} if work.beam_width > 1 else {}
-    with LLM(MODEL, device="cpu") as llm:
+    with LLM(MODEL, device="cpu", speculation="off") as llm:
         llm.generate([0], greedy(2, **beams))
         batches = [prompts_for(llm, work.prompts, work.prompt_tokens, seed) for seed in range(rounds)]
         runs = [partial(llm.generate, batch, greedy(work.new_tokens, **beams), progress=False) for batch in batches]

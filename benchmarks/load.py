@@ -51,7 +51,7 @@ class Reply(NamedTuple):
 def serving(*flags: str) -> Iterator[Server]:
     command = [Path(sys.executable).with_name("logitry"), "serve", MODEL, "--port", "0", "--device", "cpu"]
     with tempfile.NamedTemporaryFile() as log:
-        process = subprocess.Popen([*command, *flags], stderr=log)
+        process = subprocess.Popen([*command, "--speculation", "off", *flags], stderr=log)
         try:
             while not (address := re.search(r"Serving .*:(\d+)\n", Path(log.name).read_text())):
                 if process.poll() is not None:
@@ -189,7 +189,7 @@ def main() -> None:
     parts = {"streams": streams, "throughput": throughput, "huge": huge}
     arguments = report.arguments(__doc__, parts, rounds=10)
     with (
-        LLM(MODEL, device="cpu", kv_cache_tokens=KV_CACHE_TOKENS) as llm,
+        LLM(MODEL, device="cpu", speculation="off", kv_cache_tokens=KV_CACHE_TOKENS) as llm,
         serving("--kv-cache-tokens", str(KV_CACHE_TOKENS)) as server,
     ):
         for name in arguments.rows:

@@ -68,7 +68,7 @@ def outside_kernels(llm: TimedLLM, rounds: int) -> Result:
 
 
 def int8(name: str, target: float, llm: TimedLLM, rounds: int) -> Result:
-    with LLM(MODEL, device="cpu", quantization="int8") as quantised:
+    with LLM(MODEL, device="cpu", quantization="int8", speculation="off") as quantised:
         runs = {engine: partial(whole_run, engine, WORKLOADS[name]) for engine in (llm, quantised)}
         wide, narrow = interleave(runs, rounds).values()
     gain, measured = Estimate.of(wide / narrow), f"{np.median(narrow):.2f} s against {np.median(wide):.2f} s"

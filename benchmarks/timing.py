@@ -21,7 +21,7 @@ Key = TypeVar("Key")
 
 
 class TimedLLM(LLM):
-    """Notes the time at which each step's log reaches the engine."""
+    """Notes the time at which each step's log reaches the engine. Speculation is off unless it is asked for."""
 
     def __init__(self, model: str = MODEL, **options: Any) -> None:
         self._step_ends: list[float] = []
@@ -34,7 +34,7 @@ class TimedLLM(LLM):
             return backend
 
         with mock.patch.object(runtime, "load_backend", load_timed):
-            super().__init__(model, device="cpu", **options)
+            super().__init__(model, device="cpu", **{"speculation": "off"} | options)
 
     def _noting(self, pending: Callable[[], Any]) -> Callable[[], Any]:
         def wait() -> Any:

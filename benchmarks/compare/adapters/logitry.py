@@ -1,4 +1,4 @@
-"""Logitry with its default options."""
+"""Logitry with its default options, but for speculation."""
 
 from importlib.metadata import version
 from typing import Any
@@ -28,9 +28,9 @@ def sampling_params(job: Job) -> SamplingParams:
 class Engine:
     def __init__(self, setup: Setup) -> None:
         weights: dict[str, Any] = {"quantization": "int8"} if setup.dtype == "int8" else {"dtype": setup.dtype}
-        self.llm = LLM(setup.model, device="cpu", threads=setup.threads, **weights)
+        self.llm = LLM(setup.model, device="cpu", threads=setup.threads, speculation="off", **weights)
         self.version = version("logitry")
-        self.settings = f"{setup.dtype} weights, default options"
+        self.settings = f"{setup.dtype} weights, speculation off"
 
     def generate(self, job: Job) -> Answer:
         results = self.llm.generate(job.prompts, sampling_params(job), progress=False)
