@@ -25,7 +25,7 @@ REAL_MODELS ?= ibm-granite/granite-4.0-350m ibm-granite/granite-3.3-2b-instruct 
 test-models: .venv/has-tests
 	REAL_MODELS='$(REAL_MODELS)' $(BIN)/python -m pytest tests/models/test_families.py -k 'transformers'
 
-bench: .venv/has-base
+bench: .venv/has-tests
 	$(BIN)/python -m benchmarks.compare $(ARGS)
 
 test-gpu: .venv/has-tests

@@ -15,27 +15,33 @@ from .turns import Match
 EVERY_ENGINE = [*SUITES["16-bit"].contenders, CTRANSLATE2]
 
 
-def run_suite(name: str, suite: Suite, repeats: int) -> None:
+def run_suite(name: str, suite: Suite, repeats: int, seconds: float) -> None:
     with ExitStack() as stack:
         match = Match(suite, stack)
         conditions = (False, True) if suite.competitor else (False,)
-        rows = [match.measure(work, repeats, busy) for work in suite.workloads for busy in conditions]
+        rows = [match.measure(work, repeats, seconds, busy) for work in suite.workloads for busy in conditions]
     engines = [{"engine": set_up.label, **worker.about} for set_up, worker in match.workers.items()]
-    report.save(name, comparison(rows, suite.targets), {"engines": engines, "rows": [asdict(row) for row in rows]})
+    report.save(name, comparison(rows, suite), {"engines": engines, "rows": [asdict(row) for row in rows]})
     (report.RESULTS / f"{name}.svg").write_text(chart(suite.title, report.machine(), rows), encoding="utf-8")
 
 
 def main() -> None:
-    suites, peers = [*SUITES, "footprint"], [contender.name for contender in EVERY_ENGINE[1:]]
+    suites, peers = (
+        [*SUITES, "footprint"],
+        sorted({peer.name for suite in SUITES.values() for peer in suite.contenders}),
+    )
     parser = argparse.ArgumentParser("python -m benchmarks.compare", description=__doc__)
     parser.add_argument("--suites", nargs="+", choices=suites, default=suites)
     parser.add_argument("--workloads", nargs="+", choices=list(WORKLOADS), default=list(WORKLOADS))
-    parser.add_argument("--peers", nargs="*", choices=peers, default=peers, help="with no names, Logitry runs alone")
-    parser.add_argument("--repeats", type=int, choices=range(1, 100), default=3, metavar="N")
+    parser.add_argument(
+        "--peers", nargs="*", choices=peers, default=peers, help="logitry is its own int8; none runs it alone"
+    )
+    parser.add_argument("--repeats", type=int, choices=range(1, 100), default=5, metavar="N", help="least rounds")
+    parser.add_argument("--seconds", type=float, default=40, help="a workload takes more rounds while this lasts")
     arguments = parser.parse_args()
 
     def chosen(contenders: list[Contender]) -> list[Contender]:
-        return [contender for contender in contenders if contender.name in ("logitry", *arguments.peers)]
+        return [contenders[0], *(peer for peer in contenders[1:] if peer.name in arguments.peers)]
 
     for name in arguments.suites:
         if name == "footprint":
@@ -45,7 +51,8 @@ def main() -> None:
         suite = SUITES[name]
         if workloads := [work for work in suite.workloads if work.name in arguments.workloads]:
             print(f"{suite.title}\n", flush=True)
-            run_suite(name, replace(suite, contenders=chosen(suite.contenders), workloads=workloads), arguments.repeats)
+            narrowed = replace(suite, contenders=chosen(suite.contenders), workloads=workloads)
+            run_suite(name, narrowed, arguments.repeats, arguments.seconds)
 
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@ from html import escape
 from .tables import figure
 from .turns import Row
 
-COLUMNS, PANEL_WIDTH, LABEL_WIDTH, BAR_WIDTH, LINE, MARGIN = 3, 300, 84, 128, 19, 20
+COLUMNS, PANEL_WIDTH, LABEL_WIDTH, BAR_WIDTH, LINE, MARGIN = 3, 370, 154, 128, 19, 20
 OURS, PEER, INK, FAINT = "#1f6feb", "#b6bec8", "#1f2328", "#656d76"
 
 
@@ -14,7 +14,7 @@ def _text(x: float, y: float, words: str, style: str = "") -> str:
 
 
 def _panel(row: Row) -> list[str]:
-    lead = f": {row.ratio:.1f}× the fastest peer" if row.ratio else ""
+    lead = f": {ratio.value:.1f}× the fastest peer" if (ratio := row.ratio()) else ""
     title = f"{row.workload.name}{', busy' if row.busy else ''}{lead}"
     parts = [_text(0, 0, title, 'font-size="13" font-weight="600"')]
     best = max(series.rate for series in row.series.values() if series.seconds)

@@ -8,6 +8,8 @@ from . import environments
 from .environments import Environment
 from .models import GEMMA, LARGE, MIXTURE, SMALL
 
+FASTEST = "the fastest peer"
+
 
 @dataclass(frozen=True, eq=False)
 class Contender:
@@ -51,15 +53,28 @@ CTRANSLATE2 = Contender(
     "ctranslate2-int8",
     "int8",
     frozenset({"logit bias", "JSON schema"}),
-    {"CT2_USE_EXPERIMENTAL_PACKED_GEMM": "1"},
+    {"CT2_USE_EXPERIMENTAL_PACKED_GEMM": "1", "CT2_USE_MKL": "0"},
 )
+# Its packed products need MKL, which by default it uses on Intel's processors alone.
+_CTRANSLATE2_MKL = replace(
+    CTRANSLATE2, label="CTranslate2, MKL", variables=CTRANSLATE2.variables | {"CT2_USE_MKL": "1"}
+)
+ONNXRUNTIME = Contender("onnxruntime", "ONNX Runtime", environments.ONNXRUNTIME, "onnx-int4", "int4")
 
 _HASWELL = "+avx,+avx2,+fma,+f16c,+bmi,+bmi2,+lzcnt,+popcnt,+sse4.2"
 _INT8 = [
     replace(LOGITRY, dtype="int8"),
     replace(_LLAMACPP, form="gguf-q8_0", dtype="Q8_0"),
-    replace(OPENVINO, form="openvino-int8", dtype="int8"),
+    replace(OPENVINO, form="openvino-int8", dtype="int8", variables={"OPENVINO_GROUP": "192"}),
     CTRANSLATE2,
+    _CTRANSLATE2_MKL,
+]
+_OWN_INT8 = replace(LOGITRY, label="Logitry's int8", dtype="int8")
+_OPENVINO_INT4 = replace(OPENVINO, form="openvino-int4", dtype="int4")
+_INT4_PEERS = [
+    _OPENVINO_INT4,
+    replace(_OPENVINO_INT4, label="OpenVINO, integer products", variables={"OPENVINO_GROUP": "128"}),
+    ONNXRUNTIME,
 ]
 _AVX2 = [
     replace(LOGITRY, variables={"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": _HASWELL}),
@@ -75,35 +90,67 @@ class Suite:
     workloads: list[Workload]
     model: str = SMALL
     competitor: bool = False  # whether each run is repeated beside a busy process
-    targets: dict[str, float] = field(default_factory=dict)  # by workload: the least ratio to the fastest peer
+    # The least ratios, by workload, to each rival: a contender's name, for its best set-up, or FASTEST.
+    targets: dict[str, dict[str, float]] = field(default_factory=lambda: {FASTEST: {}})
 
 
-_TARGETS = {
-    "single": 1.2,
-    "batch": 1.3,
-    "sample": 2,
-    "bias": 3,
-    "beam": 3,
-    "wide": 4,
-    "fanout": 1.8,
-    "json": 2,
-    "prefill": 1.2,
-}
-_MAIN = [WORKLOADS[name] for name in _TARGETS]
-_QUARTER = [WORKLOADS[name].quartered() for name in ("single", "batch", "beam")]
-_QUICK_TO_START = [LOGITRY, LLAMACPP, OPENVINO]
+def _targets(*ratios: float) -> dict[str, float]:
+    return dict(zip(_NINE if len(ratios) == len(_NINE) else _FOUR, ratios, strict=False))
+
+
+def _quartered(*names: str) -> list[Workload]:
+    return [WORKLOADS[name].quartered() for name in names]
+
+
+def _in_4_bits(kind: str) -> list[Contender]:
+    """Logitry and llama.cpp, on the same file."""
+    return [replace(engine, form=f"gguf-{kind.lower()}", dtype=kind) for engine in (LOGITRY, _LLAMACPP)]
 
 
 def _against_llamacpp(title: str, model: str) -> Suite:
-    targets = {"single": 1.3, "batch": 2, "prefill": 2}
-    workloads = [WORKLOADS[name].quartered() for name in targets]
-    return Suite(f"{title}, 16-bit weights", [LOGITRY, LLAMACPP], workloads, model, targets=targets)
+    targets = {"llamacpp": _targets(1.3, 2, 2)}
+    return Suite(f"{title}, 16-bit weights", [LOGITRY, LLAMACPP], _quartered(*_FOUR[:3]), model, targets=targets)
 
+
+_NINE = ("single", "batch", "sample", "bias", "beam", "wide", "fanout", "json", "prefill")
+_FOUR = ("single", "batch", "prefill", "beam")
+_MAIN, _QUARTER = [WORKLOADS[name] for name in _NINE], _quartered("single", "batch", "beam")
+_QUICK_TO_START = [LOGITRY, LLAMACPP, OPENVINO]
+_OF_OWN_INT8 = {"logitry": _targets(1.45, 0.85, 0.8, 0.8)}
 
 SUITES = {
-    "16-bit": Suite("SmolLM2-135M, 16-bit weights", [*_QUICK_TO_START, VLLM, TRANSFORMERS], _MAIN, targets=_TARGETS),
-    "int8": Suite("SmolLM2-135M, 8-bit weights", _INT8, _MAIN, targets=_TARGETS),
-    "large": Suite("Qwen2.5-1.5B's shape, 16-bit weights", [*_QUICK_TO_START, VLLM], _QUARTER, LARGE),
+    "q4_k_m": Suite(
+        "Qwen2.5-1.5B's shape, in Q4_K_M and the peers' int4",
+        [*_in_4_bits("Q4_K_M"), *_INT4_PEERS, _OWN_INT8],
+        _quartered(*_FOUR),
+        LARGE,
+        targets={"llamacpp": _targets(1.5, 4, 2.7), "openvino": _targets(1.3, 1.5, 1.2, 2.5), "onnxruntime": {}}
+        | _OF_OWN_INT8,
+    ),
+    "q4_0": Suite(
+        "Qwen2.5-1.5B's shape, in Q4_0",
+        [*_in_4_bits("Q4_0"), _OWN_INT8],
+        _quartered(*_FOUR),
+        LARGE,
+        targets={"llamacpp": _targets(1.4, 2.5, 2.5)} | _OF_OWN_INT8,
+    ),
+    "mixture-q4_k_m": Suite(
+        "A small mixture of experts, in Q4_K_M",
+        _in_4_bits("Q4_K_M"),
+        _quartered(*_FOUR[:3]),
+        MIXTURE,
+        targets={"llamacpp": _targets(1.4, 2.5, 2.5)},
+    ),
+    "16-bit": Suite(
+        "SmolLM2-135M, 16-bit weights",
+        [*_QUICK_TO_START, VLLM, TRANSFORMERS],
+        _MAIN,
+        targets={FASTEST: _targets(1.8, 2, 2, 3, 3.5, 6, 1.8, 2, 1.2)},
+    ),
+    "int8": Suite(
+        "SmolLM2-135M, 8-bit weights", _INT8, _MAIN, targets={FASTEST: _targets(2.6, 2, 2.5, 7, 4.5, 10, 2.5, 2.5, 1.7)}
+    ),
+    "large": Suite("Qwen2.5-1.5B's shape, 16-bit weights", [*_QUICK_TO_START, VLLM], _quartered(*_FOUR), LARGE),
     "gemma": _against_llamacpp("Gemma 3 1B's shape", GEMMA),
     "mixture": _against_llamacpp("A small mixture of experts", MIXTURE),
     "avx2": Suite("SmolLM2-135M, AVX2 alone", _AVX2, _QUARTER),

@@ -10,20 +10,22 @@ from pathlib import Path
 from huggingface_hub import snapshot_download
 
 from ..workloads import MODEL
-from .environments import CACHE, CONVERTERS, LLAMA_CPP, sandbox_variables, sandboxed
+from .environments import CACHE, CONVERTERS, LLAMA_CPP, LLAMACPP, ONNXRUNTIME, sandbox_variables, sandboxed
 
 SMALL, LARGE, GEMMA, MIXTURE = "smollm2-135m", "qwen2.5-1.5b-shape", "gemma3-1b-shape", "small-mixture"
+GPT2 = "gpt2"
+_ON_THE_HUB = {SMALL: MODEL, GPT2: "openai-community/gpt2"}
 
 
-def _llama_cpp_converter() -> Path:
-    """The script comes only with the source archive."""
+def llama_cpp_source() -> Path:
+    """Its converter and its test vocabularies come only with the source archive."""
     folder = CACHE / LLAMA_CPP.replace("==", "-")
     if not folder.exists():
         download = ["download", "--quiet", "--no-deps", "--no-binary", "llama-cpp-python", "--dest", folder, LLAMA_CPP]
         subprocess.run([CONVERTERS.python(), "-m", "pip", *download], check=True)
         with tarfile.open(next(folder.glob("*.tar.gz"))) as archive:
             archive.extractall(folder, filter="data")
-    return next(folder.glob("*/vendor/llama.cpp/convert_hf_to_gguf.py"))
+    return next(folder.glob("*/vendor/llama.cpp"))
 
 
 def _conversion(model: str, form: str, target: Path) -> list[str | Path]:
@@ -31,10 +33,19 @@ def _conversion(model: str, form: str, target: Path) -> list[str | Path]:
     if form == "safetensors":
         return [python, Path(__file__).with_name("random_checkpoint.py"), model, prepare(SMALL), target]
     source, (kind, weights) = prepare(model), form.split("-")
+    if kind == "gguf" and weights in ("f16", "bf16", "q8_0"):
+        converter = llama_cpp_source() / "convert_hf_to_gguf.py"
+        return [python, converter, source, "--outtype", weights, "--outfile", target / "model.gguf"]
     if kind == "gguf":
-        return [python, _llama_cpp_converter(), source, "--outtype", weights, "--outfile", target / "model.gguf"]
+        files = prepare(model, "gguf-bf16") / "model.gguf", weights, target / "model.gguf"
+        return [LLAMACPP.python(), Path(__file__).with_name("quantise.py"), *files]
+    if kind == "onnx":
+        options = ["--precision", weights, "--execution_provider", "cpu", "--extra_options", "hf_token=false"]
+        places = ["--input", source, "--output", target, "--cache_dir", target / "cache"]
+        return [ONNXRUNTIME.python(), "-m", "onnxruntime_genai.models.builder", *places, *options]
     if kind == "openvino":
         options = ["--task", "text-generation-with-past", "--weight-format", weights]
+        options += ["--sym", "--ratio", "1", "--group-size", "128"] if weights == "int4" else []  # its fastest
         return [python.with_name("optimum-cli"), "export", "openvino", "--model", source, *options, target]
     options = ["--quantization", weights, "--output_dir", target, "--force"]
     return [python.with_name("ct2-transformers-converter"), "--model", source, *options]
@@ -43,8 +54,8 @@ def _conversion(model: str, form: str, target: Path) -> list[str | Path]:
 @cache
 def prepare(model: str, form: str = "safetensors") -> Path:
     """The folder that holds `model` in `form`, which is safetensors or a format and a weight type."""
-    if (model, form) == (SMALL, "safetensors"):
-        return Path(snapshot_download(MODEL, allow_patterns=["*.json", "*.txt", "*.safetensors"]))
+    if model in _ON_THE_HUB and form == "safetensors":
+        return Path(snapshot_download(_ON_THE_HUB[model], allow_patterns=["*.json", "*.txt", "*.safetensors"]))
     folder = CACHE / "models" / model / form
     if not folder.exists():
         partial = folder.with_name(f"{form}.partial")

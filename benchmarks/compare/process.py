@@ -25,7 +25,7 @@ class Worker:
             name: value.replace("{env}", str(python.parents[1])) for name, value in contender.variables.items()
         }
         RESULTS.mkdir(exist_ok=True)
-        self.log = RESULTS / f"{contender.name}.log"
+        self.log = RESULTS / f"{contender.label}.log"
         with self.log.open("w") as log:
             self.process = subprocess.Popen(
                 sandboxed([python, "-m", "benchmarks.compare.worker", contender.name]),

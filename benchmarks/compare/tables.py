@@ -4,6 +4,7 @@ from statistics import median
 
 from ..report import table
 from ..workloads import Workload
+from .contenders import FASTEST, Suite
 from .turns import Row, Series
 
 
@@ -20,17 +21,26 @@ def figure(work: Workload, series: Series) -> str:
 
 
 def _cell(work: Workload, series: Series) -> str:
-    return series.refusal or f"{figure(work, series)} {spread(series.rates)}"
+    return series.refusal or figure(work, series) + (" (1 run)" if len(series.seconds) == 1 else "")
 
 
-def comparison(rows: list[Row], targets: dict[str, float]) -> str:
-    header = ["Workload", *rows[0].series, "Times the fastest peer", *(["Target"] if targets else [])]
+def _lead(row: Row, rival: str, target: float | None) -> str:
+    if not (ratio := row.ratio(rival)):
+        return ""
+    interval = f" ({ratio.low:.2f} to {ratio.high:.2f})" if ratio.low < ratio.high else ""
+    verdict = f"; target {target}{', missed' if ratio.value < target else ''}" if target else ""
+    return f"**{ratio.value:.2f}**{interval}{verdict}"
+
+
+def comparison(rows: list[Row], suite: Suite) -> str:
+    """Beside a busy process, the quiet rows get no ratio, since another suite measures that."""
+    labels = {FASTEST: FASTEST} | {contender.name: contender.label for contender in suite.contenders[:0:-1]}
+    rivals = [rival for rival in suite.targets if rival in labels]
+    header = ["Workload", *rows[0].series, "Rounds", *(f"Times {labels[rival]}" for rival in rivals)]
     lines = []
     for row in rows:
-        name, ratio = row.workload.name, row.ratio
-        line = [f"`{name}`{', busy' if row.busy else ''}", *(_cell(row.workload, s) for s in row.series.values())]
-        line.append(f"**{ratio:.2f}**" if ratio else "no peer")
-        if targets:
-            line.append(f"{targets[name]}{', missed' if ratio and ratio < targets[name] else ''}")
-        lines.append(line)
+        name, is_compared = row.workload.name, row.busy or not suite.competitor
+        cells = [_cell(row.workload, series) for series in row.series.values()]
+        leads = [_lead(row, rival, suite.targets[rival].get(name)) if is_compared else "" for rival in rivals]
+        lines.append([f"`{name}`{', busy' if row.busy else ''}", *cells, len(row.ours.seconds), *leads])
     return table(header, lines)

@@ -1,8 +1,8 @@
 """Runs a suite with the engines taking turns, and checks that each did the work."""
 
-import re
 import subprocess
 import sys
+import time
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, nullcontext
@@ -11,14 +11,18 @@ from itertools import product
 from statistics import median
 from typing import Any
 
+import numpy as np
 from tokenizers import Tokenizer
 
+from ..timing import Estimate
 from ..workloads import Workload, make_prompts
-from .contenders import Suite
+from .contenders import FASTEST, Suite
 from .models import SMALL, prepare
 from .process import Worker
+from .schema_check import follows_schema
 
-FAR_BEHIND = 1.75  # a peer this many times slower than the fastest peer is run only once
+FAR_BEHIND = 1.75  # a peer this many times slower than the rival that we are compared with is not run again
+MOST_ROUNDS = 25
 MOST_CACHED_TOKENS = 10  # chats share the opening of their template, and numbers a digit or two
 
 
@@ -26,6 +30,7 @@ MOST_CACHED_TOKENS = 10  # chats share the opening of their template, and number
 class Series:
     """One engine's runs of one workload."""
 
+    engine: str  # a contender's name
     refusal: str | None = None
     seconds: list[float] = field(default_factory=list)
     tokens: list[int] = field(default_factory=list)  # those generated; of a prefill, those read
@@ -46,14 +51,23 @@ class Row:
     busy: bool = False
 
     @property
-    def fastest_peer(self) -> Series | None:
-        peers = [series for series in list(self.series.values())[1:] if series.seconds]
-        return max(peers, key=lambda series: series.rate, default=None)
+    def ours(self) -> Series:
+        return next(iter(self.series.values()))
 
-    @property
-    def ratio(self) -> float | None:
-        peer = self.fastest_peer
-        return next(iter(self.series.values())).rate / peer.rate if peer else None
+    def set_ups(self, rival: str) -> list[Series]:
+        others = [series for series in self.series.values() if series.seconds and series is not self.ours]
+        return [one for one in others if one.engine == rival or (rival == FASTEST and one.engine != self.ours.engine)]
+
+    def contenders_for(self, rival: str) -> list[Series]:
+        """Those that may yet turn out to be the rival's best."""
+        set_ups = self.set_ups(rival)
+        return [one for one in set_ups if all(one.rate * FAR_BEHIND > other.rate for other in set_ups)]
+
+    def ratio(self, rival: str = FASTEST) -> Estimate | None:
+        """Round by round, so that the machine's drift cancels."""
+        if best := max(self.set_ups(rival), key=lambda series: series.rate, default=None):
+            return Estimate.of(np.divide(self.ours.rates[: len(best.rates)], best.rates))
+        return None
 
 
 def fault(work: Workload, reply: dict[str, Any], tokenizer: Tokenizer) -> str | None:
@@ -64,8 +78,9 @@ def fault(work: Workload, reply: dict[str, Any], tokenizer: Tokenizer) -> str | 
         return f"it gave {len(outputs)} outputs"
     if max(lengths) > work.new_tokens or (not work.json and min(lengths) < work.new_tokens):
         return f"its outputs have {sorted(lengths)} tokens"
-    if work.json and not all(re.match(r'\s*\{\s*"name"\s*:', text) for text in tokenizer.decode_batch(outputs)):
-        return "an output does not follow the schema"
+    for output in outputs if work.json else ():
+        if not follows_schema(text := tokenizer.decode(output), is_finished=len(output) < work.new_tokens):
+            return f"an output does not follow the schema: {text!r}"
     if reply["cached_tokens"] > MOST_CACHED_TOKENS:
         return f"a prompt took {reply['cached_tokens']} tokens from a cache"
     return None
@@ -86,7 +101,7 @@ class Match:
     def __init__(self, suite: Suite, stack: ExitStack) -> None:
         self.tokenizer = Tokenizer.from_file(str(prepare(SMALL) / "tokenizer.json"))
         self.seed = 0
-        self.contenders = suite.contenders
+        self.contenders, self.rivals = suite.contenders, list(suite.targets)
         duties = defaultdict(list)
         for contender, work in product(suite.contenders, suite.workloads):
             if not contender.cannot(work):
@@ -108,17 +123,20 @@ class Match:
         series.tokens.append(sum(map(len, prompts if work.new_tokens == 1 else reply["outputs"])))
         print(f"{work.name}, {label}: {reply['seconds']:.2f} s", file=sys.stderr)
 
-    def measure(self, work: Workload, repeats: int, busy: bool = False) -> Row:
-        row = Row(work, {contender.label: Series(contender.cannot(work)) for contender in self.contenders}, busy)
+    def measure(self, work: Workload, repeats: int, seconds: float, busy: bool = False) -> Row:
+        """At least `repeats` rounds, and more until `seconds` have passed."""
+        row = Row(work, {each.label: Series(each.name, each.cannot(work)) for each in self.contenders}, busy)
         able = [contender for contender in self.contenders if not contender.cannot(work)]
         playing = [(self.workers[contender.set_up_for(work)], row.series[contender.label]) for contender in able]
         prompts = self._new_prompts(work)
         for worker, _ in playing:
             worker.run(work.shortened(), prompts, self.seed)
         with busy_process() if busy else nullcontext():
-            for _ in range(repeats):
+            end = time.monotonic() + seconds
+            while (rounds := len(row.ours.seconds)) < repeats or (rounds < MOST_ROUNDS and time.monotonic() < end):
                 prompts = self._new_prompts(work)
                 for worker, series in playing:
                     self._turn(worker, work, prompts, series)
-                playing[1:] = [turn for turn in playing[1:] if turn[1].rate * FAR_BEHIND > row.fastest_peer.rate]
+                close = [series for rival in self.rivals for series in row.contenders_for(rival)]
+                playing[1:] = [turn for turn in playing[1:] if turn[1] in close]
         return row

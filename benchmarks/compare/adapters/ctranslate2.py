@@ -1,6 +1,7 @@
 """CTranslate2's Generator, in int8."""
 
 import json
+import os
 from typing import Any
 
 import ctranslate2
@@ -15,7 +16,7 @@ class Engine:
         with open(f"{setup.model}/vocabulary.json", encoding="utf-8") as file:
             self.tokens = json.load(file)  # it takes prompts as token strings
         self.version = ctranslate2.__version__
-        self.settings = f"compute type {self.generator.compute_type}"
+        self.settings = f"compute type {self.generator.compute_type}, CT2_USE_MKL={os.environ['CT2_USE_MKL']}"
 
     def generate(self, job: Job) -> Answer:
         work = job.workload

@@ -31,6 +31,14 @@ def allows(grammar: Sampler, token: int) -> bool:
     return candidate.logit != -math.inf
 
 
+def schema_grammar() -> str:
+    """The bindings' converter is looser than the schema, so these rules are as llama.cpp's own converter has them."""
+    text = json_schema_to_gbnf(json.dumps(SCHEMA), SCHEMA["required"])
+    for name, digits in {"age": '[0-9] | [1-9] [0-9] | "1" [01] [0-9] | "120"', "rating": '[1-9] | "10"'}.items():
+        text = re.sub(rf"(?m)^({name}-kv ::= .*) integer$", rf"\1 ({digits}) space", text)
+    return text.replace(r'char ::= [^"\\]', r'char ::= [^"\\\x7F\x00-\x1F]')
+
+
 class Engine:
     def __init__(self, setup: Setup) -> None:
         llama.llama_backend_init()
@@ -41,17 +49,12 @@ class Engine:
         self.batch = llama.llama_batch_init(BATCH_TOKENS, 0, 1)
         extensions = re.findall(r"(AVX\w*|AMX\w*|NEON|SVE) = 1", llama.llama_print_system_info().decode())
         self.version = f"llama-cpp-python {llama.__version__}"
-        self.settings = (
-            f"{setup.dtype} weights, float16 KV, flash attention, compiled for {' '.join(extensions)}; "
-            "its schema converter leaves the integers unbounded"
-        )
+        self.settings = f"{setup.dtype} weights, float16 KV, flash attention, compiled for {' '.join(extensions)}"
 
     def _context(self, work: Workload, threads: int) -> Context:
         params = llama.llama_context_default_params()
         params.n_seq_max = work.rows
-        params.kv_unified = (
-            work.n > 1
-        )  # so that samples share their prompt's KV; otherwise a cache for each row is faster
+        params.kv_unified = work.n > 1  # samples share their prompt's KV; otherwise a cache for each row is faster
         params.n_ctx = work.prompts * (work.prompt_tokens + work.n * work.new_tokens)
         params.n_batch = BATCH_TOKENS
         params.n_threads = params.n_threads_batch = threads
@@ -97,7 +100,7 @@ class Engine:
                 llama.llama_memory_seq_cp(memory, row - row % n, row, -1, -1)
 
     def _grammars(self, rows: int) -> list[Sampler]:
-        text = json_schema_to_gbnf(json.dumps(SCHEMA), SCHEMA["required"]).encode()
+        text = schema_grammar().encode()
         return [
             chain(llama.llama_sampler_init_grammar(self.vocab, text, b"root"), llama.llama_sampler_init_greedy())
             for _ in range(rows)

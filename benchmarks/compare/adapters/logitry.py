@@ -27,7 +27,7 @@ def sampling_params(job: Job) -> SamplingParams:
 
 class Engine:
     def __init__(self, setup: Setup) -> None:
-        weights: dict[str, Any] = {"quantization": "int8"} if setup.dtype == "int8" else {"dtype": setup.dtype}
+        weights: dict[str, Any] = {"quantization": "int8"} if setup.dtype == "int8" else {}
         self.llm = LLM(setup.model, device="cpu", threads=setup.threads, speculation="off", **weights)
         self.version = version("logitry")
         self.settings = f"{setup.dtype} weights, speculation off"

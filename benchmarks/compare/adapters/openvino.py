@@ -41,8 +41,8 @@ class Engine:
         arithmetic = openvino.Core().get_property("CPU", "INFERENCE_PRECISION_HINT").get_type_name()
         if os.environ.get("ONEDNN_MAX_CPU_ISA") == "AVX2":  # it would still ask oneDNN for bfloat16
             properties["INFERENCE_PRECISION_HINT"] = arithmetic = "f32"
-        if setup.dtype == "int8":  # integer products, and not weights widened to bfloat16
-            properties |= {"INFERENCE_PRECISION_HINT": "f32", "DYNAMIC_QUANTIZATION_GROUP_SIZE": 192}
+        if group := os.environ.get("OPENVINO_GROUP"):  # integer products, and not weights widened to bfloat16
+            properties |= {"INFERENCE_PRECISION_HINT": "f32", "DYNAMIC_QUANTIZATION_GROUP_SIZE": int(group)}
             arithmetic = "int8"
         self.pipeline = genai.ContinuousBatchingPipeline(setup.model, scheduler, "CPU", properties)
         self.version = genai.__version__
