@@ -4,7 +4,7 @@ MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet
 
-.PHONY: run serve test test-models lint bench test-gpu bench-gpu
+.PHONY: run serve test test-models test-gguf lint bench test-gpu bench-gpu
 
 run: .venv/has-base
 	$(BIN)/python examples/tour.py
@@ -24,6 +24,10 @@ lint: .venv/has-tests
 REAL_MODELS ?= ibm-granite/granite-4.0-350m ibm-granite/granite-3.3-2b-instruct HuggingFaceTB/SmolLM3-3B
 test-models: .venv/has-tests
 	REAL_MODELS='$(REAL_MODELS)' $(BIN)/python -m pytest tests/models/test_families.py -k 'transformers'
+
+# GGUF against llama.cpp's converter and test vocabularies. This downloads its source.
+test-gguf: .venv/has-tests
+	$(BIN)/python -m pytest tests/gguf_files/llama_cpp_checks.py $(ARGS)
 
 bench: .venv/has-tests
 	$(BIN)/python -m benchmarks.compare $(ARGS)

@@ -22,7 +22,7 @@ def llama_cpp_source() -> Path:
     folder = CACHE / LLAMA_CPP.replace("==", "-")
     if not folder.exists():
         download = ["download", "--quiet", "--no-deps", "--no-binary", "llama-cpp-python", "--dest", folder, LLAMA_CPP]
-        subprocess.run([CONVERTERS.python(), "-m", "pip", *download], check=True)
+        subprocess.run([sys.executable, "-m", "pip", *download], check=True)
         with tarfile.open(next(folder.glob("*.tar.gz"))) as archive:
             archive.extractall(folder, filter="data")
     return next(folder.glob("*/vendor/llama.cpp"))

@@ -109,6 +109,7 @@ def test_a_refusal_comes_before_the_weights_are_fetched(folder, tmp_path, monkey
         return str(folder)
 
     monkeypatch.setattr(huggingface_hub, "snapshot_download", download)
+    monkeypatch.setattr(huggingface_hub, "model_info", lambda model, revision: huggingface_hub.ModelInfo(id=model))
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
     with pytest.raises(LogitryError, match=saying):
         answer("tests/huge")

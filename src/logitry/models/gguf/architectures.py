@@ -163,15 +163,6 @@ def _phi3(settings: Settings) -> Values:
     }
 
 
-def _smollm3(settings: Settings) -> Values:
-    return settings.renamed(no_rope_layers="attention.rope_pattern")
-
-
-def _qwen3_moe(settings: Settings) -> Values:
-    dense = [layer for layer in settings.layers if not settings.holds(f"blk.{layer}.ffn_gate_inp.weight")]
-    return {"norm_topk_prob": True, "mlp_only_layers": dense}
-
-
 ARCHITECTURES = {
     "gemma2": Architecture("gemma2", _gemma2),
     "gemma3": Architecture("gemma3_text", _gemma3),
@@ -179,14 +170,13 @@ ARCHITECTURES = {
     "gpt-oss": Architecture("gpt_oss", _gpt_oss),
     "gpt2": Architecture("gpt2", _gpt2),
     "granite": Architecture("granite", _granite, pairs_rotations=True),
-    "granitemoe": Architecture("granite", _granite, pairs_rotations=True),
     "llama": Architecture("llama", _llama, pairs_rotations=True),
     "mistral3": Architecture("ministral3", pairs_rotations=True),
     "olmo2": Architecture("olmo3", _olmo),
     "phi3": Architecture("phi3", _phi3),
     "qwen2": Architecture("qwen2"),
     "qwen3": Architecture("qwen3"),
-    "qwen3moe": Architecture("qwen3_moe", _qwen3_moe),
+    "qwen3moe": Architecture("qwen3_moe", lambda settings: {"norm_topk_prob": True}),
     "qwen3vl": Architecture("qwen3"),
-    "smollm3": Architecture("smollm3", _smollm3, pairs_rotations=True),
+    "smollm3": Architecture("smollm3", lambda settings: settings.renamed(no_rope_layers="attention.rope_pattern"), pairs_rotations=True),
 }

@@ -44,9 +44,10 @@ def open_gguf(
             "a GGUF file runs on Logitry's model code, not with model_impl='transformers'", "model_impl"
         )
     file = find_gguf(name, revision)
+    metadata = file.headers[0].metadata
     try:
-        stored, entries = _architecture(file.metadata), file.entries
-        architecture, settings = ARCHITECTURES[stored], Settings(stored, file.metadata, entries)
+        stored, entries = _architecture(metadata), file.entries
+        architecture, settings = ARCHITECTURES[stored], Settings(stored, metadata, entries)
         config = Config(config_values(architecture, settings), max_model_len)
         model = Binding(entries).model(families.describe(config))
         _refuse_unused_tensors(model, file)
@@ -58,11 +59,11 @@ def open_gguf(
     divisors = next((each for each in (_DIVISORS, _LONG if is_long else _SHORT) if each in entries), None)
     return GgufCheckpoint(
         folder=None,
-        metadata=file.metadata,
+        metadata=metadata,
         model=model,
         is_dummy=dummy,
-        generation_config=generation_config(file.metadata),
-        eos_ids=tuple(token for token in end_tokens(file.metadata) if token < model.vocab_size),
+        generation_config=generation_config(metadata),
+        eos_ids=tuple(token for token in end_tokens(metadata) if token < model.vocab_size),
         notes=tuple(config.notes),
         file=file,
         paired=_paired(model) if architecture.pairs_rotations else {},

@@ -1,0 +1,25 @@
+"""Runs llama.cpp's converter on many checkpoints in one process: `convert.py SOURCE FOLDER...`.
+
+It leaves the vocabulary out, since it takes only tokenizers that it knows.
+"""
+
+import sys
+import traceback
+from pathlib import Path
+
+source, *folders = map(Path, sys.argv[1:])
+sys.path[:0] = [str(source), str(source / "gguf-py")]
+
+import conversion  # noqa: E402
+import gguf  # noqa: E402
+
+for folder in folders:
+    try:
+        settings = conversion.ModelBase.load_hparams(folder, False)
+        kind = conversion.get_model_class(conversion.get_model_architecture(settings, conversion.ModelType.TEXT))
+        model = kind(folder, gguf.LlamaFileType.ALL_F32, folder / "model.gguf")
+        writing = getattr(model, "impl", model)
+        writing.set_vocab = writing._set_vocab_none
+        model.write()
+    except Exception:
+        (folder / "error.txt").write_text(traceback.format_exc())

@@ -1,0 +1,83 @@
+"""Files that llama.cpp made: each family against transformers, and each vocabulary against llama.cpp's own ids."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from benchmarks.compare.models import llama_cpp_source
+from logitry.models import open_checkpoint
+from logitry.models.files.gguf_header import read_header
+from logitry.models.gguf.architectures import ARCHITECTURES
+from logitry.text.gguf_tokenizer import gguf_tokenizer
+from tests.checkpoints import edit_config, save_tiny_model
+from tests.models.test_families import Case, errors, oracle_logprobs
+from tests.models.tiny import TINY
+
+_LONGROPE = {"rope_type": "longrope", "short_factor": [1, 2, 3, 4], "long_factor": [5, 6, 7, 8]}
+_SIX_LAYERS = {"num_hidden_layers": 6, "layer_types": None, "query_pre_attn_scalar": 8}
+# GGUF has no key for these, and llama.cpp takes the values of the released models.
+_AS_RELEASED = {
+    "mistral, sliding window": {"sliding_window": None},
+    "mixtral": {"sliding_window": None},
+    "qwen2, one layer slides": {"use_sliding_window": False},
+    "qwen3_moe": {"mlp_only_layers": [], "norm_topk_prob": True},
+    "granite 4": {"num_experts_per_tok": 0},
+    "gemma2": {"query_pre_attn_scalar": 8},
+    "gemma3": _SIX_LAYERS,
+    "multimodal gemma3": _SIX_LAYERS,
+    "phi3, partial rotation": {"head_dim": 8},
+    "smollm3": {"use_sliding_window": False, "sliding_window": None},
+    "gpt_oss": {"swiglu_limit": 7.0},
+    "gpt2, odd sizes": {"n_inner": None, "n_ctx": 512},
+}
+_NOT_IN_LLAMA_CPP = {"ministral"}
+CASES = {
+    name: (family, config | _AS_RELEASED.get(name, {}))
+    for name, (family, config) in TINY.items()
+    if family not in _NOT_IN_LLAMA_CPP
+} | {
+    f"phi3, {factors} factors": ("phi3", {"rope_parameters": _LONGROPE, "original_max_position_embeddings": original})
+    for factors, original in (("short", 128), ("long", 32))
+}
+
+
+@pytest.fixture(scope="module")
+def converted(tmp_path_factory):
+    folders = {name: tmp_path_factory.mktemp("converted") for name in CASES}
+    for name, (family, config) in CASES.items():
+        save_tiny_model(folders[name], family, **{"vocab_size": 500, **config})
+        if family == "granitemoehybrid":  # as the released files spell it
+            edit_config(folders[name], layer_types=config["layer_types"])
+    script = Path(__file__).with_name("convert.py")
+    subprocess.run([sys.executable, script, llama_cpp_source(), *folders.values()], check=True)
+    return folders
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_converted_model_equals_transformers(converted, name):
+    folder, tokens = converted[name], np.random.default_rng(0).integers(0, 333, 70).tolist()
+    assert not (folder / "error.txt").exists(), (folder / "error.txt").read_text()
+    case = Case(folder / "model.gguf", tokens, tokens, oracle_logprobs(folder, tokens, "float32"), ())
+    for backend in ("native", "torch"):
+        assert errors(case, backend=backend, dtype="float32", max_model_len=100)[0].max() < 3e-4, backend
+
+
+def test_no_key_is_unknown_and_every_architecture_has_a_case(converted):
+    checkpoints = [open_checkpoint(folder / "model.gguf", max_model_len=100) for folder in converted.values()]
+    assert [note for checkpoint in checkpoints for note in checkpoint.notes] == []
+    assert {checkpoint.metadata["general.architecture"] for checkpoint in checkpoints} == set(ARCHITECTURES)
+
+
+@pytest.mark.parametrize(
+    "name",
+    "command-r deepseek-coder falcon gemma-4 gpt-2 llama-bpe llama-spm mpt phi-3 qwen2 qwen35 refact starcoder".split(),  # noqa: SIM905
+)
+def test_a_vocabulary_gives_the_recorded_ids(name):
+    path = llama_cpp_source() / f"models/ggml-vocab-{name}.gguf"
+    tokenizer, _ = gguf_tokenizer(read_header(path, name).metadata)
+    texts = Path(f"{path}.inp").read_bytes().decode().split("\n__ggml_vocab_test__\n")[:-1]
+    recorded = [list(map(int, line.split())) for line in Path(f"{path}.out").read_text().splitlines()]
+    assert [tokenizer.encode(text, add_special_tokens=False).ids for text in texts] == recorded
