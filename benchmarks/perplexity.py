@@ -23,25 +23,35 @@ def language_reference() -> str:
     return "\n\n".join(dict.fromkeys(prose))
 
 
-def passage_losses(model: str, text: str, passages: int, **options: str) -> np.ndarray:
+def passages_of(llm: LLM, text: str, most: int) -> list[list[int]]:
+    ids = llm.tokenize(text)
+    starts = range(0, len(ids) - PASSAGE_TOKENS + 1, PASSAGE_TOKENS)[:most]
+    if len(starts) < 2:
+        raise SystemExit(f"the text has {len(ids)} tokens, and needs at least {2 * PASSAGE_TOKENS}")
+    return [ids[start : start + PASSAGE_TOKENS] for start in starts]
+
+
+def mean_losses(llm: LLM, passages: list[list[int]]) -> np.ndarray:
     """Each passage's mean negative log-probability."""
-    with LLM(model, device="cpu", dtype="bfloat16", **options) as llm:
-        ids = llm.tokenize(text)
-        starts = range(0, len(ids) - PASSAGE_TOKENS + 1, PASSAGE_TOKENS)[:passages]
-        if len(starts) < 2:
-            raise SystemExit(f"the text has {len(ids)} tokens, and needs at least {2 * PASSAGE_TOKENS}")
-        prompts = [ids[start : start + PASSAGE_TOKENS] for start in starts]
-        results = llm.generate(prompts, SamplingParams(max_tokens=0, prompt_logprobs=0))
+    results = llm.generate(passages, SamplingParams(max_tokens=0, prompt_logprobs=0))
     scored = (zip(result.prompt_token_ids[1:], result.prompt_logprobs[1:], strict=True) for result in results)
     return np.array([-np.mean([entries[token].logprob for token, entries in passage]) for passage in scored])
 
 
+def change(before: np.ndarray, after: np.ndarray) -> str:
+    """In perplexity, from the same passages' losses, with its 95% interval."""
+    extra = after - before
+    return f"{math.expm1(extra.mean()):+.2%} ± {1.96 * extra.std(ddof=1) / math.sqrt(len(extra)):.2%}"
+
+
 def compare(model: str, text: str, passages: int) -> list[str]:
-    wide, narrow = passage_losses(model, text, passages), passage_losses(model, text, passages, quantization="int8")
-    extra = narrow - wide
-    margin = 1.96 * extra.std(ddof=1) / math.sqrt(len(extra))
-    perplexities = [f"{math.exp(losses.mean()):.3f}" for losses in (wide, narrow)]
-    return [model, f"{len(wide)} × {PASSAGE_TOKENS}", *perplexities, f"{math.expm1(extra.mean()):+.2%} ± {margin:.2%}"]
+    def losses(**options: str) -> np.ndarray:
+        with LLM(model, device="cpu", dtype="bfloat16", **options) as llm:
+            return mean_losses(llm, passages_of(llm, text, passages))
+
+    wide, narrow = losses(), losses(quantization="int8")
+    perplexities = [f"{math.exp(each.mean()):.3f}" for each in (wide, narrow)]
+    return [model, f"{len(wide)} × {PASSAGE_TOKENS}", *perplexities, change(wide, narrow)]
 
 
 def main() -> None:

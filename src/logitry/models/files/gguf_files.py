@@ -79,7 +79,10 @@ def _on_the_hub(repository: str, revision: str | None, tag: str | None) -> GgufF
     is_cached = len(found := matching(names, tag)) == 1 and set(all_parts(found[0])) <= set(names)
     listing = None
     if not (is_cached and tag):
-        with contextlib.suppress(LogitryError) if is_cached else contextlib.nullcontext(), hub_errors(repository, revision):
+        with (
+            contextlib.suppress(LogitryError) if is_cached else contextlib.nullcontext(),
+            hub_errors(repository, revision),
+        ):
             listing = hub.model_info(repository, revision=revision)
     if listing is None:
         assert snapshot

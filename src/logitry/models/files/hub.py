@@ -54,7 +54,9 @@ def is_gguf(model: str | os.PathLike[str], revision: str | None) -> bool:
     import huggingface_hub as hub
 
     with contextlib.suppress(LogitryError), hub_errors(str(place), revision):  # what follows will say what is wrong
-        return _holds_only_gguf([file.rfilename for file in hub.model_info(str(place), revision=revision).siblings or ()])
+        return _holds_only_gguf(
+            [file.rfilename for file in hub.model_info(str(place), revision=revision).siblings or ()]
+        )
     return False
 
 

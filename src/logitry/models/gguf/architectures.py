@@ -178,5 +178,7 @@ ARCHITECTURES = {
     "qwen3": Architecture("qwen3"),
     "qwen3moe": Architecture("qwen3_moe", lambda settings: {"norm_topk_prob": True}),
     "qwen3vl": Architecture("qwen3"),
-    "smollm3": Architecture("smollm3", lambda settings: settings.renamed(no_rope_layers="attention.rope_pattern"), pairs_rotations=True),
+    "smollm3": Architecture(
+        "smollm3", lambda settings: settings.renamed(no_rope_layers="attention.rope_pattern"), pairs_rotations=True
+    ),
 }
