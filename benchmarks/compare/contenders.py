@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from ..workloads import WORKLOADS, Workload
 from . import environments
 from .environments import Environment
-from .models import GEMMA, LARGE, MIXTURE, SMALL
+from .models import GEMMA, LARGE, LFM2, MIXTURE, QWEN_HYBRID, SMALL
 
 FASTEST = "the fastest peer"
 
@@ -153,6 +153,8 @@ SUITES = {
     "large": Suite("Qwen2.5-1.5B's shape, 16-bit weights", [*_QUICK_TO_START, VLLM], _quartered(*_FOUR), LARGE),
     "gemma": _against_llamacpp("Gemma 3 1B's shape", GEMMA),
     "mixture": _against_llamacpp("A small mixture of experts", MIXTURE),
+    "qwen3.5": _against_llamacpp("Qwen3.5-0.8B's shape", QWEN_HYBRID),
+    "lfm2": _against_llamacpp("LFM2-350M's shape", LFM2),
     "avx2": Suite("SmolLM2-135M, AVX2 alone", _AVX2, _QUARTER),
     "long": Suite("SmolLM2-135M, a prompt of 4,096 tokens", [*_QUICK_TO_START, VLLM], [WORKLOADS["long"]]),
     "busy": Suite("SmolLM2-135M, beside a busy process", _QUICK_TO_START, _QUARTER[:2], competitor=True),

@@ -13,6 +13,7 @@ from ..workloads import MODEL
 from .environments import CACHE, CONVERTERS, LLAMA_CPP, LLAMACPP, ONNXRUNTIME, sandbox_variables, sandboxed
 
 SMALL, LARGE, GEMMA, MIXTURE = "smollm2-135m", "qwen2.5-1.5b-shape", "gemma3-1b-shape", "small-mixture"
+QWEN_HYBRID, LFM2 = "qwen3.5-0.8b-shape", "lfm2-350m-shape"
 GPT2 = "gpt2"
 _ON_THE_HUB = {SMALL: MODEL, GPT2: "openai-community/gpt2"}
 

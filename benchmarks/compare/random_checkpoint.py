@@ -24,6 +24,16 @@ SHAPES = {
         (16, 1024, 16, 4, 49_152),
         {"head_dim": 64, "num_experts": 64, "num_experts_per_tok": 8, "moe_intermediate_size": 512},
     ),
+    "qwen3.5-0.8b-shape": (
+        "qwen3_5_text",
+        (24, 1024, 8, 2, 248_320),
+        {"intermediate_size": 3584, "linear_num_value_heads": 16, "tie_word_embeddings": True},
+    ),
+    "lfm2-350m-shape": (
+        "lfm2",
+        (16, 1024, 16, 8, 65_536),
+        {"intermediate_size": 4608, "block_auto_adjust_ff_dim": False, "full_attn_idxs": [2, 5, 8, 10, 12, 14]},
+    ),
 }
 _LEAST_SPREAD = 0.9  # of the experts that evenly chosen ones would reach
 
