@@ -36,7 +36,8 @@ def _conversion(model: str, form: str, target: Path) -> list[str | Path]:
     source, (kind, weights) = prepare(model), form.split("-")
     if kind == "gguf" and weights in ("f16", "bf16", "q8_0"):
         converter = llama_cpp_source() / "convert_hf_to_gguf.py"
-        return [python, converter, source, "--outtype", weights, "--outfile", target / "model.gguf"]
+        no_draft_layer = ["--no-mtp"] if model == QWEN_HYBRID else []  # which only the released checkpoints have
+        return [python, converter, source, *no_draft_layer, "--outtype", weights, "--outfile", target / "model.gguf"]
     if kind == "gguf":
         files = prepare(model, "gguf-bf16") / "model.gguf", weights, target / "model.gguf"
         return [LLAMACPP.python(), Path(__file__).with_name("quantise.py"), *files]
