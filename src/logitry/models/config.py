@@ -96,7 +96,9 @@ class Config:
         return text
 
     def refuse_unknown_keys(self) -> None:
-        for key in ("quantization_config", "is_encoder_decoder", "add_cross_attention", "pruned_heads"):
+        if "is_encoder_decoder" not in self._known:
+            self.require("is_encoder_decoder", False)
+        for key in ("quantization_config", "add_cross_attention", "pruned_heads"):
             self.require(key, False, {})
         self.require("is_causal", True)
         for key, value in self._values.items():

@@ -14,6 +14,7 @@ from logitry.models.spec import (
     Block,
     Embedding,
     Linear,
+    Memory,
     Mlp,
     Model,
     Norm,
@@ -23,9 +24,15 @@ from logitry.models.spec import (
     Tensor,
 )
 
-HEAD = "lm_head.weight"
+HEAD, HEAD_BIAS = "lm_head.weight", "final_logits_bias"
 _ACTIVATIONS = dict.fromkeys(("silu", "swish"), Activation("silu")) | dict.fromkeys(
     ("gelu_new", "gelu_pytorch_tanh", "gelu_fast"), Activation("gelu")
+)
+_ACTIVATIONS |= {"gelu": Activation("exact_gelu"), "relu": Activation("relu")}
+# What an encoder-decoder's config.json may hold beside its sizes. Older ones keep their generation settings there.
+ENCODER_DECODER_KEYS = (
+    *("is_encoder_decoder", "dropout", "init_std", "*_layerdrop", "prefix", "early_stopping", "min_length"),
+    *("*no_repeat_ngram_size", "bad_words_ids", "force_bos_token_to_be_generated", "renormalize_logits", "*_class"),
 )
 _MOST_LAYERS = 10_000
 
@@ -87,6 +94,12 @@ def attention(config: Config, layer: int, *, biased: bool = False, **fields: Any
         scale=1 / math.sqrt(size),
     )
     return replace(plain, **fields)
+
+
+def cross_attention(op: Attention) -> tuple[Attention, Memory]:
+    """The op's keys and values become those of the encoder's output."""
+    assert op.key and op.value
+    return replace(op, key=None, value=None, over_source=True), Memory(op.key, op.value, op.store)
 
 
 def with_head_norms(config: Config, op: Attention, offset: float = 0.0) -> Attention:

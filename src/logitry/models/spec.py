@@ -176,7 +176,7 @@ class Attention:
     softcap: float = 0.0  # a scaled score s becomes softcap * tanh(s / softcap); 0 is off
     sinks: Tensor | None = None  # [heads]: one more score in each softmax, whose value is zero
     over_source: bool = False
-    relative_bias: RelativeBias | None = None  # added to the scaled scores
+    relative_bias: RelativeBias | None = None  # added to the scaled scores; not with shared keys, a softcap or sinks
 
     @property
     def token_state(self) -> int:
@@ -276,7 +276,9 @@ class Memory:
 
 @dataclass(frozen=True)
 class Encoder:
-    stack: Stack  # its keys and values last for one block, so all its attentions may name one store
+    """It has the decoder's embedding. Its keys and values last for one block, so its attentions all name store 0."""
+
+    stack: Stack
     memories: tuple[Memory, ...]
 
 
@@ -287,7 +289,7 @@ class Model:
     head: Linear
     max_positions: int
     logit_softcap: float = 0.0  # as Attention.softcap, for a head with no bias
-    absent_tokens: tuple[int, ...] = ()  # their logits are -inf
+    absent_tokens: tuple[int, ...] = ()  # their logits are -inf; for a head with a bias
 
     @property
     def vocab_size(self) -> int:

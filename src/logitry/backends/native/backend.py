@@ -10,13 +10,14 @@ from logitry.backends.controls import Controls
 from logitry.backends.native.constants import PANEL, TASK_ROWS, padded
 from logitry.backends.native.controls import packed_controls
 from logitry.backends.native.decoder import Decoder
+from logitry.backends.native.encoder import Encoder
 from logitry.backends.native.library import load_library
 from logitry.backends.native.memory import allocate
 from logitry.backends.native.records.batch import Batch, Choice, QuerySet, Token, WindowRecord
 from logitry.backends.native.records.selection import Chunk, Log, Scores, Selector
 from logitry.backends.native.settings import choose_settings
 from logitry.backends.native.workers import Phase, Program, Workers
-from logitry.backends.protocol import Alternatives, Guidance, ModelSetup, PromptScores, StepLog, Window
+from logitry.backends.protocol import Alternatives, Guidance, ModelSetup, PromptScores, Sources, StepLog, Window
 from logitry.contract.limits import MAX_LOGPROBS
 from logitry.contract.options import EngineOptions
 from logitry.models.spec import Model
@@ -51,6 +52,8 @@ class NativeBackend:
             first_choice=allocate(capacity + 1, np.int64),
         )
         self._decoder = Decoder(setup.model, setup.weights, settings, self._library, batch)
+        if setup.model.encoder:
+            self._encoder = Encoder(setup.model, setup.weights, settings, self._library, self._decoder)
         self._forward = Program(self._library, self._decoder.phases)
         self._selections: dict[int, Program] = {}  # by the number of chunks of logits
         self._controls: WeakKeyDictionary[Controls, bytes] = WeakKeyDictionary()
@@ -80,6 +83,9 @@ class NativeBackend:
         )
         self._log_sizes = (0, 0, 0)
         self._workers = Workers(self._library, threads)
+
+    def encode(self, sources: Sources) -> None:
+        self._workers.submit(self._encoder.program_for(sources))
 
     def begin(self, window: Window) -> None:
         groups, spans = window.groups, window.spans

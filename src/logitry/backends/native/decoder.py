@@ -4,16 +4,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from logitry.backends.native.blocks import add_block
 from logitry.backends.native.constants import PANEL, TASK_ROWS
 from logitry.backends.native.library import Library
 from logitry.backends.native.packing import Matrix
-from logitry.backends.native.plan import Plan, adding_to, rows_in
+from logitry.backends.native.plan import Plan, rows_in
 from logitry.backends.native.records.batch import Batch
 from logitry.backends.native.records.ops import Matmul
 from logitry.backends.native.settings import Settings
+from logitry.backends.native.stack import add_stack
 from logitry.backends.native.workers import Phase
-from logitry.models.files.weights import Weights, read_floats
+from logitry.models.files.weights import Weights
 from logitry.models.spec import Model
 
 
@@ -28,18 +28,15 @@ class Decoder:
             lookup = plan.look_up_in(None, 0, stack.embedding.scale, plan.stream)
         else:
             lookup = plan.look_up(stack.embedding, plan.stream)
-        if stack.positions:
-            plan.look_up(stack.positions, adding_to(plan.stream)).set(by_position=True)
-        plan.mark_embedded()
-        for block in stack.blocks:
-            rescale = float(read_floats(weights, block.rescale)[0]) if block.rescale else 1.0
-            add_block(plan, block, adding_to(plan.stream, rescale))
+        add_stack(plan)
         self._head = _head(plan, model)
+        if model.absent_tokens:
+            np.asarray(self._head.bias)[0, list(model.absent_tokens)] = -np.inf
         plan.load()
         if reads_head:
             lookup.set(table=self._head.weights, table_width=self._head.depth * PANEL, places=plan.format.places())
         self.phases: list[Phase] = [("gather", batch), *plan.phases]
-        self.cover = plan.rotations.cover
+        self.cover, self.lookup, self.kv_cache = plan.rotations.cover, lookup, plan.kv_cache
 
     def head(self, first_row: int, logits: np.ndarray, wanted: np.ndarray) -> Phase:
         """The logits of up to TASK_ROWS outputs."""

@@ -10,7 +10,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from logitry.backends.protocol import NO_TOKEN, Alternatives, Guidance, ModelSetup, PromptScores, StepLog, Window
+from logitry.backends.protocol import (
+    NO_TOKEN,
+    Alternatives,
+    Guidance,
+    ModelSetup,
+    PromptScores,
+    Sources,
+    StepLog,
+    Window,
+)
 from logitry.backends.torch import ranking
 from logitry.backends.torch.arena import Arena
 from logitry.backends.torch.batch import Batch, Log
@@ -45,6 +54,11 @@ class TorchBackend:
         self._selector = self._operations.Selector(self._memory)
         replays = fused and not isinstance(setup.model, BorrowedModel)  # whose code may wait for the device
         self._runner = (Runner if not replays else CudaReplayer if on_cuda else Replayer)(self._memory)
+
+    def encode(self, sources: Sources) -> None:
+        assert isinstance(self._decoder, SpecDecoder) and self._decoder.encoder
+        self._runner.enter()
+        self._decoder.encoder(sources, self._stores, self._memory)
 
     def begin(self, window: Window) -> None:
         self._runner.enter()

@@ -52,6 +52,7 @@ class HeadLayout(NamedTuple):
     key_width: int
     value_width: int
     sliding_window: int  # 0 for none
+    over_source: bool = False
 
     @property
     def group(self) -> int:
@@ -63,6 +64,13 @@ class Scoring(NamedTuple):
     scale: float
     softcap: float = 0.0  # 0 for none
     sinks: Tensor | None = None  # [heads]
+    relative_bias: Tensor | None = None  # float32 [heads, 2 * reach + 1], as the spec's
+
+    def bias_at(self, distances: Tensor) -> Tensor:
+        """[heads, ...], for keys that lie so far after their queries."""
+        assert self.relative_bias is not None
+        reach = self.relative_bias.shape[1] // 2
+        return self.relative_bias[:, distances.clamp(-reach, reach) + reach]
 
 
 class Store(NamedTuple):

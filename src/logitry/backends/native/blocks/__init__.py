@@ -15,7 +15,9 @@ def add_block(plan: Plan, block: Block, target: Rows) -> None:
 
     @functools.cache
     def inputs(encoding: int) -> Rows:
-        return plan.normalise(block.before, plan.stream, plan.rows("input", plan.stack.width, encoding)).target
+        before = None if block.keeps_norm and inputs.cache_info().currsize else block.before  # it has been applied
+        record = plan.normalise(before, plan.stream, plan.rows("input", plan.stack.width, encoding))
+        return record.set(keeps=block.keeps_norm).target
 
     add, is_parallel = _OPS[type(block.op)], isinstance(block.op, Parallel)
     if block.after or is_parallel:  # whose later branches must find the stream unchanged

@@ -11,7 +11,7 @@ from logitry.backends.native.packing import Matrix
 from logitry.backends.native.plan import Inputs, Plan
 from logitry.backends.native.records import ops
 from logitry.models.files.weights import norm_factors, read_floats
-from logitry.models.spec import Attention
+from logitry.models.spec import Attention, Linear, RelativeBias
 
 
 def add(plan: Plan, op: Attention, inputs: Inputs, target: ops.Rows) -> None:
@@ -29,8 +29,14 @@ def add(plan: Plan, op: Attention, inputs: Inputs, target: ops.Rows) -> None:
         scale=op.scale,
         softcap=op.softcap,
         sinks=read_floats(plan.weights, op.sinks) if op.sinks else None,
+        over_source=op.over_source,
         target=mixed,
     )
+    if op.relative_bias:
+        table = _bias_table(plan, op.relative_bias) / np.float32(op.scale)
+        attention.set(
+            relative_bias=plan.shared((op.relative_bias, op.scale), lambda: table), bias_reach=table.shape[1] // 2
+        )
     plan.reserve_scratch(_scratch_bytes(plan, op))
     plan.phases.append(("attend", attention))
     output, columns = Matrix.of(op.output), _places(op, op.heads)
@@ -39,15 +45,23 @@ def add(plan: Plan, op: Attention, inputs: Inputs, target: ops.Rows) -> None:
     plan.multiply(output, mixed, target=target)
 
 
-def _project(plan: Plan, op: Attention, source: Inputs, heads: ops.Heads) -> None:
-    linears = [linear for linear in (op.query, op.key, op.value) if linear]
-    count = sum(linear.outputs for linear in linears) // op.head_width
+def matrix_of_heads(op: Attention, linears: list[Linear]) -> Matrix:
+    """With a unit for each padded head."""
+    count, stride = sum(linear.outputs for linear in linears) // op.head_width, padded(op.head_width)
     rows = np.split(_places(op, count), np.cumsum([linear.outputs for linear in linears[:-1]], dtype=int))
-    stride = heads.head_stride
-    matrix = Matrix(list(zip(linears, rows, strict=True)), count * stride, padded(op.query.inputs), stride // PANEL)
+    return Matrix(list(zip(linears, rows, strict=True)), count * stride, padded(linears[0].inputs), stride // PANEL)
 
-    factors, normed_kinds = np.zeros(count * stride, np.float32), 0
-    for kind, (norm, places) in enumerate(zip((op.query_norm, op.key_norm, op.value_norm), rows, strict=False)):
+
+def _bias_table(plan: Plan, bias: RelativeBias) -> np.ndarray:
+    buckets = np.pad(bias.buckets, PANEL, mode="edge")
+    return np.ascontiguousarray(read_floats(plan.weights, bias.weight)[buckets].T)
+
+
+def _project(plan: Plan, op: Attention, source: Inputs, heads: ops.Heads) -> None:
+    matrix = matrix_of_heads(op, [linear for linear in (op.query, op.key, op.value) if linear])
+    count, factors, normed_kinds = matrix.outputs // heads.head_stride, np.zeros(matrix.outputs, np.float32), 0
+    norms = op.query_norm, op.key_norm, op.value_norm
+    for kind, (norm, (_, places)) in enumerate(zip(norms, matrix.parts, strict=False)):
         if norm:
             factors[places] = np.resize(norm_factors(plan.weights, norm, op.head_width), len(places))
             normed_kinds |= 1 << kind

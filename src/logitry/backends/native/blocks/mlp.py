@@ -26,5 +26,5 @@ def matmuls(
 
 
 def activation_record(activation: Activation, gating: int) -> ops.Activation:
-    kind, slope, limit, shift = activation.kind, activation.slope, activation.limit, activation.shift
-    return ops.Activation(is_gelu=kind == "gelu", slope=slope, limit=limit, shift=shift, gating=gating)
+    kind, slope, limit = ops.ACTIVATION_KINDS.index(activation.kind), activation.slope, activation.limit
+    return ops.Activation(kind=kind, slope=slope, limit=limit, shift=activation.shift, gating=gating)

@@ -6,11 +6,12 @@ from logitry.backends.native.constants import ACTIVATE, CACHE_LINE, OTHER_ROWS, 
 from logitry.backends.native.kernels.encoding import floats_of, write_panel
 from logitry.backends.native.kernels.heads import head_place, store_head
 from logitry.backends.native.kernels.language import LANES, Vector, f32, kernel, prefetch_to_write
-from logitry.backends.native.kernels.vectors import exp, larger, load, smaller, splat, store
+from logitry.backends.native.kernels.vectors import exp, fma, larger, load, magnitude, smaller, splat, store
 from logitry.backends.native.memory import Floats
-from logitry.backends.native.records.ops import Activation, Matmul
+from logitry.backends.native.records.ops import ACTIVATION_KINDS, Activation, Matmul
 
 _GELU_SLOPE = 2 * math.sqrt(2 / math.pi)  # as 1 + tanh(x) is 2 * sigmoid(2 * x)
+_GELU, _EXACT_GELU, _RELU = map(ACTIVATION_KINDS.index, ("gelu", "exact_gelu", "relu"))
 
 
 @kernel
@@ -27,12 +28,28 @@ def soft_cap(values: Floats, count: int, scale: float, cap: float) -> None:
 
 
 @kernel
+def _exact_gelu(x: Vector) -> Vector:
+    """With the tail of the normal distribution by Abramowitz and Stegun's 26.2.17, which is good to 7.5e-8."""
+    size = magnitude(x)
+    t = splat(1) / (size * 0.2316419 + 1)
+    series = fma(
+        fma(fma(t * 1.330274429 - 1.821255978, t, splat(1.781477937)), t, splat(-0.356563782)), t, splat(0.31938153)
+    )
+    return larger(x, splat(0)) - size * exp(x * x * -0.5) * 0.3989422804 * t * series
+
+
+@kernel
 def _activate(activation: Activation, values: Floats, ups: Floats) -> None:
-    is_gelu, slope, limit, shift = activation.is_gelu, activation.slope, activation.limit, activation.shift
+    kind, slope, limit, shift = activation.kind, activation.slope, activation.limit, activation.shift
     is_gated = activation.gating != UNGATED
     for i in range(0, PANEL, LANES):
         x = smaller(load(values + i), splat(limit))
-        x = _times_sigmoid(x, (x * x * 0.044715 + 1) * x * _GELU_SLOPE if is_gelu else x * slope)
+        if kind == _RELU:
+            x = larger(x, splat(0))
+        elif kind == _EXACT_GELU:
+            x = _exact_gelu(x)
+        else:
+            x = _times_sigmoid(x, (x * x * 0.044715 + 1) * x * _GELU_SLOPE if kind == _GELU else x * slope)
         if is_gated:
             x = x * (larger(smaller(load(ups + i), splat(limit)), splat(-limit)) + shift)
         store(values + i, x)

@@ -3,6 +3,8 @@
 from logitry.backends.native.memory import Bytes, Floats, Ints, Longs, Record
 from logitry.backends.native.records.batch import Batch
 
+ACTIVATION_KINDS = ("silu", "gelu", "exact_gelu", "relu")
+
 
 class Step(Record):
     """What all phases share."""
@@ -76,7 +78,7 @@ class Heads(Record):
 class Activation(Record):
     """The spec's Activation."""
 
-    is_gelu: int
+    kind: int  # its place in ACTIVATION_KINDS
     slope: float
     limit: float
     shift: float

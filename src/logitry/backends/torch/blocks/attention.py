@@ -1,4 +1,4 @@
-"""Causal attention over the KV cache."""
+"""Attention over the KV cache."""
 
 import numpy as np
 import torch
@@ -22,7 +22,8 @@ class Attention:
         self._whole_norms = [norm and loader.norm(norm, width) for width, norm in norms if op.norm_across_heads]
         self._head_norms = None if op.norm_across_heads else _head_norms(norms, op.head_width, loader)
         self._rope = loader.once(Rope, op.rope) if op.rope else None
-        self._scoring = Scoring(op.scale, op.softcap, loader.floats(op.sinks) if op.sinks else None)
+        bias = loader.once(_bias_table, op.relative_bias) if op.relative_bias else None
+        self._scoring = Scoring(op.scale, op.softcap, loader.floats(op.sinks) if op.sinks else None, bias)
 
     def __call__(self, x: Tensor, stream: Stream) -> Tensor:
         op, operations, step = self._op, self._operations, stream.step
@@ -50,7 +51,11 @@ class Rope:
 
 
 def head_layout(op: spec.Attention) -> HeadLayout:
-    return HeadLayout(op.heads, op.kv_heads, op.head_width, op.head_width, op.sliding_window)
+    return HeadLayout(op.heads, op.kv_heads, op.head_width, op.head_width, op.sliding_window, op.over_source)
+
+
+def _bias_table(bias: spec.RelativeBias, loader: Loader) -> Tensor:
+    return loader.floats(bias.weight)[list(bias.buckets)].T.contiguous()
 
 
 def _head_norms(norms: list[tuple[int, spec.Norm | None]], head_width: int, loader: Loader) -> HeadNorms | None:

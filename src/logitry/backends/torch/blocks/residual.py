@@ -19,6 +19,7 @@ class Block:
         self._op, self._operations = OPS[type(block.op)](block.op, loader), loader.operations
         self._before = loader.norm(block.before) if block.before else None
         self._after = loader.norm(block.after) if block.after else None
+        self._keeps_norm = block.keeps_norm
         self._rescale = loader.floats(block.rescale)[0] if block.rescale else None
 
     def __call__(self, stream: Stream) -> None:
@@ -27,7 +28,7 @@ class Block:
             stream.rescale(self._rescale)
 
     def update(self, stream: Stream) -> Tensor:
-        update = self._op(stream.read(self._before), stream)
+        update = self._op(stream.read(self._before, keep=self._keeps_norm), stream)
         return self._operations.norm(update, self._after) if self._after else update
 
 

@@ -16,10 +16,12 @@ class Stream:
         self._sum, self._operations = embedded, operations
         self._update: Tensor | None = None
 
-    def read(self, norm: Norm | None = None) -> Tensor:
+    def read(self, norm: Norm | None = None, keep: bool = False) -> Tensor:
+        """With `keep`, the stream itself is normalised."""
         update, self._update = self._update, None
         if norm:
-            self._sum, normed = self._operations.add_and_norm(self._sum, update, norm)
+            added, normed = self._operations.add_and_norm(self._sum, update, norm)
+            self._sum = normed if keep else added
             return normed
         if update is not None:
             self._sum = self._sum + update

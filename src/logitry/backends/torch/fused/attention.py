@@ -41,14 +41,16 @@ class Attention:
         return partial(self._attend, positions)
 
     def _attend(self, positions: Tensor, queries: Tensor, store: Store, scoring: Scoring) -> Tensor:
-        heads, kv_heads, key_width, value_width, sliding_window = self._layout
+        heads, kv_heads, key_width, value_width, sliding_window, over_source = self._layout
         count, parts = len(queries), 2 * self._splits
         partials = queries.new_empty(count, heads, parts, value_width, dtype=torch.float32)
         logsumexps, outputs = partials.new_empty(count, heads, parts), queries.new_empty(count, heads, value_width)
+        reach = 0 if scoring.relative_bias is None else scoring.relative_bias.shape[1] // 2
         fitting = _KEY_BYTES // (max(self._padded) * queries.element_size())
         _attend[count, kv_heads, parts](
             queries.contiguous(), *store, self._batch.slots, self._batch.rows, self._query_rows, positions,
             self._tile_sizes, partials, logsumexps, sliding_window or 2**30, float(scoring.scale),
+            scoring.relative_bias, reach, over_source,
             float(scoring.softcap), heads, kv_heads, key_width, value_width, *self._padded,
             self._lanes, _tile_side(fitting), num_stages=2 if fitting >= 16 else 1,
         )  # fmt: skip
@@ -63,6 +65,7 @@ def _tile_side(wanted: int) -> int:
 @triton.jit
 def _attend(
     queries, keys, values, slots, rows, query_rows, positions, tile_sizes, partials, logsumexps, sliding_window, scale,
+    relative_bias, REACH: tl.constexpr, OVER_SOURCE: tl.constexpr,
     SOFTCAP: tl.constexpr, HEADS: tl.constexpr, KV_HEADS: tl.constexpr,
     KEY_WIDTH: tl.constexpr, VALUE_WIDTH: tl.constexpr, KEY_PADDED: tl.constexpr, VALUE_PADDED: tl.constexpr,
     LANES: tl.constexpr, KEYS: tl.constexpr,
@@ -85,6 +88,9 @@ def _attend(
     row = tl.load(query_rows + first)
     prompt_length = tl.load(rows.prompt_length + row).to(tl.int32)
     table = slots + tl.where(own == 1, tl.load(rows.own_start + row) - prompt_length, tl.load(rows.prompt_start + row))
+    if OVER_SOURCE:  # as for queries at the end of a prompt that is the source
+        prompt_length = tl.load(rows.source_length + row).to(tl.int32)
+        table, position = table - prompt_length, position * 0 + prompt_length - 1
     start = tl.maximum(tl.min(position) - sliding_window + 1, own * prompt_length)
     stop = tl.where(own == 1, tl.max(position) + 1, tl.minimum(tl.max(position) + 1, prompt_length))
     share = tl.cdiv(tl.maximum(stop - start, 0), splits * KEYS) * KEYS
@@ -101,6 +107,9 @@ def _attend(
         if SOFTCAP > 0:
             scores = SOFTCAP * (2 * tl.sigmoid(2 / SOFTCAP * scores) - 1)  # tanh
         distance = position[:, None] - key[None, :]
+        if relative_bias is not None:
+            centres = relative_bias + (head % HEADS) * (2 * REACH + 1) + REACH
+            scores += tl.load(centres[:, None] - tl.minimum(tl.maximum(distance, 0), REACH))
         scores = tl.where((key < stop)[None, :] & (distance >= 0) & (distance < sliding_window), scores, -float("inf"))
         new_top = tl.maximum(top, tl.max(scores, 1))
         weights, fade = tl.exp(scores - new_top[:, None]), tl.exp(top - new_top)

@@ -47,14 +47,14 @@ def activate(x: Tensor, activation: Activation, gated: bool) -> Tensor:
     width = x.shape[1] // 2 if gated else x.shape[1]
     activated, grid = x.new_empty(len(x), width), (len(x), triton.cdiv(width, _COLUMNS))
     numbers = map(float, (activation.slope, activation.limit, activation.shift))
-    _activate[grid](x, activated, *numbers, activation.kind == "gelu", gated, width, _COLUMNS)
+    _activate[grid](x, activated, *numbers, activation.kind, gated, width, _COLUMNS)
     return activated
 
 
 @triton.jit
 def _activate(
     inputs, activated, slope, limit, shift,
-    GELU: tl.constexpr, GATED: tl.constexpr, WIDTH: tl.constexpr, COLUMNS: tl.constexpr,
+    KIND: tl.constexpr, GATED: tl.constexpr, WIDTH: tl.constexpr, COLUMNS: tl.constexpr,
 ):  # fmt: skip
     row, columns = tl.program_id(0).to(tl.int64), tl.program_id(1) * COLUMNS + tl.arange(0, COLUMNS)
     inside = columns < WIDTH
@@ -62,7 +62,11 @@ def _activate(
         x = tl.minimum(tl.load(inputs + 2 * row * WIDTH + columns, inside, 0).to(tl.float32), limit)
     else:
         x = tl.load(inputs + row * WIDTH + columns, inside, 0).to(tl.float32)
-    if GELU:
+    if KIND == "relu":
+        x = tl.maximum(x, 0.0)
+    elif KIND == "exact_gelu":
+        x *= 0.5 + 0.5 * tl.erf(0.7071067811865476 * x)
+    elif KIND == "gelu":
         x *= tl.sigmoid(1.5957691216057308 * (x + 0.044715 * x * x * x))  # (1 + tanh(y)) / 2 is sigmoid(2 y)
     else:
         x *= tl.sigmoid(slope * x)

@@ -17,13 +17,18 @@ _MOST_GATHERED = 1 << 26  # elements of keys, or of scores, in one call of atten
 
 
 class Attention:
-    """A tile is some queries of one row. Tiles of like size and context go together, so that padding stays small."""
+    """A tile is some queries of one row, or over a source, of one request. Tiles of like size and context go together,
+    so that padding stays small.
+    """
 
     def __init__(self, batch: Batch, queries: Queries, memory: Memory, layout: HeadLayout) -> None:
         self._batch, self._rows, self._layout = batch, queries.rows, layout
-        sizes = queries.tile_sizes(queries.host_rows, _TILE)
+        owners, most_keys = queries.host_rows, queries.most_keys
+        if layout.over_source:
+            owners, most_keys = batch.host.prompt_start[owners], batch.host.source_length[owners]
+        sizes = queries.tile_sizes(owners, _TILE)
         starts = np.flatnonzero(sizes)
-        sizes, lengths = sizes[starts], np.maximum.reduceat(queries.most_keys, starts)
+        sizes, lengths = sizes[starts], np.maximum.reduceat(most_keys, starts)
         if layout.sliding_window:
             lengths = np.minimum(lengths, layout.sliding_window + sizes - 1)
         lengths = lengths.clip(32)
@@ -42,13 +47,17 @@ class Attention:
     def at(self, positions: Tensor) -> Callable[[Tensor, Store, Scoring], Tensor]:
         """The attention of one step's layers."""
         layout, group, sliding_window = self._layout, self._layout.group, self._layout.sliding_window
-        calls = []
+        calls, shifts = [], torch.zeros_like(positions)
+        if layout.over_source:  # as for queries at its end
+            shifts = self._batch.rows.source_length[self._rows]
+            positions = (shifts - 1).clamp(min=0)
         for members, length in self._calls:
             keys, own = torch.arange(length, device=positions.device)[None], positions[members]
             if sliding_window:
                 keys = keys + (own.amin(1, keepdim=True) - sliding_window + 1).clamp(min=0)
             # A key that is masked must still be finite, so those past the end repeat the last.
-            places = self._batch.places(self._rows[members[:, :1]], keys.minimum(own.amax(1, keepdim=True)))
+            first, seen = members[:, :1], keys.minimum(own.amax(1, keepdim=True))
+            places = self._batch.places(self._rows[first], seen - shifts[first])
             # The heads that share a key count as more queries: [tiles, 1, size * group, 1].
             own = own[:, None, :, None, None].expand(-1, -1, -1, group, -1).flatten(2, 3)
             calls.append((members.flatten(), self._batch.slots[places].flatten(), keys[:, None, None], own))
@@ -60,6 +69,9 @@ class Attention:
                 q = queries.index_select(0, members).view(tiles, -1, *heads).transpose(1, 2).flatten(2, 3)
                 k, v = (part.index_select(0, slots).unflatten(0, (tiles, -1)).transpose(1, 2) for part in store)
                 visible = (keys <= own) & (keys > own - sliding_window) if sliding_window else keys <= own
+                if scoring.relative_bias is not None:  # whose models have a key for each head
+                    bias = scoring.bias_at((keys - own)[:, 0]).transpose(0, 1)
+                    visible = bias.to(q.dtype).masked_fill(~visible, -torch.inf)
                 attended = _mix(q, k, v, visible, scoring, group).unflatten(2, (-1, group))
                 outputs.index_copy_(0, members, attended.transpose(1, 2).reshape(-1, *outputs.shape[1:]))
             return outputs
@@ -68,7 +80,7 @@ class Attention:
 
 
 def _mix(q: Tensor, k: Tensor, v: Tensor, visible: Tensor, scoring: Scoring, group: int) -> Tensor:
-    """`q` is [tiles, kv_heads, size * group, key_width]."""
+    """`q` is [tiles, kv_heads, size * group, key_width]. Under a relative bias, `visible` is that, with -inf."""
     if not scoring.softcap and scoring.sinks is None:
         return scaled_dot_product_attention(q, k, v, visible, scale=scoring.scale)
     scores = (q @ k.mT).float() * scoring.scale

@@ -33,8 +33,10 @@ def activate(x: Tensor, activation: Activation, gated: bool) -> Tensor:
 
 
 def _nonlinearity(x: Tensor, activation: Activation) -> Tensor:
-    if activation.kind == "gelu":
-        return functional.gelu(x, approximate="tanh")
+    if activation.kind == "relu":
+        return x.relu()
+    if activation.kind != "silu":
+        return functional.gelu(x, approximate="tanh" if activation.kind == "gelu" else "none")
     return functional.silu(x) if activation.slope == 1 else x * torch.sigmoid(activation.slope * x)
 
 

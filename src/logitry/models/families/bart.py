@@ -1,0 +1,109 @@
+"""BART: the first Transformer's layers, each with a layer norm after it, and learned positions.
+
+mBART, Marian and M2M100 differ from it only in their positions and in where the norms stand.
+"""
+
+import math
+from dataclasses import replace
+
+from logitry.contract import checks
+from logitry.models import parts
+from logitry.models.config import Config
+from logitry.models.spec import (
+    Attention,
+    Block,
+    Embedding,
+    Encoder,
+    Linear,
+    Mlp,
+    Model,
+    Norm,
+    Op,
+    Sinusoids,
+    Stack,
+    Tensor,
+)
+
+_SKIPPED_POSITIONS = 2
+
+
+def describe(config: Config) -> Model:
+    return model(config, pre_norm=False)
+
+
+def model(config: Config, *, pre_norm: bool, sinusoids: Sinusoids | None = None, head_bias: bool = True) -> Model:
+    """A model with `sinusoids` has no norm of its embeddings."""
+    config.assume(activation_function="gelu", max_position_embeddings=1024)
+    config.ignore(*parts.ENCODER_DECODER_KEYS, "tie_word_embeddings", "num_hidden_layers", "extra_pos_embeddings")
+    # One class once served all four families, by these keys. Now model_type decides.
+    config.ignore("normalize_before", "normalize_embedding", "add_final_layer_norm", "static_position_embeddings")
+    config.ignore("add_bias_logits", "do_blenderbot_90_layernorm")
+    size, width, positions = config.size("vocab_size"), config.size("d_model"), config.size("max_position_embeddings")
+    embedding = Embedding(
+        Tensor("shared.weight", (size, width)), math.sqrt(width) if config.flag("scale_embedding") else 1.0
+    )
+    memories = []
+
+    def stack(name: str) -> Stack:
+        ops: list[tuple[Op, Norm]] = []
+        for layer in parts.layers(config, f"{name}_layers"):
+            path = f"{name}.layers.{layer}"
+            own = _attention(config, name, f"{path}.self_attn", store=layer if name == "decoder" else 0)
+            ops.append((replace(own, over_source=name == "encoder"), _norm(config, f"{path}.self_attn_layer_norm")))
+            if name == "decoder":
+                cross, memory = parts.cross_attention(_attention(config, name, f"{path}.encoder_attn", layer))
+                ops.append((cross, _norm(config, f"{path}.encoder_attn_layer_norm")))
+                memories.append(memory)
+            ops.append((_mlp(config, name, path), _norm(config, f"{path}.final_layer_norm")))
+        if pre_norm:
+            blocks, last = [Block(op, before=norm) for op, norm in ops], _norm(config, f"{name}.layer_norm")
+        else:  # the norm after one op is the norm before the next
+            befores, last = [None, *(norm for _, norm in ops)], ops[-1][1]
+            blocks = [Block(op, before=norm, keeps_norm=True) for (op, _), norm in zip(ops, befores, strict=False)]
+        learned = Tensor(f"{name}.embed_positions.weight", (_SKIPPED_POSITIONS + positions, width))
+        return Stack(
+            embedding=embedding,
+            positions=sinusoids or Embedding(learned.rows(_SKIPPED_POSITIONS, _SKIPPED_POSITIONS + positions)),
+            first_norm=None if sinusoids else _norm(config, f"{name}.layernorm_embedding"),
+            blocks=tuple(blocks),
+            norm=last,
+        )
+
+    encoder, decoder = stack("encoder"), stack("decoder")
+    head = Linear(embedding.table, Tensor(parts.HEAD_BIAS, (1, size)).at(0) if head_bias else None)
+    return Model(encoder=Encoder(encoder, tuple(memories)), decoder=decoder, head=head, max_positions=positions)
+
+
+def even_width(config: Config) -> int:
+    if (width := config.size("d_model")) % 2 or width < 4:
+        raise checks.refusal("d_model", "an even number above 2", width)
+    return width
+
+
+def _norm(config: Config, path: str) -> Norm:
+    shape = (config.size("d_model"),)
+    return Norm(Tensor(f"{path}.weight", shape), 1e-5, bias=Tensor(f"{path}.bias", shape), centred=True)
+
+
+def _attention(config: Config, stack: str, path: str, store: int) -> Attention:
+    width, heads = config.size("d_model"), config.size(f"{stack}_attention_heads")
+    if width % heads:
+        raise checks.refusal(f"{stack}_attention_heads", f"a divisor of the width {width}", heads)
+    query, key, value, output = (parts.linear(f"{path}.{x}_proj", width, width, True) for x in ("q", "k", "v", "out"))
+    return Attention(
+        query=query,
+        key=key,
+        value=value,
+        output=output,
+        store=store,
+        heads=heads,
+        kv_heads=heads,
+        head_width=width // heads,
+        scale=1 / math.sqrt(width // heads),
+    )
+
+
+def _mlp(config: Config, stack: str, path: str) -> Mlp:
+    width, inner = config.size("d_model"), config.size(f"{stack}_ffn_dim")
+    up, down = parts.linear(f"{path}.fc1", inner, width, True), parts.linear(f"{path}.fc2", width, inner, True)
+    return Mlp(up=up, down=down, activation=parts.activation(config, "activation_function"))
