@@ -5,6 +5,7 @@ import pytest
 
 from logitry import SamplingParams
 from logitry.api.admission import Admission
+from logitry.api.inputs import Inputs
 from logitry.constraints.compiler import ConstraintCompiler
 from logitry.models import open_checkpoint
 from logitry.text.tokenizer import Tokenizer
@@ -12,7 +13,7 @@ from tests.refusals import refused
 
 
 def admitter(tokenizer):
-    admission = Admission(tokenizer, ConstraintCompiler(tokenizer), max_model_len=100, num_slots=200, max_num_seqs=64)
+    admission = Admission(tokenizer, ConstraintCompiler(tokenizer), Inputs(tokenizer, 100, 200), max_num_seqs=64)
     return lambda *prompts, **fields: admission.requests(prompts, SamplingParams(**fields), False, True)
 
 

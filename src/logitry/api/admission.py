@@ -8,8 +8,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from logitry.api.inputs import Input, Inputs
 from logitry.api.prompts import Prompt, one_of_many
-from logitry.backends.controls import BadWords, Bias, Controls, Trie
+from logitry.backends.controls import NO_TOKEN, BadWords, Bias, Controls, Trie
 from logitry.constraints.compiler import ConstraintCompiler
 from logitry.contract import checks
 from logitry.contract.bias import LogitBias, bias_arrays
@@ -26,18 +27,12 @@ _LEAST_TEMPERATURE = 2 / float(np.finfo(np.float32).max)
 
 class Admission:
     def __init__(
-        self,
-        tokenizer: Tokenizer,
-        constraints: ConstraintCompiler,
-        max_model_len: int,
-        num_slots: int,
-        max_num_seqs: int,
+        self, tokenizer: Tokenizer, constraints: ConstraintCompiler, inputs: Inputs, max_num_seqs: int
     ) -> None:
         self._tokenizer = tokenizer
         self._vocabulary = tokenizer.vocabulary
         self._constraints = constraints
-        self._max_model_len = max_model_len
-        self._num_slots = num_slots
+        self._inputs = inputs
         self._max_num_seqs = max_num_seqs
         self._biases: ByteLimitedCache[Bias] = ByteLimitedCache(_BIAS_CACHE_BYTES)
 
@@ -47,63 +42,37 @@ class Admission:
         if (params.beam_width or 0) > self._max_num_seqs:
             message = f"beam_width ({params.beam_width}) exceeds max_num_seqs ({self._max_num_seqs})"
             raise InvalidRequest(message, "beam_width")
-        tokens, budgets = [], []
+        inputs: list[Input] = []
+        opening = self._inputs.decoder_prompt(params)
         for place, prompt in enumerate(prompts):
             with one_of_many("prompt", place, len(prompts)):
-                tokens.append(self.prompt_tokens(prompt, add_special_tokens=add_special_tokens))
-                budgets.append(self._max_tokens(len(tokens[-1]), params))
-        if not tokens:
+                inputs.append(self._inputs.fit(prompt, opening, params, add_special_tokens))
+        if not inputs:
             return []
         if params.stop:
             self._tokenizer.require("stop")
         stops = StopStrings(tuple(params.stop)) if params.stop else None
-        constraints = self._constraints.compile(params, len(tokens))
+        constraints = self._constraints.compile(params, len(inputs))
         shared = self._controls(params, stops, constraints[0].trie if constraints[0] else None)
         controls = functools.cache(lambda max_tokens, seed: replace(shared, max_tokens=max_tokens, seed=seed))
         unseeded = params.seed is None and shared.temperature > 0
         return [
             Request(
                 prompt=prompt,
+                source=source,
                 params=params,
-                controls=controls(budget, secrets.randbits(64) if unseeded else shared.seed),
+                controls=_without_ngrams(
+                    controls(budget, secrets.randbits(64) if unseeded else shared.seed),
+                    source if len(source) else prompt,
+                    params.encoder_no_repeat_ngram_size,
+                ),
                 constraint=constraint,
                 stops=stops,
                 vocabulary=self._vocabulary,
                 stream=stream,
             )
-            for prompt, budget, constraint in zip(tokens, budgets, constraints, strict=True)
+            for (source, prompt, budget), constraint in zip(inputs, constraints, strict=True)
         ]
-
-    def prompt_tokens(self, prompt: Prompt, *, add_special_tokens: bool, name: str = "prompt") -> np.ndarray:
-        limit = self._max_model_len
-        if isinstance(prompt, str):
-            if self._tokenizer.plainly_exceeds(checks.text(name, prompt), limit, name):
-                raise InvalidRequest(f"{name} is longer than the maximum context length of {limit} tokens", name)
-            ids = self._tokenizer.encode(prompt, add_special_tokens, name)
-        else:
-            ids = checks.listed(name, prompt)
-        if len(ids) > limit:
-            raise InvalidRequest(f"{name} has {len(ids)} tokens, and the maximum context length is {limit}", name)
-        if not ids:
-            raise InvalidRequest(f"{name} may not be empty", name)
-        return self._checked(name, checks.token_ids(name, ids))
-
-    def _max_tokens(self, length: int, params: SamplingParams) -> int:
-        width = params.beam_width or 1
-        in_context, in_cache = self._max_model_len - length, (self._num_slots - length) // width
-        wanted = max(min(in_context, in_cache), 1) if params.max_tokens is None else params.max_tokens
-        asked = f"the prompt's {length} tokens plus max_tokens ({wanted})"
-        param = "prompt" if params.max_tokens is None else "max_tokens"
-        if wanted > in_context:
-            raise InvalidRequest(f"{asked} exceed the maximum context length of {self._max_model_len}", param)
-        if wanted > in_cache:
-            if width > 1 and length + wanted <= self._num_slots:
-                asked, param = f"{asked} times beam_width ({width})", "beam_width"
-            raise InvalidRequest(f"{asked} can never fit the KV cache: kv_cache_tokens is {self._num_slots}", param)
-        if params.min_tokens > wanted:
-            message = f"min_tokens ({params.min_tokens}) exceeds the {wanted} tokens that fit after the prompt"
-            raise InvalidRequest(message, "min_tokens")
-        return wanted
 
     def _controls(self, params: SamplingParams, stops: StopStrings | None, trie: Trie | None) -> Controls:
         """All but max_tokens and an unset seed, which depend on the prompt."""
@@ -115,6 +84,7 @@ class Admission:
         table = None
         if stops and width and not constrained:
             table = stops.table(vocabulary.token_bytes(params.skip_special_tokens))
+        first_token, last_token = self._inputs.forced_tokens(params)
         greedy = bool(width) or params.temperature < _LEAST_TEMPERATURE or params.top_k == 1
         return Controls(
             max_tokens=0,
@@ -141,6 +111,8 @@ class Admission:
             normalise=bool(width) or params.logprobs is not None or (params.best_of or 0) > params.n,
             logprobs=-1 if params.logprobs is None else min(params.logprobs, vocabulary.size),
             prompt_logprobs=min(params.prompt_logprobs or 0, vocabulary.size),
+            first_token=first_token,
+            last_token=NO_TOKEN if constrained else last_token,
         )
 
     def _checked(self, name: str, ids: Sequence[int] | np.ndarray) -> np.ndarray:
@@ -162,7 +134,19 @@ class Admission:
         bare = [word.lstrip(" ") for word in words if word.strip(" ")]
         forms = list({*words, *bare, *(f" {word}" for word in bare)})
         # A word that no prompt and output could hold bans nothing.
-        forms = [form for form in forms if not self._tokenizer.plainly_exceeds(form, self._max_model_len, "bad_words")]
+        forms = [
+            form for form in forms if not self._tokenizer.plainly_exceeds(form, self._inputs.max_model_len, "bad_words")
+        ]
         spelled = sorted(filter(None, self._tokenizer.spell(forms, "bad_words")))
         tokens = self._checked("bad_words", list(itertools.chain.from_iterable(spelled)))
         return BadWords(tokens, np.cumsum([0, *map(len, spelled)], dtype=np.int32))
+
+
+def _without_ngrams(controls: Controls, tokens: np.ndarray, size: int) -> Controls:
+    """Each n-gram of the tokens becomes a bad word."""
+    if not 0 < size <= len(tokens):
+        return controls
+    words = controls.bad_words or BadWords(np.zeros(0, np.int32), np.zeros(1, np.int32))
+    ngrams = np.lib.stride_tricks.sliding_window_view(tokens, size)
+    ends = len(words.tokens) + size * np.arange(1, len(ngrams) + 1, dtype=np.int32)
+    return replace(controls, bad_words=BadWords(np.append(words.tokens, ngrams), np.append(words.starts, ends)))

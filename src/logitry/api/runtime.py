@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from logitry.api.admission import Admission, Prompt
+from logitry.api.inputs import Inputs
 from logitry.backends import load_backend
 from logitry.backends.footprint import refuse_unless_it_fits
 from logitry.backends.protocol import ModelSetup
@@ -30,7 +31,7 @@ class Runtime:
     def __init__(self, model: str | os.PathLike[str], options: EngineOptions) -> None:
         checkpoint = open_model(model, options)
         self.max_model_len = context_length(checkpoint, options)
-        self.generation_config = checkpoint.generation_config
+        self.generation_config, self.decoder_tokens = checkpoint.generation_config, checkpoint.decoder_tokens
         refuse_unless_it_fits(checkpoint.model, options)
         self.tokenizer = Tokenizer(checkpoint)
         self.chat_template = ChatTemplate(checkpoint, options.chat_template)
@@ -39,9 +40,8 @@ class Runtime:
         setup = ModelSetup(*checkpoint.fetch_weights(), self.max_model_len, self.tokenizer.vocabulary.known)
         backend = load_backend(setup, options)
         self._constraints = ConstraintCompiler(self.tokenizer)
-        self._admission = Admission(
-            self.tokenizer, self._constraints, self.max_model_len, backend.num_slots, options.max_num_seqs
-        )
+        self.inputs = Inputs(self.tokenizer, self.max_model_len, backend.num_slots, self.decoder_tokens)
+        self._admission = Admission(self.tokenizer, self._constraints, self.inputs, options.max_num_seqs)
         self.engine = Engine(backend, options)
         self.close = weakref.finalize(self, _close, self.engine, self._constraints)  # also when dropped, and at exit
 
@@ -60,7 +60,7 @@ class Runtime:
 
     def render_chat(self, conversation: Any, **template: Any) -> list[int]:
         text = self.chat_template.render(conversation, template)
-        return self._admission.prompt_tokens(text, add_special_tokens=False, name="messages").tolist()
+        return self.inputs.tokens(text, add_special_tokens=False, name="messages").tolist()
 
     def tokenize(self, text: str, add_special_tokens: bool = True) -> list[int]:
         return self.tokenizer.encode(checks.text("prompt", text), add_special_tokens)

@@ -16,6 +16,7 @@ _SPECIAL: dict[str, dict[str, Any]] = {
         "metavar": "true|false|never",
     },
     "catalog": {"action": "append", "metavar": "NAME=FILE"},
+    "decoder_prompt": {"metavar": "TEXT"},
     "guided_json": {"metavar": "SCHEMA"},
 }
 _METAVARS: dict[Any, str] = {int: "N", float: "X", str: "TEXT"}

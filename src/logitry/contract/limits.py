@@ -5,6 +5,7 @@ MAX_LOGPROBS = 20
 MAX_STOP_STRINGS = 64
 MAX_STOP_BYTES = 16_384  # of all stop strings together: each byte is a state of the automaton
 MAX_STOP_TOKEN_IDS = 64
+MAX_ENCODER_NGRAM = 64
 MAX_BAD_WORDS = 100_000
 MAX_INLINE_CHOICES = 100_000
 MAX_LENGTH_PENALTY = 20  # keeps length ** penalty finite at any context length

@@ -35,6 +35,9 @@ def _naming_unknown_fields(record: _Record) -> _Record:
 class SamplingParams:
     """How to decode. `None` leaves a field at its default. docs/reference.md describes each field."""
 
+    # Input
+    decoder_prompt: str | Sequence[int] | None = None
+    truncate_prompt_tokens: int | None = None
     # Length
     max_tokens: int | None = None
     min_tokens: int = 0
@@ -51,6 +54,7 @@ class SamplingParams:
     allowed_token_ids: Sequence[int] | None = None
     bad_words: Sequence[str] = ()
     no_repeat_ngram_size: int = 0
+    encoder_no_repeat_ngram_size: int = 0
     # Drawing
     temperature: float = 1.0
     top_k: int = 0
@@ -115,6 +119,16 @@ def _stop_strings(name: str, value: Any) -> tuple[str, ...]:
     return stops
 
 
+def _text_or_ids(name: str, value: Any) -> str | tuple[int, ...]:
+    return checks.text(name, value) if isinstance(value, str) else tuple(checks.token_ids(name, value))
+
+
+def _kept_tokens(name: str, value: Any) -> int:
+    if not (count := checks.integer(name, value, low=-1)):
+        raise checks.refusal(name, "at least 1, or -1 for as many as fit", value)
+    return count
+
+
 def _not_empty(name: str, items: Sequence[Any]) -> tuple[Any, ...]:
     if not items:
         raise InvalidRequest(f"{name} may not be an empty list", name)
@@ -127,6 +141,8 @@ _alternatives = partial(checks.integer, low=0, high=limits.MAX_LOGPROBS)
 _additive_penalty = partial(checks.number, low=-2, high=2)
 
 _CHECKS: dict[str, Callable[[str, Any], Any]] = {
+    "decoder_prompt": _text_or_ids,
+    "truncate_prompt_tokens": _kept_tokens,
     "max_tokens": _count,
     "min_tokens": _count,
     "stop": _stop_strings,
@@ -141,6 +157,7 @@ _CHECKS: dict[str, Callable[[str, Any], Any]] = {
     "allowed_token_ids": lambda name, value: _not_empty(name, checks.token_ids(name, value)),
     "bad_words": partial(_phrases, most=limits.MAX_BAD_WORDS),
     "no_repeat_ngram_size": _count,
+    "encoder_no_repeat_ngram_size": partial(checks.integer, low=0, high=limits.MAX_ENCODER_NGRAM),
     "temperature": partial(checks.number, low=0, high=1e30),
     "top_k": partial(checks.integer, low=-1),
     "top_p": partial(checks.number, low=0, high=1),

@@ -54,7 +54,7 @@ def token_logprobs(
 
 
 def no_token_message(request: Request) -> str:
-    bans = ["min_tokens", "allowed_token_ids", "bad_words", "no_repeat_ngram_size"]
+    bans = ["min_tokens", "allowed_token_ids", "bad_words", "no_repeat_ngram_size", "encoder_no_repeat_ngram_size"]
     causes = [name for name in bans if getattr(request.params, name)] + ["the constraint"] * bool(request.constraint)
     return f"no token is left after applying {' and '.join(causes)}" if causes else "the model's logits are not finite"
 

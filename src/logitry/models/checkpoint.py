@@ -12,7 +12,7 @@ import numpy as np
 
 from logitry.contract import checks
 from logitry.contract.errors import InvalidRequest, LogitryError
-from logitry.models import families
+from logitry.models import encoder_decoder, families
 from logitry.models.borrowed import BorrowedModel, describe_borrowed
 from logitry.models.config import Config
 from logitry.models.files.hub import is_gguf, model_folder, read_json, tokenizer_folder, weight_files
@@ -39,6 +39,12 @@ class Checkpoint(ABC):
     def vocab_size(self) -> int:
         return self.model.vocab_size
 
+    @property
+    def decoder_tokens(self) -> encoder_decoder.DecoderTokens | None:
+        """None unless the model has an encoder."""
+        has_encoder = isinstance(self.model, Model) and self.model.encoder
+        return encoder_decoder.decoder_tokens(self.generation_config, self.vocab_size) if has_encoder else None
+
     def fetch_weights(self) -> tuple[Model | BorrowedModel, Weights]:
         """The weights, and the model as they complete it."""
         return (self.model, DummyWeights()) if self.is_dummy else self._fetch_stored()
@@ -56,7 +62,8 @@ class _Safetensors(Checkpoint):
         weights = StoredWeights(weight_files(model_folder(self.name, self.commit, with_weights=True)))
         if isinstance(self.model, BorrowedModel):
             return self.model, weights
-        return _with_stored_head(self.model, weights), weights
+        model = encoder_decoder.as_stored(self.model, weights) if self.model.encoder else self.model
+        return _with_stored_head(model, weights), weights
 
 
 def open_checkpoint(
@@ -85,6 +92,9 @@ def _open_safetensors(
     config = Config(read_config(name, folder), max_model_len)
     model = _describe(config, folder, model_impl)
     generation_config = read_json(folder / "generation_config.json")
+    if isinstance(model, Model) and model.encoder:
+        generation_config = encoder_decoder.generation_settings(read_config(name, folder), generation_config)
+        model = encoder_decoder.without_unused_padding(model, generation_config)
     eos = generation_config.get("eos_token_id") if generation_config else _configured_eos(config)
     listed = eos if isinstance(eos, list) else [eos]
     return _Safetensors(

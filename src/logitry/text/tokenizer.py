@@ -47,6 +47,14 @@ class Tokenizer:
     def encode(self, text: str, add_special_tokens: bool = True, param: str = "prompt") -> list[int]:
         return _encoded(self.require(param), [text], add_special_tokens)[0]
 
+    def encode_output(self, text: str, param: str) -> list[int]:
+        """As an output that begins with the text would have it."""
+        return self.encode(text, False, param)
+
+    def closing_length(self, ids: list[int]) -> int:
+        """How many of these last tokens close a text, as `encode` does."""
+        return int(ids[-1] in self.vocabulary.eos_ids)
+
     def plainly_exceeds(self, text: str, limit: int, param: str) -> bool:
         """Whether a mere beginning of the text has over `limit` tokens. The time depends on the limit alone."""
         length = _CHARACTERS_PER_TOKEN * (limit + _CUT_TOKENS)

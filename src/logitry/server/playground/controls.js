@@ -34,6 +34,10 @@ const GROUPS = {
     length_penalty: [number, "1"],
     early_stopping: [choice, ["false", "true", "never"]],
   },
+  Input: {
+    decoder_prompt: [text, "A language tag, or a beginning"],
+    truncate_prompt_tokens: [number, "off"],
+  },
   Length: {
     max_tokens: [number, "default"],
     min_tokens: [number, "0"],
@@ -57,6 +61,7 @@ const GROUPS = {
     frequency_penalty: [number, "0"],
     presence_penalty: [number, "0"],
     no_repeat_ngram_size: [number, "off"],
+    encoder_no_repeat_ngram_size: [number, "off"],
     bad_words: [list, "One a line"],
     allowed_token_ids: [ids, "All"],
   },

@@ -1,0 +1,123 @@
+"""From a caller's prompt to the tokens that the model reads, and how many it may write after them."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from logitry.api.prompts import Prompt
+from logitry.backends.controls import NO_TOKEN
+from logitry.contract import checks
+from logitry.contract.errors import InvalidRequest
+from logitry.contract.params import SamplingParams
+from logitry.models.encoder_decoder import DecoderTokens
+from logitry.text.tokenizer import Tokenizer
+
+_NO_SOURCE = np.zeros(0, np.int32)
+_ADVICE = "; truncate_prompt_tokens=-1 keeps as much as fits"
+
+
+class Input(NamedTuple):
+    source: np.ndarray  # the encoder's, or empty
+    prompt: np.ndarray  # the decoder's
+    max_tokens: int
+
+
+class Inputs:
+    """An encoder and its decoder have `max_model_len` positions each."""
+
+    def __init__(
+        self, tokenizer: Tokenizer, max_model_len: int, num_slots: int, decoder_tokens: DecoderTokens | None = None
+    ) -> None:
+        self._tokenizer = tokenizer
+        self.max_model_len = max_model_len
+        self._num_slots = num_slots
+        self._decoder_tokens = decoder_tokens
+
+    def decoder_prompt(self, params: SamplingParams) -> np.ndarray | None:
+        """With its start token. None on a model that has no encoder."""
+        given, name = params.decoder_prompt, "decoder_prompt"
+        if self._decoder_tokens is None:
+            if given is not None:
+                raise InvalidRequest(f"{name} is for encoder-decoder models: add it to the prompt instead", name)
+            return None
+        if params.prompt_logprobs is not None:
+            raise InvalidRequest("prompt_logprobs cannot be had: an encoder predicts no tokens", "prompt_logprobs")
+        if isinstance(given, str):
+            self._refuse_if_plainly_long(given, name)
+            given = self._tokenizer.encode_output(given, name)
+        return self._checked(name, [self._decoder_tokens.start, *(given or ())])
+
+    def forced_tokens(self, params: SamplingParams) -> tuple[int, int]:
+        """An output's first and last, or NO_TOKEN. As in transformers, a decoder_prompt takes the first one's place."""
+        _, first, last = self._decoder_tokens or (None, None, None)
+        return NO_TOKEN if first is None or params.decoder_prompt else first, NO_TOKEN if last is None else last
+
+    def fit(self, given: Prompt, opening: np.ndarray | None, params: SamplingParams, add_special_tokens: bool) -> Input:
+        """`opening` is the result of `decoder_prompt`."""
+        most = params.truncate_prompt_tokens
+        if most == -1:
+            wanted, beside = params.max_tokens, 0 if opening is None else len(opening)
+            wanted = max(params.min_tokens, 1) if wanted is None else wanted
+            in_context = self.max_model_len - (wanted if opening is None else 0)
+            most = max(min(in_context, self._num_slots - beside - wanted * (params.beam_width or 1)), 1)
+        tokens = self.tokens(given, add_special_tokens=add_special_tokens, most=most)
+        source, prompt = (_NO_SOURCE, tokens) if opening is None else (tokens, opening)
+        return Input(source, prompt, self._max_tokens(len(source), len(prompt), params))
+
+    def tokens(
+        self, prompt: Prompt, *, add_special_tokens: bool, name: str = "prompt", most: int | None = None
+    ) -> np.ndarray:
+        """Truncated to `most`, if that is given."""
+        if isinstance(prompt, str):
+            checks.text(name, prompt)
+            if most is None:
+                self._refuse_if_plainly_long(prompt, name)
+            ids = self._tokenizer.encode(prompt, add_special_tokens, name)
+        else:
+            ids = checks.listed(name, prompt)
+        if most is not None and len(ids) > most:
+            ids = self._truncated(checks.token_ids(name, ids), most)
+        return self._checked(name, ids)
+
+    def _truncated(self, ids: list[int], most: int) -> list[int]:
+        if self._decoder_tokens is None:
+            return ids[-most:]
+        closing = min(self._tokenizer.closing_length(ids), most)
+        return ids[: most - closing] + ids[len(ids) - closing :]
+
+    def _refuse_if_plainly_long(self, text: str, name: str) -> None:
+        if self._tokenizer.plainly_exceeds(text, self.max_model_len, name):
+            message = f"{name} is longer than the maximum context length of {self.max_model_len} tokens"
+            raise InvalidRequest(message + _advice(name), name)
+
+    def _checked(self, name: str, ids: list[int]) -> np.ndarray:
+        if len(ids) > self.max_model_len:
+            message = f"{name} has {len(ids)} tokens, and the maximum context length is {self.max_model_len}"
+            raise InvalidRequest(message + _advice(name), name)
+        if not ids:
+            raise InvalidRequest(f"{name} may not be empty", name)
+        return checks.in_vocabulary(name, checks.token_ids(name, ids), self._tokenizer.vocabulary.size)
+
+    def _max_tokens(self, source_length: int, length: int, params: SamplingParams) -> int:
+        width, held = params.beam_width or 1, source_length + length
+        in_context, in_cache = self.max_model_len - length, (self._num_slots - held) // width
+        wanted = max(min(in_context, in_cache), 1) if params.max_tokens is None else params.max_tokens
+        asked = f"the prompt's {held} tokens plus max_tokens ({wanted})"
+        param = "prompt" if params.max_tokens is None else "max_tokens"
+        if wanted > in_context:
+            if source_length:
+                asked = f"the start token, {length - 1} of decoder_prompt and max_tokens ({wanted})"
+                param = "decoder_prompt" if params.max_tokens is None else param
+            raise InvalidRequest(f"{asked} exceed the maximum context length of {self.max_model_len}", param)
+        if wanted > in_cache:
+            if width > 1 and held + wanted <= self._num_slots:
+                asked, param = f"{asked} times beam_width ({width})", "beam_width"
+            raise InvalidRequest(f"{asked} can never fit the KV cache: kv_cache_tokens is {self._num_slots}", param)
+        if params.min_tokens > wanted:
+            message = f"min_tokens ({params.min_tokens}) exceeds the {wanted} tokens that fit after the prompt"
+            raise InvalidRequest(message, "min_tokens")
+        return wanted
+
+
+def _advice(name: str) -> str:
+    return "" if name == "decoder_prompt" else _ADVICE

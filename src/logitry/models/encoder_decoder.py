@@ -1,0 +1,67 @@
+"""What the files of an encoder-decoder model say beyond its shape: how its outputs begin and end, and where its
+shared weights are."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from logitry.contract.errors import LogitryError
+from logitry.models.files.safetensors import StoredWeights
+from logitry.models.parts import HEAD, HEAD_BIAS
+from logitry.models.spec import Model
+
+# Those that config.json held before there was a generation_config.json.
+_GENERATION_KEYS = (
+    *("decoder_start_token_id", "forced_bos_token_id", "forced_eos_token_id", "bos_token_id", "eos_token_id"),
+    *("pad_token_id", "max_length", "min_length", "num_beams", "num_return_sequences", "early_stopping"),
+    *("length_penalty", "no_repeat_ngram_size", "encoder_no_repeat_ngram_size", "repetition_penalty", "bad_words_ids"),
+    *("do_sample", "temperature", "top_k", "top_p", "typical_p", "num_beam_groups", "diversity_penalty"),
+    *("suppress_tokens", "begin_suppress_tokens", "exponential_decay_length_penalty", "renormalize_logits"),
+)
+
+
+class DecoderTokens(NamedTuple):
+    start: int
+    forced_first: int | None
+    forced_last: int | None
+
+
+def generation_settings(config: Mapping[str, Any], generation_config: dict[str, Any]) -> dict[str, Any]:
+    older = {key: config[key] for key in _GENERATION_KEYS if config.get(key) is not None}
+    start = {key: value for key, value in older.items() if key == "decoder_start_token_id"}
+    newer = {key: value for key, value in generation_config.items() if value is not None}
+    return start | newer if newer else older
+
+
+def decoder_tokens(settings: Mapping[str, Any], vocab_size: int) -> DecoderTokens:
+    def token(key: str) -> int | None:
+        value = settings.get(key)
+        value = value[0] if isinstance(value, list) and len(value) == 1 else value
+        if value is not None and not (type(value) is int and 0 <= value < vocab_size):
+            raise LogitryError(f"the model's {key} is {value!r:.100}, which is not one token of its vocabulary")
+        return value
+
+    start = token("decoder_start_token_id" if "decoder_start_token_id" in settings else "bos_token_id")
+    if start is None:
+        raise LogitryError("the model names no decoder_start_token_id: add it to generation_config.json")
+    return DecoderTokens(start, token("forced_bos_token_id"), token("forced_eos_token_id"))
+
+
+def without_unused_padding(model: Model, settings: Mapping[str, Any]) -> Model:
+    """Marian was trained with no padding token. Its checkpoints gained one, and take it out of the softmax again by
+    banning it and renormalising.
+    """
+    pad = settings.get("pad_token_id")
+    is_taken_out = settings.get("renormalize_logits") and settings.get("bad_words_ids") == [[pad]]
+    is_possible = model.head.bias and pad in range(model.vocab_size)
+    return replace(model, absent_tokens=(settings["pad_token_id"],)) if is_taken_out and is_possible else model
+
+
+def as_stored(model: Model, weights: StoredWeights) -> Model:
+    """A checkpoint keeps the shared embedding under any of its names, and may leave out a head's bias of zeros."""
+    shared = model.decoder.embedding.table.name
+    names = shared, "decoder.embed_tokens.weight", "encoder.embed_tokens.weight", HEAD
+    weights.alias(shared, next((name for name in names if name in weights), shared))
+    if HEAD_BIAS not in weights and not model.absent_tokens:
+        return replace(model, head=replace(model.head, bias=None))
+    return model
