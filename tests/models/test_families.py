@@ -12,6 +12,7 @@ from logitry.models import open_checkpoint
 from logitry.models.families import FAMILIES
 from logitry.models.spec import Experts, find_all
 from tests.checkpoints import GPT2, SMOLLM, load_oracle, save_tiny_model
+from tests.encoder_decoder.tiny import ENCODER_DECODERS
 from tests.models.tiny import TINY, save_case
 
 GREEDY = SamplingParams(temperature=0, max_tokens=8, ignore_eos=True, logprobs=20, prompt_logprobs=20)
@@ -61,7 +62,8 @@ def errors(case, **options):
 
 
 def test_every_family_has_a_case():
-    assert {config.get("wrapper", family) for family, config in TINY.values()} == set(FAMILIES)
+    cases = [*TINY.values(), *ENCODER_DECODERS.values()]
+    assert {config.get("wrapper", family) for family, config in cases} == set(FAMILIES)
 
 
 def test_float32_equals_transformers(case):

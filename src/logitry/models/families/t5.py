@@ -17,6 +17,7 @@ from logitry.models.spec import (
     Mlp,
     Model,
     Norm,
+    Op,
     RelativeBias,
     Stack,
     Tensor,
@@ -39,8 +40,7 @@ def model(config: Config, scales_outputs: bool) -> Model:
         path = f"encoder.block.{layer}.layer"
         attention = _attention(config, f"{path}.0.SelfAttention", store=0)
         attention = replace(attention, over_source=True, relative_bias=_relative_bias(config, "encoder"))
-        for index, op in enumerate((attention, _mlp(config, f"{path}.1.DenseReluDense"))):
-            encoder_blocks.append(Block(op, before=_norm(config, f"{path}.{index}.layer_norm")))
+        encoder_blocks += _layer(config, path, attention, _mlp(config, f"{path}.1.DenseReluDense"))
     for layer in parts.layers(config, "num_decoder_layers" if config.get("num_decoder_layers") else "num_layers"):
         path = f"decoder.block.{layer}.layer"
         own = replace(
@@ -48,8 +48,7 @@ def model(config: Config, scales_outputs: bool) -> Model:
         )
         cross, memory = parts.cross_attention(_attention(config, f"{path}.1.EncDecAttention", layer))
         memories.append(memory)
-        for index, op in enumerate((own, cross, _mlp(config, f"{path}.2.DenseReluDense"))):
-            decoder_blocks.append(Block(op, before=_norm(config, f"{path}.{index}.layer_norm")))
+        decoder_blocks += _layer(config, path, own, cross, _mlp(config, f"{path}.2.DenseReluDense"))
 
     def stack(name: str, blocks: list[Block]) -> Stack:
         return Stack(embedding=embedding, blocks=tuple(blocks), norm=_norm(config, f"{name}.final_layer_norm"))
@@ -61,6 +60,10 @@ def model(config: Config, scales_outputs: bool) -> Model:
         # Distances have no limit, so a longer context than it was trained with is there for the asking.
         max_positions=max(config.size("n_positions"), config.max_model_len or 0),
     )
+
+
+def _layer(config: Config, path: str, *ops: Op) -> list[Block]:
+    return [Block(op, before=_norm(config, f"{path}.{index}.layer_norm")) for index, op in enumerate(ops)]
 
 
 def _norm(config: Config, path: str) -> Norm:

@@ -32,11 +32,11 @@ class Binding:
         self._entries = entries
 
     def model(self, model: Model) -> Model:
-        decoder = model.decoder
+        decoder, learned = model.decoder, model.decoder.positions
         bound = replace(
             decoder,
             embedding=self._table(decoder.embedding, "token_embd"),
-            positions=decoder.positions and self._table(decoder.positions, "position_embd"),
+            positions=self._table(learned, "position_embd") if isinstance(learned, Embedding) else learned,
             blocks=tuple(self._block(block, f"blk.{_layer(block)}.") for block in decoder.blocks),
             norm=self._norm(decoder.norm, "output_norm"),
         )
