@@ -27,13 +27,19 @@ _LEAST_TEMPERATURE = 2 / float(np.finfo(np.float32).max)
 
 class Admission:
     def __init__(
-        self, tokenizer: Tokenizer, constraints: ConstraintCompiler, inputs: Inputs, max_num_seqs: int
+        self,
+        tokenizer: Tokenizer,
+        constraints: ConstraintCompiler,
+        inputs: Inputs,
+        max_num_seqs: int,
+        num_states: int = 0,
     ) -> None:
         self._tokenizer = tokenizer
         self._vocabulary = tokenizer.vocabulary
         self._constraints = constraints
         self._inputs = inputs
         self._max_num_seqs = max_num_seqs
+        self._num_states = num_states
         self._biases: ByteLimitedCache[Bias] = ByteLimitedCache(_BIAS_CACHE_BYTES)
 
     def requests(
@@ -41,6 +47,12 @@ class Admission:
     ) -> list[Request]:
         if (params.beam_width or 0) > self._max_num_seqs:
             message = f"beam_width ({params.beam_width}) exceeds max_num_seqs ({self._max_num_seqs})"
+            raise InvalidRequest(message, "beam_width")
+        if 0 < self._num_states <= (params.beam_width or 0):  # the prompt keeps one as well
+            message = (
+                f"the states of beam_width ({params.beam_width}) beams can never fit: recurrent_states is "
+                f"{self._num_states}, so beam_width may be at most {self._num_states - 1}"
+            )
             raise InvalidRequest(message, "beam_width")
         inputs: list[Input] = []
         opening = self._inputs.decoder_prompt(params)

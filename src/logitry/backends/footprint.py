@@ -11,10 +11,14 @@ from logitry.models.borrowed import BorrowedModel
 from logitry.models.spec import Embedding, Model, find_all
 from logitry.resources.machine import free_memory
 
+_STATE_SHARE = 0.25  # of the memory that the weights leave free
+_FEWEST_STATES = 8
+
 
 class Footprint(NamedTuple):
     weights: int  # bytes
     per_token: int  # of the KV cache
+    per_row: int  # of recurrent state
     free: int  # on the device
 
 
@@ -33,11 +37,19 @@ def footprint(model: Model | BorrowedModel, options: EngineOptions) -> Footprint
         tables = sum(math.prod(table.shape) for table in {each.table for each in find_all(Embedding, model)})
         tied_head = math.prod(model.head.weight.shape) if model.is_tied else 0
         weights = tables * item + model.parameters - tables + tied_head
-    return Footprint(weights, model.token_state * item, free)
+    return Footprint(weights, model.token_state * item, 4 * model.row_state, free)
+
+
+def state_count(state_bytes: int, spare_bytes: int, options: EngineOptions) -> int:
+    """How many recurrent states to hold. A row may need one for its prompt too, and snapshots take what is left."""
+    if not state_bytes:
+        return 0
+    affordable = int(_STATE_SHARE * spare_bytes) // state_bytes
+    return options.recurrent_states or max(min(affordable, 2 * options.max_num_seqs), _FEWEST_STATES)
 
 
 def refuse_unless_it_fits(model: Model | BorrowedModel, options: EngineOptions) -> None:
-    needed, _, free = footprint(model, options)
+    needed, *_, free = footprint(model, options)
     if needed <= free:
         return
     remedies = {"dtype='bfloat16'": replace(options, dtype="bfloat16")}

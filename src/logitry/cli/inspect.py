@@ -24,6 +24,8 @@ def inspect(model: str, options: EngineOptions) -> None:
         _show("Context", f"{context_length(checkpoint, options):,} tokens")
         _show("Weights", f"{in_units(needs.weights)}, of {in_units(needs.free)} free")
         _show("Per token", f"{in_units(needs.per_token)} of KV cache")
+        if needs.per_row:
+            _show("Per row", f"{in_units(needs.per_row)} of recurrent state")
         missing = "none" if template.source else "none, as there is no chat template"
         _show("Tool calls", tool_convention(template.tool_source or "") or missing)
         _show("Reasoning", reasoning_convention(template.source or "") or missing)

@@ -35,6 +35,9 @@ class EngineOptions:
     max_num_seqs: int = option(2048, _positive, "Most rows (samples and beams) in a step.")
     max_num_batched_tokens: int = option(512, _positive, "Most prompt tokens computed in a step.")
     kv_cache_tokens: int | None = option(None, _positive, "Size of the KV cache. Default: from free memory.")
+    recurrent_states: int | None = option(
+        None, partial(checks.integer, low=2), "Most states held for a recurrent model. Default: from free memory."
+    )
     num_scheduler_steps: int = option(16, _positive, "Most decode steps per scheduler pass.")
     overlap: bool = option(True, checks.boolean, "Commit a step's tokens while the next step runs.")
     enable_prefix_caching: bool = option(True, checks.boolean, "Reuse the KV of prefixes seen before.")

@@ -1,7 +1,7 @@
 """The parts that most families share, under the config keys and weight names that they took from Llama."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -50,6 +50,15 @@ def layer_types(config: Config, slides: Callable[[int], bool]) -> list[str]:
     by_rule = [SLIDING if slides(layer) else FULL for layer in layers(config)]
     listed = config.listed("layer_types", len(by_rule), by_rule)
     return [checks.one_of("layer_types", kind, (FULL, SLIDING)) for kind in listed]
+
+
+def attending_layers(config: Config, other_type: str, by_rule: Container[int]) -> list[bool]:
+    """Whether each layer of a hybrid has attention: as listed, or else by the family's rule."""
+    ruled = [FULL if layer in by_rule else other_type for layer in layers(config)]
+    listed = config.listed("layer_types", len(ruled), ruled)
+    if FULL not in listed:
+        raise checks.refusal("layer_types", f"a list with at least one {FULL!r}", listed)
+    return [checks.one_of("layer_types", kind, (FULL, other_type)) == FULL for kind in listed]
 
 
 def sliding_window(config: Config, layer_type: str = SLIDING) -> int:

@@ -26,7 +26,7 @@ def allocate_cache(
         message = f"kv_cache_tokens ({slots}) needs {slots * slot_bytes / 2**30:.1f} GiB, more than {device} has"
         raise InvalidRequest(message, "kv_cache_tokens") from None
     flat = whole.split([(slots + 1) * size for size in sizes])
-    parts = [part.view(-1, *shape) for part, shape in zip(flat, shapes, strict=True)]
+    parts = [part.view(slots + 1, *shape) for part, shape in zip(flat, shapes, strict=True)]
     return slots, dict(zip(layouts, map(Store, parts[::2], parts[1::2]), strict=True))
 
 

@@ -6,6 +6,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from logitry.backends.torch.blocks.attention import head_layout
+from logitry.backends.torch.blocks.short_convolution import store_layout
 from logitry.backends.torch.encoder import Encoder
 from logitry.backends.torch.loader import Loader
 from logitry.backends.torch.memory import padded_vocabulary
@@ -21,6 +22,7 @@ class SpecDecoder:
         self.width, self._model = stack.width, model
         self.layouts = set(map(head_layout, stack.attentions))
         self.stores = {op.store: head_layout(op) for op in stack.attentions if op.key}
+        self.stores |= {op.store: store_layout(op) for op in stack.convolutions}
 
         spare = padded_vocabulary(model.vocab_size) - model.vocab_size
         bias = loader.floats(head.bias) if head.bias else loader.upload(np.zeros(model.vocab_size))

@@ -5,6 +5,9 @@ from typing import NamedTuple
 from torch import Tensor
 from torch.nn.functional import linear
 
+FRESH = -1  # in place of a state to read: start from zeros
+LENGTH_EPSILON = 1e-6  # added to the squared length of a delta net's query or key
+
 
 class Matrix(NamedTuple):
     """One Linear, or the outputs of several side by side. For experts, each tensor has one more dimension in front."""
@@ -78,3 +81,33 @@ class Store(NamedTuple):
 
     keys: Tensor  # [slots, kv_heads, key_width]
     values: Tensor  # [slots, kv_heads, value_width]
+
+
+class DeltaNet(NamedTuple):
+    weights: Tensor  # float32 [taps, channels], of the convolution
+    key_head_of_values: Tensor  # [value heads]
+    key_heads: int
+
+
+class DeltaTokens(NamedTuple):
+    channels: Tensor  # [queries, channels], before the convolution
+    strengths: Tensor  # float32 [queries, value heads]
+    decays: Tensor  # likewise, as logarithms
+
+
+class DeltaStore(NamedTuple):
+    """One layer's part of the recurrent states, in float32."""
+
+    history: Tensor  # [states, taps - 1, channels]
+    matrices: Tensor  # [states, value heads, key_width, value_width]
+
+
+class Runs(NamedTuple):
+    """Consecutive queries, with the places of the state before them and of the state after."""
+
+    firsts: Tensor
+    counts: Tensor
+    reads: Tensor
+    writes: Tensor
+    # Of spans, which run in order: their queries, on the host. None for the rows, which are the first queries.
+    bounds: list[tuple[int, int]] | None

@@ -53,6 +53,11 @@ class Queries:
         places = batch.places(self.rows, positions)
         return Inputs(batch.tokens[places], positions, torch.where(idle, spare_slot, batch.slots[places]), idle)
 
+    def recent_slots(self, batch: Batch, inputs: Inputs, count: int) -> Tensor:
+        positions = inputs.positions[:, None] + torch.arange(1 - count, 1, device=self.rows.device)
+        slots = batch.slots[batch.places(self.rows[:, None], positions.clamp(min=0))]
+        return slots.where((positions >= 0) & ~inputs.idle[:, None], -1)
+
     def tile_sizes(self, owners: np.ndarray, most: int) -> np.ndarray:
         """Cut the queries into tiles, each of one owner and of close positions, which a sliding window needs.
 

@@ -1,19 +1,34 @@
 """What the backend asks of a decoder, and what it gives one for a forward pass."""
 
 from collections.abc import Callable
-from typing import Any, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from torch import Tensor
 
-from logitry.backends.torch.operands import HeadLayout, Scoring, Store
+from logitry.backends.torch.operands import DeltaStore, HeadLayout, Runs, Scoring, Store
 from logitry.backends.torch.queries import Inputs
 
 Result = TypeVar("Result")
 
 
+class Recurrence(NamedTuple):
+    recent_slots: Callable[[int], Tensor]  # [queries, count]: up to each query's own, and -1 before position 0
+    stores: dict[int, DeltaStore]
+    runs: list[Runs]  # in their order
+
+
+_NONE = Recurrence(lambda count: Tensor(), {}, [])
+
+
 class Step:
-    def __init__(self, inputs: Inputs, stores: dict[int, Store], attentions: dict[HeadLayout, Any]) -> None:
-        self.inputs, self.stores = inputs, stores
+    def __init__(
+        self,
+        inputs: Inputs,
+        stores: dict[int, Store],
+        attentions: dict[HeadLayout, Any],
+        recurrence: Recurrence = _NONE,
+    ) -> None:
+        self.inputs, self.stores, self.recurrence = inputs, stores, recurrence
         self._attend = {layout: attention.at(inputs.positions) for layout, attention in attentions.items()}
         self._shared: dict[Callable[[Inputs], Any], Any] = {}
 

@@ -21,6 +21,7 @@ class BorrowedModel:
     parameters: int
     width: int  # of the head's input
     attentions: tuple[BorrowedAttention, ...]  # in the order in which a forward pass calls them
+    row_state: int = 0  # a recurrent model is refused
 
     @property
     def token_state(self) -> int:

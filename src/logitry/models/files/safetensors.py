@@ -1,7 +1,8 @@
 """Tensors from safetensors files, mapped rather than read."""
 
+import itertools
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ from logitry.models.spec import Tensor
 
 # What comes before a name depends on the class that saved it: a bare model, a language model or a multimodal one.
 _PREFIXES = ("", "model.", "transformer.", "model.language_model.", "language_model.model.", "language_model.")
+_STACKED = {"gate_up_proj": ("gate_proj", "up_proj"), "down_proj": ("down_proj",)}
 
 
 class _Entry(NamedTuple):
@@ -26,6 +28,8 @@ class _Entry(NamedTuple):
 class StoredWeights(Weights):
     def __init__(self, files: Sequence[Path]) -> None:
         self._entries = {name: entry for path in files for name, entry in _entries(path).items()}
+        for name, entry in list(self._entries.items()):
+            self._entries.update(_unstacked(name, entry))
 
     def __contains__(self, name: str) -> bool:
         return any(prefix + name in self._entries for prefix in _PREFIXES)
@@ -53,6 +57,18 @@ class StoredWeights(Weights):
             if prefix + name in self._entries:
                 return self._entries[prefix + name]
         raise LogitryError(f"the weight files hold no {name}")
+
+
+def _unstacked(name: str, entry: _Entry) -> Iterator[tuple[str, _Entry]]:
+    """A mixture's experts may be stored one by one or stacked. This gives the stacked ones their own names too."""
+    path, _, kind = name.rpartition(".")
+    if kind not in _STACKED or len(entry.shape) != 3 or entry.dtype not in FLOAT_TYPES:
+        return
+    parts, (experts, outputs, inputs) = _STACKED[kind], entry.shape
+    shape = outputs // len(parts), inputs
+    size = shape[0] * inputs * np.dtype(FLOAT_TYPES[entry.dtype]).itemsize
+    for index, (expert, part) in enumerate(itertools.product(range(experts), parts)):
+        yield f"{path}.{expert}.{part}.weight", entry._replace(offset=entry.offset + index * size, shape=shape)
 
 
 def _entries(path: Path) -> dict[str, _Entry]:

@@ -4,10 +4,10 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from logitry.backends.native.blocks import attention, experts, mlp, per_layer_input
+from logitry.backends.native.blocks import attention, experts, gated_delta, mlp, per_layer_input, short_convolution
 from logitry.backends.native.plan import Inputs, Plan, adding_to
 from logitry.backends.native.records.ops import Rows
-from logitry.models.spec import Attention, Block, Experts, Mlp, Parallel, PerLayerInput
+from logitry.models.spec import Attention, Block, Experts, GatedDelta, Mlp, Parallel, PerLayerInput, ShortConvolution
 
 
 def add_block(plan: Plan, block: Block, target: Rows) -> None:
@@ -37,6 +37,8 @@ def _add_parallel(plan: Plan, op: Parallel, inputs: Inputs, target: Rows) -> Non
 
 _OPS: dict[type, Callable[[Plan, Any, Inputs, Rows], None]] = {
     Attention: attention.add,
+    ShortConvolution: short_convolution.add,
+    GatedDelta: gated_delta.add,
     Mlp: mlp.add,
     Experts: experts.add,
     PerLayerInput: per_layer_input.add,

@@ -14,9 +14,10 @@ from logitry.models import spec
 class Attention:
     def __init__(self, op: spec.Attention, loader: Loader) -> None:
         self._op, self._operations, self._layout = op, loader.operations, head_layout(op)
-        parts = (op.query, op.query_norm), (op.key, op.key_norm), (op.value, op.value_norm)
-        norms = [(linear.outputs, norm) for linear, norm in parts if linear]
-        self._project = loader.matrix(*(linear for linear, _ in parts if linear))
+        stored = [(linear, norm) for linear, norm in ((op.key, op.key_norm), (op.value, op.value_norm)) if linear]
+        norms = [(op.heads * op.head_width, op.query_norm), *((linear.outputs, norm) for linear, norm in stored)]
+        self._project = loader.matrix(*op.queries, *(linear for linear, _ in stored))
+        self._gate = loader.matrix(*op.gates) if op.gated else None
         self._output = loader.matrix(op.output)
         self._widths = [width for width, _ in norms]
         self._whole_norms = [norm and loader.norm(norm, width) for width, norm in norms if op.norm_across_heads]
@@ -34,7 +35,8 @@ class Attention:
         heads, rotation = projected.unflatten(1, (-1, op.head_width)), step.once(self._rope) if self._rope else None
         store = step.stores[op.store] if op.key else None
         queries = operations.rotate_and_store(heads, self._head_norms, rotation, store, step.inputs.slots)
-        return self._output(step.attend(self._layout, queries, op.store, self._scoring).flatten(1))
+        mixed = step.attend(self._layout, queries, op.store, self._scoring).flatten(1)
+        return self._output(mixed * self._gate(x).sigmoid() if self._gate else mixed)
 
 
 class Rope:

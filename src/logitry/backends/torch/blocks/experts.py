@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from logitry.backends.torch.blocks.mlp import widening
+from logitry.backends.torch.blocks.mlp import Mlp, widening
 from logitry.backends.torch.blocks.stream import Stream
 from logitry.backends.torch.loader import Loader
 from logitry.backends.torch.operands import Matrix
@@ -16,6 +16,8 @@ class Experts:
         self._router = loader.matrix(op.router)
         self._router_norm = loader.norm(op.router_norm) if op.router_norm else None
         self._expert_scales = loader.floats(op.expert_scales) if op.expert_scales else None
+        self._choice_bias = loader.floats(op.choice_bias) if op.choice_bias else 0
+        self._shared = (Mlp(op.shared, loader), loader.matrix(op.shared_gate)) if op.shared and op.shared_gate else None
         self._widen = self._by_expert(loader.matrix(*(linear for mlp in op.experts for linear in widening(mlp))))
         self._down = self._by_expert(loader.matrix(*(mlp.down for mlp in op.experts)))
 
@@ -29,13 +31,23 @@ class Experts:
         inner = operations.activate(wide, op.experts[0].activation, gated=bool(op.experts[0].gate))
         outputs = groups.matmul(inner, self._down)
         by_row = torch.empty_like(outputs).index_copy_(0, order, outputs).unflatten(0, chosen.shape)
-        return (by_row * weights[:, :, None]).sum(1).to(x.dtype)
+        update = (by_row * weights[:, :, None]).sum(1).to(x.dtype)
+        if self._shared:
+            shared, gate = self._shared
+            update += shared(x, stream) * gate(x).sigmoid()
+        return update
 
     def _route(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """Each row's experts and their weights, [rows, chosen]."""
-        logits = self._router(x).float()
-        best, chosen = logits.topk(self._op.chosen)
-        weights = best.softmax(1) if self._op.renormalised else logits.softmax(1).gather(1, chosen)
+        op, logits = self._op, self._router(x).float()
+        if op.by_sigmoid:
+            chosen = (logits.sigmoid() + self._choice_bias).topk(op.chosen).indices
+            weights = logits.gather(1, chosen).sigmoid()
+            weights = weights / (weights.sum(1, keepdim=True) + 1e-6) if op.renormalised else weights
+        else:
+            best, chosen = logits.topk(op.chosen)
+            weights = best.softmax(1) if op.renormalised else logits.softmax(1).gather(1, chosen)
+        weights = weights if op.scale == 1 else weights * op.scale
         return chosen, weights if self._expert_scales is None else weights * self._expert_scales[chosen]
 
     def _by_expert(self, joined: Matrix) -> Matrix:

@@ -7,8 +7,10 @@ from torch import Tensor
 
 from logitry.backends.torch.blocks.attention import Attention
 from logitry.backends.torch.blocks.experts import Experts
+from logitry.backends.torch.blocks.gated_delta import GatedDelta
 from logitry.backends.torch.blocks.mlp import Mlp
 from logitry.backends.torch.blocks.per_layer_input import PerLayerInput
+from logitry.backends.torch.blocks.short_convolution import ShortConvolution
 from logitry.backends.torch.blocks.stream import Stream
 from logitry.backends.torch.loader import Loader
 from logitry.models import spec
@@ -44,7 +46,9 @@ class Parallel:
 OPS: dict[type, Callable[[Any, Loader], Callable[[Tensor, Stream], Tensor]]] = {
     spec.Attention: Attention,
     spec.Experts: Experts,
+    spec.GatedDelta: GatedDelta,
     spec.Mlp: Mlp,
     spec.Parallel: Parallel,
     spec.PerLayerInput: PerLayerInput,
+    spec.ShortConvolution: ShortConvolution,
 }
