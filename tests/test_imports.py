@@ -8,7 +8,7 @@ import logitry
 ROOT = Path(logitry.__file__).parent
 # From the top: a module may import its own package, and whatever comes later.
 LAYERS = [
-    *("cli", "cluster", "batch", "server", "__init__", "api", "engine"),
+    *("cli", "cluster", "batch", "server", "tables", "__init__", "api", "engine"),
     *("constraints", "text", "backends", "models", "resources", "contract"),
 ]
 HOMES = {
@@ -18,6 +18,7 @@ HOMES = {
     "triton": ("backends/torch",),
     "llguidance": ("constraints",),
     "fastapi": ("server", "cluster"),
+    "pyarrow": ("tables/parquet", "cluster"),
     "ray": ("cluster",),
     "transformers": ("models/borrowed/code",),
     "logitry.backends.native": ("backends/native", "backends/__init__"),

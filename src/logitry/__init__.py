@@ -5,7 +5,7 @@ The names exported here are the public interface. Every submodule is private.
 
 from logitry.api.llm import LLM, AsyncLLM
 from logitry.contract.errors import InvalidRequest, LogitryError
-from logitry.contract.outputs import CompletionOutput, Delta, RequestOutput
+from logitry.contract.outputs import CompletionOutput, Delta, Ranked, RequestOutput
 from logitry.contract.params import SamplingParams
 
 __all__ = [
@@ -15,6 +15,7 @@ __all__ = [
     "Delta",
     "InvalidRequest",
     "LogitryError",
+    "Ranked",
     "RequestOutput",
     "SamplingParams",
 ]

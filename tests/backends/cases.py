@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from logitry.backends.controls import NO_ITEM, BadWords, Bias, Controls, StopTable, TokenBytes, Trie
+from logitry.backends.controls import BadWords, Bias, Controls, Edges, StopTable, TokenBytes, Trie, bit_mask
 from logitry.contract.limits import MAX_LOGPROBS
 from tests.backends import plain
 from tests.backends.driver import Group, Prompt
@@ -53,14 +53,16 @@ def beams(tokens, width, **fields):
     return [Group(Prompt(list(tokens)), controls, width)]
 
 
-def trie_of(items):
-    items = [tuple(item) for item in items]
+def trie_of(items, closed=()):
+    """The `closed` items have their nodes, and no row may reach them."""
+    passing = [tuple(item) for item in items]
+    items = passing + [tuple(item) for item in closed]
     nodes = sorted({item[:end] for item in items for end in range(len(item) + 1)}, key=lambda node: (len(node), node))
     children = [sum(other[:-1] == node for other in nodes[1:]) for node in nodes]
     return Trie(
-        first_child=ints(np.cumsum([1, *children])),
-        tokens=ints([node[-1] if node else 0 for node in nodes]),
-        items=ints([items.index(node) if node in items else NO_ITEM for node in nodes]),
+        Edges(ints(np.cumsum([1, *children])), ints([node[-1] if node else 0 for node in nodes])),
+        satisfied=bit_mask(np.array([node in passing for node in nodes])),
+        goes_on=bit_mask(np.array([any(item[: len(node)] == node != item for item in passing) for node in nodes])),
     )
 
 
@@ -99,7 +101,8 @@ def random_request(rng, subject, chance=0.35):
         fields |= {"normalise": True, "logprobs": int(rng.choice([-1, 0, 3, MAX_LOGPROBS]))}
     constraint = rng.choice(["none", "trie", "grammar"], p=[1 - 1.4 * chance, 0.7 * chance, 0.7 * chance])
     if constraint == "trie":
-        fields["trie"] = trie_of(tokens(rng.random() > 0.05, 4) for _ in range(rng.choice([2, 10, 80])))
+        items = [tokens(rng.random() > 0.05, 4) for _ in range(rng.choice([2, 10, 80]))]
+        fields["trie"] = trie_of(items[::2], closed=[*items[1::2], [*items[0], 3]])
     fields["has_grammar"] = bool(constraint == "grammar")
     fields |= sometimes(first_token=tokens(1, 1)[0])
     if constraint == "none":

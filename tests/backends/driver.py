@@ -35,6 +35,11 @@ class Group:
     output: list = field(default_factory=list)  # the best token of each step
 
 
+def _targets(group, position):
+    """The next token, and up to two others."""
+    return [group.prompt.tokens[position + 1], *range(position % 3)]
+
+
 class Driver:
     def __init__(self, backend, subject, seed=0, check=True):
         self.backend, self.subject, self.check = backend, subject, check
@@ -108,6 +113,10 @@ class Driver:
             own_slots += slots.ravel().tolist()
             rows += group.rows + [Row()] * (group.width - len(group.rows))
             candidates += group.controls.candidates
+        positions = [
+            (groups[index], p) for index, _, start, stop, scored in spans if scored for p in range(start, stop)
+        ]
+        targets = [_targets(group, position) for group, position in positions]
         window = Window(
             steps,
             layout,
@@ -118,6 +127,8 @@ class Driver:
             nodes=np.array([row.node for row in rows], np.int32),
             stop_states=np.array([row.stop_state for row in rows], np.int32),
             candidates=candidates,
+            targets=np.array([token for tokens in targets for token in tokens], np.int32),
+            first_target=np.cumsum([0, *map(len, targets)]),
         )
         return window, fresh
 
@@ -230,9 +241,10 @@ class Driver:
 
     def _check_prompt_scores(self, scores, groups, spans):
         positions = [(groups[s["group"]], p) for s in spans[spans["scored"] == 1] for p in range(s["start"], s["stop"])]
+        logprobs = iter(scores.logprobs)
         for index, (group, position) in enumerate(positions):
-            tokens, count = group.prompt.tokens, group.controls.prompt_logprobs
-            logits = self.subject.logits(tokens[: position + 1])
-            self._check_report(logits, tokens[position + 1], scores.logprobs[index], scores.ranks[index], count)
+            logits, count = self.subject.logits(group.prompt.tokens[: position + 1]), group.controls.prompt_logprobs
+            for place, token in enumerate(_targets(group, position)):
+                self._check_report(logits, token, next(logprobs), scores.ranks[index], -1 if place else count)
             self._check_alternatives(logits, scores.alternatives, index, count)
             self.seen["scored"] += 1

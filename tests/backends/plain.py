@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from scipy.special import softmax
 
-from logitry.backends.controls import NO_ITEM, NO_TOKEN
+from logitry.backends.controls import NO_TOKEN
 
 
 @dataclass
@@ -31,13 +31,15 @@ def best_first(values):
 
 
 def children(trie, node):
-    return {int(trie.tokens[child]): child for child in range(trie.first_child[node], trie.first_child[node + 1])}
+    is_open = np.unpackbits((trie.satisfied | trie.goes_on).view(np.uint8), bitorder="little")
+    nodes = range(*trie.edges.first_child[node : node + 2])
+    return {int(trie.edges.tokens[child]): child for child in nodes if is_open[child]}
 
 
 def trie_constraint(trie, node, size):
     """(legal tokens, satisfied, exhausted)"""
     tokens = list(children(trie, node))
-    return np.isin(np.arange(size), tokens), trie.items[node] != NO_ITEM, not tokens
+    return np.isin(np.arange(size), tokens), bool(trie.satisfied[node // 32] >> node % 32 & 1), not tokens
 
 
 def forced_token(controls, generated):

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from logitry import InvalidRequest
-from logitry.server.loading import load_runtime, read_catalog
+from logitry.server.catalog_files import read_catalog
+from logitry.server.loading import load_runtime
 from logitry.server.options import ModelOptions
 
 FILES = [
@@ -20,7 +21,7 @@ FILES = [
 )
 def test_a_file_gives_the_same_items_however_it_was_saved(tmp_path, name, lines, expected, start, gap, end):
     (tmp_path / name).write_bytes((start + gap.join(lines) + end).encode())
-    items, _ = read_catalog(tmp_path / name)
+    items = read_catalog("a", tmp_path / name, ()).items
     assert (items.tolist() if isinstance(items, np.ndarray) else items) == expected
 
 
@@ -31,7 +32,7 @@ def test_a_file_gives_the_same_items_however_it_was_saved(tmp_path, name, lines,
         ("a.txt", "Oslo".encode("utf-16"), "line 1: it is not UTF-8"),
         ("a.txt", b"\n \n", "has no items"),
         ("a.jsonl", b'"Oslo"\nLima\n', "line 2: it is neither"),
-        ("a.jsonl", b'{"name": "Oslo"}\n', "line 1: it is neither"),
+        ("a.jsonl", b'"Oslo"\n{"name": "Lima"}\n', "line 2: it is neither"),
         ("a.jsonl", b"[1, 2]\n\n[3, 500]\n", "line 3: .*500.*vocabulary"),
         ("a.jsonl", b"[1, 2]\n\n\n[3, true]\n", "line 4: .*integer"),
     ],

@@ -12,16 +12,22 @@ import numpy as np
 from logitry.api.defaults import model_defaults, with_defaults
 from logitry.api.feed import AsyncFeed, Feed
 from logitry.api.prompts import GivenPrompt, listed_prompts, one_of_many, plain_prompt
+from logitry.api.ranking import Conversation, Ranking, given_prompts
+from logitry.api.retrieval import Retrieval
 from logitry.api.runtime import Runtime
 from logitry.contract import checks
 from logitry.contract.errors import InvalidRequest
 from logitry.contract.options import EngineOptions
-from logitry.contract.outputs import Delta, RequestOutput
+from logitry.contract.outputs import Delta, Ranked, RequestOutput
 from logitry.contract.params import SamplingParams
 from logitry.engine.request import Request, Update
 
-Conversation = Sequence[Mapping[str, Any]]
 Prompts = GivenPrompt | Sequence[GivenPrompt]
+Candidates = Sequence[str] | Sequence[Sequence[str]]
+Questions = Prompts | Conversation | Sequence[Conversation]
+Items = Sequence[str] | Sequence[Sequence[int]] | np.ndarray
+Ids = Sequence[str | int] | np.ndarray
+Tags = Sequence[Sequence[str]]
 Params = SamplingParams | Sequence[SamplingParams] | None
 
 
@@ -45,12 +51,24 @@ class _BaseLLM:
     def detokenize(self, ids: Sequence[int]) -> str:
         return self._runtime.detokenize(ids)
 
-    def add_catalog(self, name: str, items: Sequence[str] | Sequence[Sequence[int]] | np.ndarray) -> None:
-        """Index `items` for `guided_catalog=name`. Adding a name again replaces it for later requests."""
-        self._runtime.add_catalog(name, items)
+    def add_catalog(self, name: str, items: Items, *, ids: Ids | None = None, tags: Tags | None = None) -> None:
+        """Index `items` for `retrieve`, `guided_catalog` and `x-catalog`. Adding a name again replaces it."""
+        self._runtime.catalogs.add(name, items, ids, tags)
+
+    def update_catalog(
+        self,
+        name: str,
+        *,
+        add: Items | None = None,
+        ids: Ids | None = None,
+        tags: Tags | None = None,
+        remove_ids: Ids | None = None,
+    ) -> None:
+        """`ids` and `tags` are those of `add`. Requests under way keep the catalogue that they began with."""
+        self._runtime.catalogs.named(name, "name").update(add, ids, tags, remove_ids, param="add")
 
     def remove_catalog(self, name: str) -> None:
-        self._runtime.remove_catalog(name)
+        self._runtime.catalogs.remove(name)
 
     def stats(self) -> dict[str, Any]:
         return self._runtime.engine.stats()
@@ -96,7 +114,9 @@ class LLM(_BaseLLM):
         self, prompts: Prompts, sampling_params: Params = None, *, progress: bool | None = None
     ) -> list[RequestOutput]:
         """One result per prompt, in order. `progress=None` shows a bar on a terminal only."""
-        requests = self._requests(prompts, sampling_params)
+        return self._run(self._requests(prompts, sampling_params), progress)
+
+    def _run(self, requests: list[Request], progress: bool | None = False) -> list[RequestOutput]:
         with Feed(self._runtime.engine, requests) as feed, _collecting(requests, progress) as (collect, results):
             for updates in feed:
                 collect(updates)
@@ -111,6 +131,35 @@ class LLM(_BaseLLM):
         **template: Any,
     ) -> list[RequestOutput]:
         return self.generate(self._chat_prompts(conversations, template), sampling_params, progress=progress)
+
+    def rank(
+        self,
+        prompts: Questions,
+        candidates: Candidates,
+        *,
+        length_penalty: float = 0,
+        calibrate: bool = False,
+        **template: Any,
+    ) -> list[list[Ranked]]:
+        """For each prompt, every candidate with its exact score, best first. Write "sport", not " sport\\n"."""
+        arguments = given_prompts(prompts), candidates, length_penalty, calibrate, template
+        ranking = Ranking(self._runtime, *arguments)
+        self._run(ranking.requests)
+        return ranking.results()
+
+    def retrieve(
+        self,
+        prompts: Questions,
+        catalog: str,
+        *,
+        k: int = 10,
+        beam_width: int | None = None,
+        filter: Mapping[str, Any] | None = None,
+    ) -> list[list[Ranked]]:
+        """For each prompt, the best `k` items that a beam search finds in the catalogue."""
+        retrieval = Retrieval(self._runtime, given_prompts(prompts), catalog, k, beam_width, filter)
+        self._run(retrieval.requests)
+        return retrieval.results()
 
     def stream(self, prompt: GivenPrompt, sampling_params: SamplingParams | None = None) -> Iterator[Delta]:
         """The outputs piece by piece. Closing the iterator frees the request."""
@@ -129,7 +178,9 @@ class AsyncLLM(_BaseLLM):
     async def generate(
         self, prompts: Prompts, sampling_params: Params = None, *, progress: bool | None = None
     ) -> list[RequestOutput]:
-        requests = await asyncio.to_thread(self._requests, prompts, sampling_params)
+        return await self._run(await asyncio.to_thread(self._requests, prompts, sampling_params), progress)
+
+    async def _run(self, requests: list[Request], progress: bool | None = False) -> list[RequestOutput]:
         with AsyncFeed(self._runtime.engine, requests) as feed, _collecting(requests, progress) as (collect, results):
             async for updates in feed:
                 collect(updates)
@@ -145,6 +196,35 @@ class AsyncLLM(_BaseLLM):
     ) -> list[RequestOutput]:
         prompts = await asyncio.to_thread(self._chat_prompts, conversations, template)
         return await self.generate(prompts, sampling_params, progress=progress)
+
+    async def rank(
+        self,
+        prompts: Questions,
+        candidates: Candidates,
+        *,
+        length_penalty: float = 0,
+        calibrate: bool = False,
+        **template: Any,
+    ) -> list[list[Ranked]]:
+        arguments = given_prompts(prompts), candidates, length_penalty, calibrate, template
+        ranking = await asyncio.to_thread(Ranking, self._runtime, *arguments)
+        await self._run(ranking.requests)
+        return await asyncio.to_thread(ranking.results)
+
+    async def retrieve(
+        self,
+        prompts: Questions,
+        catalog: str,
+        *,
+        k: int = 10,
+        beam_width: int | None = None,
+        filter: Mapping[str, Any] | None = None,
+    ) -> list[list[Ranked]]:
+        retrieval = await asyncio.to_thread(
+            Retrieval, self._runtime, given_prompts(prompts), catalog, k, beam_width, filter
+        )
+        await self._run(retrieval.requests)
+        return retrieval.results()
 
     async def stream(self, prompt: GivenPrompt, sampling_params: SamplingParams | None = None) -> AsyncIterator[Delta]:
         requests = await asyncio.to_thread(self._runtime.prepare, [plain_prompt(prompt)], sampling_params, stream=True)

@@ -42,6 +42,9 @@ class Runtime:
         self._constraints = ConstraintCompiler(self.tokenizer)
         self.inputs = Inputs(self.tokenizer, self.max_model_len, backend.num_slots, self.decoder_tokens)
         self._admission = Admission(self.tokenizer, self._constraints, self.inputs, options.max_num_seqs)
+        self.catalogs = self._constraints.catalogs
+        self.num_slots, self.max_num_seqs = backend.num_slots, options.max_num_seqs
+        self.is_recurrent = False
         self.engine = Engine(backend, options)
         self.close = weakref.finalize(self, _close, self.engine, self._constraints)  # also when dropped, and at exit
 
@@ -72,12 +75,6 @@ class Runtime:
     def token_bytes(self, token: int) -> bytes:
         """What the token adds to a text, special or not. It may be a part of a character."""
         return self.tokenizer.vocabulary.pieces[token]
-
-    def add_catalog(self, name: str, items: Any) -> None:
-        self._constraints.add_catalog(name, items)
-
-    def remove_catalog(self, name: str) -> None:
-        self._constraints.remove_catalog(name)
 
 
 def _close(engine: Engine, constraints: ConstraintCompiler) -> None:

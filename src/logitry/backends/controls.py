@@ -4,11 +4,13 @@ its own copy of each in a WeakKeyDictionary: equal biases and a catalogue's trie
 docs/reference.md states what each control does, and tests/backends/plain.py restates that in numpy.
 """
 
+from bisect import bisect_left
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-NO_ITEM = NO_TOKEN = -1
+NO_TOKEN = -1
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,19 +32,46 @@ class BadWords:
 
 
 @dataclass(frozen=True, eq=False)
-class Trie:
-    """Node 0 is the root. The children of node n are the nodes first_child[n] to first_child[n + 1], by token.
-
-    A node with an item is satisfied, and one with no children is exhausted.
-    """
+class Edges:
+    """Node 0 is the root. The children of node n are the nodes first_child[n] to first_child[n + 1], by token."""
 
     first_child: np.ndarray  # int32 [nodes + 1]
     tokens: np.ndarray  # int32 [nodes]: the token that leads to the node
-    items: np.ndarray  # int32 [nodes]: the item that ends here, or NO_ITEM
 
-    @property
-    def nbytes(self) -> int:
-        return self.first_child.nbytes + self.tokens.nbytes + self.items.nbytes
+
+@dataclass(frozen=True, eq=False)
+class Trie:
+    """Edges, and a bit for each node in two masks. A catalogue's filters differ only in these.
+
+    A node with neither bit is closed, and no row enters it. One that does not go on is exhausted.
+    """
+
+    edges: Edges
+    satisfied: np.ndarray  # an item ends here
+    goes_on: np.ndarray  # a child is open
+
+    def next_tokens(self, node: int) -> np.ndarray:
+        return self.edges.tokens[self._open_children(node)]
+
+    def child(self, node: int, token: int) -> int | None:
+        first, stop = self.edges.first_child[node : node + 2].tolist()
+        child = bisect_left(self.edges.tokens.data, token, first, stop)
+        return child if child < stop and self.edges.tokens[child] == token and self._is_open(child) else None
+
+    def only_path(self, node: int) -> list[int]:
+        """The tokens from here for as long as there is no choice."""
+        tokens = []
+        while not has_bits(self.satisfied, node) and len(children := self._open_children(node)) == 1:
+            node = int(children[0])
+            tokens.append(int(self.edges.tokens[node]))
+        return tokens
+
+    def _open_children(self, node: int) -> np.ndarray:
+        children = np.arange(*self.edges.first_child[node : node + 2])
+        return children[self._is_open(children)]
+
+    def _is_open(self, nodes: Any) -> Any:
+        return has_bits(self.satisfied, nodes) | has_bits(self.goes_on, nodes)
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,3 +134,14 @@ class Controls:
 
     first_token: int = NO_TOKEN  # forced as the output's first
     last_token: int = NO_TOKEN  # forced as its max_tokens-th, even if that is the first; never under a constraint
+
+
+def bit_mask(flags: np.ndarray) -> np.ndarray:
+    """int32 words, in which bit i % 32 of word i // 32 is flag i."""
+    packed = np.packbits(flags, bitorder="little")
+    return np.append(packed, np.zeros(-len(packed) % 4, np.uint8)).view(np.int32)
+
+
+def has_bits(mask: np.ndarray, places: Any) -> Any:
+    """For one place, or an array of them."""
+    return mask[places >> 5] >> (places & 31) & 1 != 0

@@ -33,7 +33,7 @@ GROUP = np.dtype(
         ("prompt_start", np.int64),  # into Window.prompt_tokens and prompt_slots; the same for a request's groups
         ("prompt_length", np.int64),
         ("own_start", np.int64),  # into Window.own_tokens and own_slots, where it has [width, own_stride] entries
-        ("own_stride", np.int64),  # generated + Window.steps
+        ("own_stride", np.int64),  # generated + Window.steps, or the longest row of a group that is never live
         ("generated", np.int64),
         ("first_row", np.int64),
         ("width", np.int64),
@@ -45,15 +45,15 @@ GROUP = np.dtype(
     ]
 )
 
-# Positions [start, stop) of a row whose KV the first step computes as well: a prompt's chunk, or what preemption
-# dropped. A span may attend to KV that another span of the same step writes.
+# Positions [start, stop) of a row whose KV the first step computes as well: a prompt's chunk, a ranked candidate, or
+# what preemption dropped. A span may attend to KV that another span of the same step writes.
 SPAN = np.dtype(
     [
         ("group", np.int64),
         ("beam", np.int64),
         ("start", np.int64),
         ("stop", np.int64),
-        ("scored", np.int64),  # 1: report the log-probability of the prompt token after each position
+        ("scored", np.int64),  # 1: report the log-probabilities of each position's targets
     ]
 )
 
@@ -86,6 +86,8 @@ class Window:
     nodes: np.ndarray  # int32 [rows]: the node in Controls.trie
     stop_states: np.ndarray  # int32 [rows]: the state in Controls.stops
     candidates: int  # the length of StepLog's arrays
+    targets: np.ndarray  # int32: the tokens to score after each position of the scored spans, at least one each
+    first_target: np.ndarray  # int64 [scored positions + 1]
 
 
 class Guidance(NamedTuple):
@@ -94,6 +96,10 @@ class Guidance(NamedTuple):
     masks: np.ndarray  # int32 [rows, ceil(vocabulary / 32)]: bit t % 32 of word t // 32 allows token t
     satisfied: np.ndarray  # bool [rows]: the text so far is complete
     exhausted: np.ndarray  # bool [rows]: complete, and with no continuation
+
+    @classmethod
+    def of_one_row(cls, words: int) -> "Guidance":
+        return cls(np.empty((1, words), np.int32), np.empty(1, bool), np.empty(1, bool))
 
 
 class Alternatives(NamedTuple):
@@ -104,11 +110,11 @@ class Alternatives(NamedTuple):
 
 
 class PromptScores(NamedTuple):
-    """One entry for each position of the scored spans, in their order."""
+    """Of the scored spans, in their order."""
 
-    logprobs: np.ndarray  # float32
-    ranks: np.ndarray  # int32
-    alternatives: Alternatives
+    logprobs: np.ndarray  # float32 [targets]
+    ranks: np.ndarray  # int32 [positions]: of the first target
+    alternatives: Alternatives  # by position
 
 
 class StepLog(NamedTuple):

@@ -3,11 +3,12 @@
 import codecs
 import contextlib
 import itertools
+import re
 import sys
 import threading
 from collections.abc import Callable, Generator, Iterator
+from functools import partial
 from pathlib import Path
-from typing import BinaryIO
 
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
@@ -23,31 +24,58 @@ from logitry.server.json_fields import json_object
 # One record for each line, in any order. It may take the lines on another thread.
 Answerer = Callable[[Iterator[Line]], Generator[bytes, None, None]]
 
+_ENVELOPE = re.compile(rb'"body"\s*:\s*\{|"url"\s*:\s*"/v1/')
+
 
 def run_job(input_path: Path, output_path: Path, answerer: Answerer) -> None:
     """`answerer` is called only once the files have passed their checks, and only if there is work for it."""
+    check_files(input_path, output_path)
+    with input_path.open("rb") as source:
+        if source.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
+            raise LogitryError(f"{input_path} is UTF-16: save it as UTF-8")
+    _refuse_a_table(input_path)
+    with output_path.open("a+b") as sink:
+        output = Output(output_path, sink)
+        total, known = _count(input_path, output.earlier)
+        if known < len(output.earlier):
+            raise LogitryError(f"{output_path} belongs to another input than {input_path}: choose another file")
+        output.resume()
+        _answer(input_path, output, total, answerer)
+    report(output_path, "records", output.written, known, output.failed)
+
+
+def check_files(input_path: Path, output_path: Path) -> None:
     for path in (input_path, output_path):
         if path.exists() and not path.is_file():
             raise LogitryError(f"{path} is not a regular file, which a job needs in order to resume")
     if output_path.exists() and output_path.samefile(input_path):
         raise LogitryError(f"the output {output_path} is the input: choose another file")
-    with input_path.open("rb") as source:
-        if source.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
-            raise LogitryError(f"{input_path} is UTF-16: save it as UTF-8")
-        with output_path.open("a+b") as sink:
-            output = Output(output_path, sink)
-            total, known = _count(source, output.earlier)
-            if known < len(output.earlier):
-                raise LogitryError(f"{output_path} belongs to another input than {input_path}: choose another file")
-            output.resume()
-            _answer(source, output, total, answerer)
-    counts = f"{output.written} new, {known} from an earlier run, {output.failed} with an error"
-    print(f"{output_path} has {known + output.written} records: {counts}", file=sys.stderr)
 
 
-def _count(source: BinaryIO, done: set[str]) -> tuple[int, int]:
+@contextlib.contextmanager
+def progress_bar(total: int, completed: int) -> Iterator[Callable[[], None]]:
+    """Gives the function that moves it on by one."""
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+    with Progress(*columns, console=Console(stderr=True), disable=not sys.stderr.isatty()) as progress:
+        yield partial(progress.advance, progress.add_task("Answering", total=total, completed=completed))
+
+
+def report(path: Path, unit: str, written: int, earlier: int, failed: int) -> None:
+    counts = f"{written} new, {earlier} from an earlier run, {failed} with an error"
+    print(f"{path} has {earlier + written} {unit}: {counts}", file=sys.stderr)
+
+
+def _refuse_a_table(path: Path) -> None:
+    """Or every line would get the same error."""
+    if next(input_lines(path), None) and not any(_ENVELOPE.search(line.content) for line in input_lines(path)):
+        raise LogitryError(
+            f"{path} has no line in OpenAI's Batch format, with custom_id, url and body. If it is a table, give "
+            "--prompt, in which {name} is a column: --prompt 'Review: {text}\\nSentiment:'"
+        )
+
+
+def _count(source: Path, done: set[str]) -> tuple[int, int]:
     """How many lines there are, and how many of them are done."""
-    source.seek(0)
     total = known = 0
     for line in input_lines(source):
         total += 1
@@ -55,18 +83,15 @@ def _count(source: BinaryIO, done: set[str]) -> tuple[int, int]:
     return total, known
 
 
-def _answer(source: BinaryIO, output: Output, total: int, answerer: Answerer) -> None:
+def _answer(source: Path, output: Output, total: int, answerer: Answerer) -> None:
     lock = threading.Lock()
-    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
-    with Progress(*columns, console=Console(stderr=True), disable=not sys.stderr.isatty()) as progress:
-        task = progress.add_task("Answering", total=total, completed=len(output.earlier))
+    with progress_bar(total, len(output.earlier)) as advance:
 
         def write(record: bytes) -> None:
             with lock:
                 output.write(record)
-            progress.advance(task)
+            advance()
 
-        source.seek(0)
         lines = _pending(source, output.earlier, write)
         if first := next(lines, None):
             with contextlib.closing(answerer(itertools.chain([first], lines))) as records:
@@ -75,7 +100,7 @@ def _answer(source: BinaryIO, output: Output, total: int, answerer: Answerer) ->
     output.finish()
 
 
-def _pending(source: BinaryIO, done: set[str], write: Callable[[bytes], None]) -> Iterator[Line]:
+def _pending(source: Path, done: set[str], write: Callable[[bytes], None]) -> Iterator[Line]:
     """The lines to answer. One with no custom_id of its own gets its error record here, where all ids are known."""
     first_lines: dict[str, int] = {}
     for line in input_lines(source):

@@ -5,26 +5,29 @@ import os
 from pathlib import Path
 from typing import BinaryIO
 
-from logitry.batch.records import RECORD_START, has_failed, record_id, trimmed
+from logitry.batch.records import LINE_ENDS, RECORD_START, has_failed, raw_lines, record_id, trimmed
 from logitry.contract.errors import LogitryError
+
+
+def lock(file: BinaryIO, path: Path) -> None:
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        raise LogitryError(f"another job is writing to {path}") from None
 
 
 class Output:
     """Reads what earlier runs left in `file`, and changes nothing until `resume`."""
 
     def __init__(self, path: Path, file: BinaryIO) -> None:
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise LogitryError(f"another job is writing to {path}") from None
+        lock(file, path)
         self._file = file
         self._whole_bytes = 0
         self.earlier: set[str] = set()
         self.written = self.failed = 0
-        file.seek(0)
-        for number, raw in enumerate(file, 1):
+        for number, raw in enumerate(raw_lines(path), 1):
             record = trimmed(raw)
-            if not raw.endswith(b"\n") and RECORD_START.startswith(record[: len(RECORD_START)]):
+            if not raw.endswith(LINE_ENDS) and RECORD_START.startswith(record[: len(RECORD_START)]):
                 break  # the job was killed while it wrote this
             if record:
                 if (found := record_id(record)) is None or found in self.earlier:

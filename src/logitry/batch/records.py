@@ -3,14 +3,17 @@
 import codecs
 import hashlib
 import re
-from collections.abc import Iterator
-from typing import Any, BinaryIO, NamedTuple
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from logitry.contract.errors import InvalidRequest
+from logitry.engine.request import Request, Update
 from logitry.server import wire
 from logitry.server.errors import described
 from logitry.server.limits import MAX_BODY_BYTES
 
+LINE_ENDS = (b"\n", b"\r")
 RECORD_START = b'{"id":"batch_req_'
 _RECORD_ID = re.compile(rb'\{\s*"id"\s*:\s*"(batch_req_\d+_[0-9a-f]{16})"')
 
@@ -23,17 +26,30 @@ class Line(NamedTuple):
     content: bytes
 
 
-def input_lines(file: BinaryIO) -> Iterator[Line]:
+class Task(NamedTuple):
+    """A line in the engine. `take` is given each request's result, and returns the record after the last."""
+
+    requests: list[Request]
+    rows: int
+    take: Callable[[Update], bytes | None]
+
+
+def input_lines(path: Path) -> Iterator[Line]:
     """A line over the limit is cut a little past it, for the parser to refuse."""
     place = 0
-    for number, raw in enumerate(iter(lambda: file.readline(MAX_BODY_BYTES + 8), b""), 1):
-        is_cut = len(raw) == MAX_BODY_BYTES + 8
-        rest = raw
-        while rest and not rest.endswith(b"\n"):
-            rest = file.readline(MAX_BODY_BYTES)
-        if content := raw if is_cut else trimmed(raw):
+    for number, raw in enumerate(raw_lines(path, MAX_BODY_BYTES + 8), 1):
+        if content := raw if len(raw) == MAX_BODY_BYTES + 8 else trimmed(raw):
             place += 1
             yield Line(number, f"batch_req_{place}_{hashlib.sha256(content).hexdigest()[:16]}", content)
+
+
+def raw_lines(path: Path, most: int = -1) -> Iterator[bytes]:
+    """Each with its end (LF, CRLF or CR) and cut to `most` bytes."""
+    with path.open(encoding="latin-1", newline="") as text:  # in which each byte is a character
+        while line := text.readline(most):
+            yield line.encode("latin-1")
+            while line and not line.endswith(("\n", "\r")):
+                line = text.readline(most)
 
 
 def trimmed(raw: bytes) -> bytes:

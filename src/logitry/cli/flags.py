@@ -17,14 +17,16 @@ _SPECIAL: dict[str, dict[str, Any]] = {
     },
     "catalog": {"action": "append", "metavar": "NAME=FILE"},
     "decoder_prompt": {"metavar": "TEXT"},
+    "catalog_columns": {"action": "append", "metavar": "NAME=text:COLUMN,id:COLUMN,tags:COLUMN"},
     "guided_json": {"metavar": "SCHEMA"},
 }
 _METAVARS: dict[Any, str] = {int: "N", float: "X", str: "TEXT"}
 
 
-def add_flags(parser: argparse.ArgumentParser, title: str, record: Any) -> None:
+def add_flags(parser: argparse.ArgumentParser, title: str, record: Any, without: Any = None) -> None:
+    """A field that the record `without` has too gets its flag from there."""
     group = parser.add_argument_group(title)
-    for field in dataclasses.fields(record):
+    for field in (field for field in dataclasses.fields(record) if not hasattr(without, field.name)):
         default = "" if field.default in (None, ()) else f"Default: {field.default}."
         description = f"{field.metadata.get('help', '')} {default}".strip()
         group.add_argument(

@@ -46,6 +46,7 @@ def _print_summary(output: CompletionOutput) -> None:
     facts = [
         *([f"score {output.score:.4f}"] if output.score is not None else []),
         *([f"item {output.item_index}"] if output.item_index is not None else []),
+        *([f"ids {output.item_ids}"] if output.item_ids is not None else []),
         *([f"error: {output.stop_reason}"] if output.finish_reason == "error" else []),
     ]
     if facts:

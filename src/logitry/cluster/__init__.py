@@ -3,6 +3,7 @@
 from collections.abc import Generator, Iterator, Mapping
 from typing import Any
 
+from logitry.batch.questions import Question
 from logitry.batch.records import Line
 from logitry.cluster.environment import prepare_for_ray
 from logitry.server.options import BatchOptions, ServeOptions
@@ -24,8 +25,10 @@ def serve(model: str, options: ServeOptions) -> None:
     serve_replicas(model, options)
 
 
-def answer_on_ray(model: str, options: BatchOptions, lines: Iterator[Line]) -> Generator[bytes, None, None]:
+def answer_on_ray(
+    model: str, options: BatchOptions, question: Question | None, lines: Iterator[Line]
+) -> Generator[bytes, None, None]:
     prepare_for_ray(options.ray_address)
     from logitry.cluster.jobs import answer
 
-    return answer(model, options, lines)
+    return answer(model, options, question, lines)

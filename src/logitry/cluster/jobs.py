@@ -10,6 +10,7 @@ import pyarrow as pa
 import ray.data
 from ray.exceptions import RayError
 
+from logitry.batch.questions import Question
 from logitry.batch.records import Line
 from logitry.batch.worker import Worker
 from logitry.cluster.placement import connected, fitted_reservation, replica_failure, settle_in
@@ -21,8 +22,8 @@ _LOADING_SECONDS = 24 * 3600
 
 
 class BlockWorker:
-    def __init__(self, model: str, options: BatchOptions, folder: str) -> None:
-        self._worker = Worker(model, settle_in(options, folder))
+    def __init__(self, model: str, options: BatchOptions, question: Question | None, folder: str) -> None:
+        self._worker = Worker(model, settle_in(options, folder), question)
 
     def __call__(self, block: pa.Table) -> pa.Table:
         # Sorted, because Ray may split a result and fill in lost parts from a second attempt.
@@ -30,7 +31,9 @@ class BlockWorker:
         return pa.table({"record": records})
 
 
-def answer(model: str, options: BatchOptions, lines: Iterator[Line]) -> Generator[bytes, None, None]:
+def answer(
+    model: str, options: BatchOptions, question: Question | None, lines: Iterator[Line]
+) -> Generator[bytes, None, None]:
     replicas = options.replicas or 1
     # Twice what fills an engine, since a block keeps its place until its last line ends.
     blocks_at_once = 2 * (options.max_num_seqs // _BLOCK_LINES + 1)
@@ -41,7 +44,7 @@ def answer(model: str, options: BatchOptions, lines: Iterator[Line]) -> Generato
         first, *others = _parts(lines)
         answers = (first.union(*others) if others else first).map_batches(
             BlockWorker,
-            fn_constructor_args=(model, options, os.getcwd()),
+            fn_constructor_args=(model, options, question, os.getcwd()),
             batch_size=None,
             batch_format="pyarrow",
             compute=ray.data.ActorPoolStrategy(

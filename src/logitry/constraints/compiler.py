@@ -4,69 +4,81 @@ import hashlib
 import json
 import threading
 import weakref
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, cast
 
+from logitry.constraints.catalogs.catalog import Catalog
+from logitry.constraints.catalogs.registry import Catalogs
+from logitry.constraints.catalogs.spelling import Spelling
 from logitry.constraints.protocol import Constraint
-from logitry.constraints.trie import TrieConstraint, index_items
 from logitry.constraints.workers import WORKERS
-from logitry.contract import checks
 from logitry.contract.errors import InvalidRequest
+from logitry.contract.items import CatalogFilter
 from logitry.contract.params import SamplingParams, constraint_field
 from logitry.resources.lru import ByteLimitedCache
 from logitry.text.tokenizer import Tokenizer
 
 if TYPE_CHECKING:
-    from logitry.constraints.grammar import GrammarCompiler
+    from logitry.constraints.grammar import GrammarCompiler, GrammarConstraint
 
 _CHOICE_CACHE_BYTES = 64 << 20
+_KEYWORD = "x-catalog"
 
 
 class ConstraintCompiler:
     def __init__(self, tokenizer: Tokenizer) -> None:
+        self.catalogs = Catalogs(tokenizer)
         self._tokenizer = tokenizer
-        self._catalogs: dict[str, TrieConstraint] = {}
-        self._choices: ByteLimitedCache[TrieConstraint] = ByteLimitedCache(_CHOICE_CACHE_BYTES)
-        self._grammars: GrammarCompiler | None = None
+        self._choices: ByteLimitedCache[Catalog] = ByteLimitedCache(_CHOICE_CACHE_BYTES)
+        self._grammars: dict[bool, GrammarCompiler] = {}  # by whether it has markers for catalogues
         self._grammars_lock = threading.Lock()
         self.close = weakref.finalize(self, WORKERS.hold())
 
     def compile(self, params: SamplingParams, prompts: int) -> list[Constraint | None]:
         """One constraint for each prompt."""
-        field = constraint_field(params)
-        if field is None:
-            return [None] * prompts
-        if not self._tokenizer.vocabulary.eos_ids:
+        return [self._constraint(params, prompts)] * prompts
+
+    def _constraint(self, params: SamplingParams, prompts: int) -> Constraint | None:
+        field, wanted = constraint_field(params), cast(CatalogFilter | None, params.catalog_filter)
+        constraint: Constraint | None = None
+        if field is not None and not self._tokenizer.vocabulary.eos_ids:
             raise InvalidRequest(f"{field} needs an EOS token to end with, and this model names none", field)
-        value = getattr(params, field)
-        if field == "guided_catalog":
-            return [self._catalog(value, field)] * prompts
-        if field == "guided_choice":
-            digest = hashlib.sha256(json.dumps(value).encode()).digest()
-            return [self._choices.get(digest, lambda: index_items(value, self._tokenizer, field))] * prompts
-        # A ban may hit the usual spelling of a text that the grammar forces. Then every spelling must stay open.
-        has_bans = params.allowed_token_ids or params.bad_words or params.no_repeat_ngram_size or params.stop_token_ids
-        return [self._grammar_compiler(field).compile(field, params, prompts, any_spelling=bool(has_bans))] * prompts
+        if params.guided_catalog is not None:
+            return self.catalogs.select(params.guided_catalog, Spelling.AS_GIVEN, wanted, "guided_catalog")
+        if (choices := params.guided_choice) is not None:
+            digest = hashlib.sha256(json.dumps(choices).encode()).digest()
+            constraint = self._choices.get(
+                digest, lambda: Catalog(self._tokenizer, choices, param="guided_choice")
+            ).select()
+        elif field is not None:
+            # A ban may hit the usual spelling of a text that the grammar forces. Then every spelling must stay open.
+            bans = params.allowed_token_ids or params.bad_words or params.no_repeat_ngram_size or params.stop_token_ids
+            compiler = self._grammar_compiler(field, has_markers=_KEYWORD in str(getattr(params, field)))
+            constraint = grammar = compiler.compile(field, params, prompts, any_spelling=bool(bans))
+            if compiler.tokens.first_marker:
+                constraint = self._with_catalogs(grammar, wanted)
+            if grammar.grammar.catalogs:
+                return constraint
+        if wanted:
+            raise InvalidRequest(f"catalog_filter needs guided_catalog, or {_KEYWORD} in a schema", "catalog_filter")
+        return constraint
 
-    def add_catalog(self, name: str, items: Any) -> None:
-        checks.text("name", name)
-        self._catalogs[name] = index_items(items, self._tokenizer, "items")
+    def _with_catalogs(self, grammar: "GrammarConstraint", wanted: CatalogFilter | None) -> Constraint:
+        from logitry.constraints.catalogs.strings import CatalogGrammar
 
-    def remove_catalog(self, name: str) -> None:
-        self._catalog(checks.text("name", name), "name")
-        self._catalogs.pop(name, None)
+        try:
+            selections = [
+                self.catalogs.select(name, Spelling.IN_JSON, wanted, _KEYWORD) for name in grammar.grammar.catalogs
+            ]
+        except InvalidRequest as error:
+            raise InvalidRequest(str(error), grammar.field if error.param == _KEYWORD else error.param) from None
+        return CatalogGrammar(grammar, [selection.trie for selection in selections])
 
-    def _catalog(self, name: str, param: str) -> TrieConstraint:
-        if (catalog := self._catalogs.get(name)) is None:
-            known = ", ".join(map(repr, sorted(self._catalogs)[:20])) or "none"
-            raise InvalidRequest(f"{param} {name[:100]!r} is not a known catalog; those added are: {known}", param)
-        return catalog
-
-    def _grammar_compiler(self, field: str) -> "GrammarCompiler":
+    def _grammar_compiler(self, field: str, has_markers: bool) -> "GrammarCompiler":
         """Slow to build, so the first grammar pays for it and no plain request does."""
         self._tokenizer.require(field)
         with self._grammars_lock:
-            if self._grammars is None:
+            if has_markers not in self._grammars:
                 from logitry.constraints.grammar import GrammarCompiler
 
-                self._grammars = GrammarCompiler(self._tokenizer)
-            return self._grammars
+                self._grammars[has_markers] = GrammarCompiler(self._tokenizer, has_markers)
+            return self._grammars[has_markers]

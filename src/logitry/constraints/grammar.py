@@ -12,13 +12,14 @@ from typing import NamedTuple
 import numpy as np
 from llguidance import LLMatcher, LLTokenizer, TokenizerWrapper
 
-from logitry.backends.controls import NO_ITEM
 from logitry.backends.protocol import Guidance
 from logitry.constraints.guards import brief, new_matcher
 from logitry.constraints.places import Place
+from logitry.constraints.protocol import Found
 from logitry.constraints.schema import SchemaSource
 from logitry.constraints.translation import Grammar, Source, TokenNames, refusal, translated
 from logitry.constraints.workers import WORKERS
+from logitry.contract import limits
 from logitry.contract.errors import InvalidRequest
 from logitry.contract.params import SamplingParams
 from logitry.resources.lru import ByteLimitedCache
@@ -45,11 +46,17 @@ class _Tokens:
 
     bos_token_id = None
 
-    def __init__(self, tokenizer: Tokenizer) -> None:
+    def __init__(self, tokenizer: Tokenizer, has_markers: bool) -> None:
+        """Markers stand for catalogues. They come after the vocabulary, in a word of the mask that is theirs alone."""
         vocabulary = tokenizer.vocabulary
         self.eos_token_id = vocabulary.eos_ids[0]
         self.special_token_ids = sorted(vocabulary.special_ids.union(vocabulary.eos_ids))
         self.tokens = vocabulary.pieces
+        self.first_marker = -(-vocabulary.size // 32) * 32 if has_markers else 0
+        if has_markers:
+            markers = [b"<|catalog %d|>" % number for number in range(limits.MAX_CATALOGS_PER_SCHEMA)]
+            self.tokens = self.tokens + [b""] * (self.first_marker - vocabulary.size) + markers
+            self.special_token_ids += range(self.first_marker, len(self.tokens))
         self.text_pieces = self.tokens.copy()
         for token in self.special_token_ids:
             self.text_pieces[token] = b""
@@ -61,7 +68,7 @@ class _Tokens:
     def names(self) -> TokenNames:
         special = tuple((self.tokens[token], token) for token in self.special_token_ids)
         tags = tuple((piece, token) for token, piece in enumerate(self.text_pieces) if piece[:1] + piece[-1:] == b"<>")
-        return TokenNames(len(self.tokens), special, tags)
+        return TokenNames(len(self.tokens), special, tags, self.first_marker)
 
     def __call__(self, forced: bytes) -> list[int]:
         """Where a grammar forces a text, llguidance allows only this spelling of it."""
@@ -77,8 +84,8 @@ class _Tokens:
 
 
 class GrammarCompiler:
-    def __init__(self, tokenizer: Tokenizer) -> None:
-        self.tokens = _Tokens(tokenizer)
+    def __init__(self, tokenizer: Tokenizer, has_markers: bool = False) -> None:
+        self.tokens = _Tokens(tokenizer, has_markers)
         self.ll_tokenizer = LLTokenizer(TokenizerWrapper(self.tokens))
         self.masks: ByteLimitedCache[_Mask] = ByteLimitedCache(_CACHE_BYTES)
         self._grammars: ByteLimitedCache[Grammar] = ByteLimitedCache(_CACHE_BYTES)
@@ -96,7 +103,7 @@ class GrammarCompiler:
 
     def _constraint(self, source: Source, prompts: int) -> "GrammarConstraint":
         digest = hashlib.sha256(repr(source).encode()).digest()
-        names = self.tokens.names if source.field == "guided_grammar" else TokenNames()
+        names = self.tokens.names if source.field == "guided_grammar" or self.tokens.first_marker else TokenNames()
         grammar = self._grammars.get(digest, lambda: WORKERS.run(translated, source, names, param=source.field))
         if not grammar.is_quick:  # so its first lexer must last for all the prompts
             grammar = grammar._replace(allowance=grammar.allowance._replace(states=grammar.allowance.states * prompts))
@@ -119,9 +126,7 @@ class GrammarConstraint:
         if self._origin.is_error():
             raise refusal(self.field, self._origin.get_error())
         # A grammar that fails at its first mask is refused, and never reaches the engine.
-        words = -(-len(compiler.tokens.tokens) // 32)
-        first = Guidance(np.empty((1, words), np.int32), np.empty(1, bool), np.empty(1, bool))
-        if failure := self.start().fill(first, 0):
+        if failure := self.start().fill(Guidance.of_one_row(-(-len(compiler.tokens.tokens) // 32)), 0):
             raise InvalidRequest(failure, self.field)
 
     def _compiled(self) -> LLMatcher:
@@ -146,6 +151,14 @@ class GrammarConstraint:
         return matcher
 
     def match(self, tokens: Sequence[int], text: bytes) -> int | None:
+        whole, rest = self.spelling(tokens, text)
+        return 0 if self.replay([*whole, *rest], LLMatcher.is_accepting).is_accepting() else None
+
+    def found(self, node: int) -> Found:
+        return Found()
+
+    def spelling(self, tokens: Sequence[int], text: bytes) -> tuple[Sequence[int], list[int]]:
+        """The tokens that `text` holds whole, and others that spell its rest."""
         whole, length = 0, 0
         for token in tokens:
             piece = self.compiler.tokens.tokens[token]
@@ -154,8 +167,7 @@ class GrammarConstraint:
             elif self.compiler.tokens.text_pieces[token]:
                 break
             whole += 1
-        rest = self.compiler.ll_tokenizer.tokenize_bytes(text[length:])
-        return NO_ITEM if self.replay([*tokens[:whole], *rest], LLMatcher.is_accepting).is_accepting() else None
+        return tokens[:whole], self.compiler.ll_tokenizer.tokenize_bytes(text[length:])
 
 
 class GrammarMatcher:
@@ -204,6 +216,10 @@ class GrammarMatcher:
         if key and (constraint.any_spelling or not (matcher.compute_ff_bytes() or matcher.is_error())):
             masks.get(key, lambda: _Mask(words.copy(), satisfied, exhausted))
         return None
+
+    def is_satisfied_after(self, tokens: list[int]) -> bool:
+        ahead = self._matcher.deep_copy()
+        return ahead.consume_tokens(tokens) and ahead.is_accepting()
 
     def _recover(self, action: Callable[[LLMatcher], object]) -> bool:
         """Try a failed action again if the lexer was at fault, which other rows and earlier tokens have worn."""

@@ -4,10 +4,18 @@ A row's state is a node of `trie`, which the backend advances, or else a Matcher
 """
 
 from collections.abc import Sequence
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from logitry.backends.controls import Trie
 from logitry.backends.protocol import Guidance
+from logitry.contract.items import ItemId
+
+
+class Found(NamedTuple):
+    """The item that an output spells, if any."""
+
+    item_index: int | None = None
+    item_ids: list[ItemId] | None = None
 
 
 class Matcher(Protocol):
@@ -38,5 +46,8 @@ class Constraint(Protocol):
     def match(self, tokens: Sequence[int], text: bytes) -> int | None:
         """Check what a stop string would leave of an output: `text` is a prefix of what `tokens` spell.
 
-        None if it does not satisfy the constraint. Otherwise the item's index, or NO_ITEM under a grammar.
+        None if it does not satisfy the constraint. Otherwise the item's node, or 0 under a grammar.
         """
+
+    def found(self, node: int) -> Found:
+        """What ends at this node of the trie."""

@@ -12,6 +12,7 @@ from logitry.constraints.forcing import forces_without_end
 from logitry.constraints.guards import Allowance, brief, check_length, new_matcher
 from logitry.constraints.places import Places
 from logitry.constraints.schema import SCHEMA_ALLOWANCE, SchemaSource, expand_schemas, schema_grammar
+from logitry.constraints.schema.catalogs import with_markers
 from logitry.contract.errors import InvalidRequest
 
 _LARK_START = re.compile(r"^[ \t]*(%llguidance\b|\??start[ \t]*:)", re.MULTILINE)
@@ -32,6 +33,7 @@ class Grammar(NamedTuple):
     allowance: Allowance
     places: Places | None
     is_quick: bool  # to compile, so that the engine can afford to do it again
+    catalogs: tuple[str, ...]  # the name that each marker stands for
 
     @property
     def nbytes(self) -> int:
@@ -44,6 +46,7 @@ class TokenNames(NamedTuple):
     size: int = 0
     special: tuple[tuple[bytes, int], ...] = ()
     ordinary: tuple[tuple[bytes, int], ...] = ()  # those that look like <this>
+    first_marker: int = 0  # 0 if there are none
 
 
 class Source(NamedTuple):
@@ -81,6 +84,7 @@ def translated(source: Source, names: TokenNames) -> Grammar:
             lark, allowance = expanded, SCHEMA_ALLOWANCE
         else:
             any_spelling = any_spelling or _may_hang(lark, allowance, names if "<" in lark else TokenNames())
+    lark, catalogs = with_markers(lark, names.first_marker, field) if names.first_marker else (lark, ())
     if any_spelling:
         lark += _NO_FORCING
     # llguidance's own limits miss some of its work, so the caller repeats only what has been seen to end here.
@@ -90,7 +94,7 @@ def translated(source: Source, names: TokenNames) -> Grammar:
         raise refusal(field, matcher.get_error())
     is_quick = time.process_time() - started < _QUICK_SECONDS
     matcher.compute_bitmask()
-    return Grammar(lark, allowance, places, is_quick)
+    return Grammar(lark, allowance, places, is_quick, catalogs)
 
 
 def _may_hang(lark: str, allowance: Allowance, names: TokenNames) -> bool:

@@ -49,6 +49,7 @@ class CompletionOutput(_Parsing):
     cumulative_logprob: float | None = None
     score: float | None = None
     item_index: int | None = None
+    item_ids: list[str | int] | None = None
     finish_reason: FinishReason
     stop_reason: str | int | None = None
     reasoning: str | None = None
@@ -73,3 +74,15 @@ class Delta:
     finish_reason: FinishReason | None = None
     stop_reason: str | int | None = None
     reasoning: str = ""
+
+
+@dataclass(slots=True)
+class Ranked:
+    """A candidate or a catalogue's item. `index` is its place in their list."""
+
+    index: int
+    text: str
+    logprob: float
+    score: float
+    probability: float
+    item_ids: list[str | int] | None = None

@@ -8,6 +8,7 @@ from typing import Any, Literal, TypeVar
 from logitry.contract import checks, limits
 from logitry.contract.bias import LogitBias
 from logitry.contract.errors import InvalidRequest, unknown_name
+from logitry.contract.items import CatalogFilter
 from logitry.contract.schemas import schema_text
 
 CONSTRAINT_FIELDS = ("guided_regex", "guided_json", "guided_grammar", "guided_choice", "guided_catalog")
@@ -73,6 +74,7 @@ class SamplingParams:
     guided_grammar: str | None = None
     guided_choice: Sequence[str] | None = None
     guided_catalog: str | None = None
+    catalog_filter: Mapping[str, Any] | None = None
     disable_additional_properties: bool = False
     guided_whitespace_pattern: str | None = None
     # Reporting
@@ -173,6 +175,7 @@ _CHECKS: dict[str, Callable[[str, Any], Any]] = {
     "guided_grammar": checks.text,
     "guided_choice": lambda name, value: _not_empty(name, checks.texts(name, value, limits.MAX_INLINE_CHOICES)),
     "guided_catalog": checks.text,
+    "catalog_filter": lambda _, value: value if isinstance(value, CatalogFilter) else CatalogFilter(value),
     "disable_additional_properties": checks.boolean,
     "guided_whitespace_pattern": checks.text,
     "logprobs": _alternatives,

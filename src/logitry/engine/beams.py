@@ -4,7 +4,7 @@ from collections.abc import Hashable
 
 import numpy as np
 
-from logitry.backends.controls import NO_ITEM
+from logitry.backends.controls import has_bits
 from logitry.backends.protocol import NO_TOKEN, Guidance, StepLog
 from logitry.constraints.protocol import Matcher
 from logitry.contract.outputs import TokenLogprobs
@@ -143,8 +143,8 @@ class BeamSearch(Group):
         if controls.has_grammar:
             identity = self._text(tokens[: len(tokens) - is_end])
         elif controls.trie is not None:
-            item = stop.item if stop else int(controls.trie.items[step.nodes[place]])
-            identity = None if item == NO_ITEM else item
+            node = stop.node if stop else step.nodes[place]
+            identity = node if has_bits(controls.trie.satisfied, node) else None
         score = self.request.score(float(step.log.sums[place]), len(tokens))
         total = float(self._total_logprobs[parent]) + step.logprobs[place]
         return Hypothesis(score, tokens, is_end, total, self._trail(step.log, place), step.nodes[place], identity)

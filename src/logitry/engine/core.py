@@ -18,6 +18,7 @@ from logitry.engine.metrics import Metrics
 from logitry.engine.request import Listener, Request, Update
 from logitry.engine.sample import Sample
 from logitry.engine.scheduler import Scheduler
+from logitry.engine.tree_scoring import TreeScoring
 
 _log = logging.getLogger("logitry")
 _CLOSED = "the engine is closed"
@@ -161,6 +162,10 @@ class Engine:
 
 def _job(request: Request, listener: Listener) -> Job:
     job = Job(request, listener)
+    if request.tree is not None:
+        job.groups = [TreeScoring(job, index, part) for index, part in enumerate(request.tree.parts)]
+        job.unfinished = len(job.groups)
+        return job
     if request.controls.beams and request.controls.max_tokens:
         job.groups, job.unfinished = [BeamSearch(job, request.params.beam_width or 1)], 1
         return job

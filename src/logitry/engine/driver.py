@@ -12,6 +12,7 @@ from logitry.engine.metrics import Metrics
 from logitry.engine.output import token_logprobs
 from logitry.engine.sample import Sample
 from logitry.engine.scheduler import Plan
+from logitry.engine.tree_scoring import TreeScoring
 
 # With more groups than this, a step's weights are well shared, and ending a window to skip forced steps does not pay.
 _MOST_GROUPS_TO_JUMP = 8
@@ -35,6 +36,7 @@ class WindowRun:
 
     def run(self, overlap: bool, should_end: Callable[[], bool]) -> None:
         backend, window = self._backend, lay_out(self._plan)
+        self._first_target = window.first_target
         guidance = self._empty_guidance(len(window.sums))
         if self._plan.sources:
             backend.encode(lay_out_sources(self._plan))
@@ -74,7 +76,7 @@ class WindowRun:
         advanced = dict.fromkeys(group.job for group in self._active)
         if self._scored:
             advanced.update(dict.fromkeys(span.group.job for span in self._scored))
-            self._commit_prompt_scores(log.prompt)
+            self._commit_scores(log.prompt)
         step = Step(log)
         self._metrics.steps_total += bool(advanced or self._plan.spans)
         self._metrics.generation_tokens_total += len(self._active)
@@ -84,15 +86,19 @@ class WindowRun:
             self._out_of_step |= not group.done
         self._report(advanced)
 
-    def _commit_prompt_scores(self, scores: PromptScores) -> None:
+    def _commit_scores(self, scores: PromptScores) -> None:
         place = 0
         for span in self._scored:
+            first, place = place, place + span.stop - span.start
+            logprobs = scores.logprobs[self._first_target[first] : self._first_target[place]]
+            if isinstance(span.group, TreeScoring):
+                span.group.take_logprobs(span.beam, span.start, span.stop, logprobs)
+                continue
             request = span.group.request
             assert request.prompt_logprobs is not None
-            for token in request.prompt[span.start + 1 : span.stop + 1].tolist():
-                entry = scores.logprobs[place], scores.ranks[place], scores.alternatives, place
+            for row, token in enumerate(request.prompt[span.start + 1 : span.stop + 1].tolist(), first):
+                entry = logprobs[row - first], scores.ranks[row], scores.alternatives, row
                 request.prompt_logprobs.append(token_logprobs(request, token, *entry, request.controls.prompt_logprobs))
-                place += 1
             if not request.controls.max_tokens and not request.needs_prompt_scores:
                 cast(Sample, span.group).skip()
         self._scored = []

@@ -5,6 +5,8 @@ from collections import deque
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+import numpy as np
+
 from logitry.backends.protocol import Guidance, StepLog
 from logitry.engine.request import Listener, Request
 from logitry.engine.slots import Ints, Prefix, SlotStore, ints
@@ -49,7 +51,9 @@ class RowArrays(NamedTuple):
 
 
 class Group(ABC):
-    """Rows that are scheduled as a unit: one sample, or the beams of a search."""
+    """Rows that are scheduled as a unit: one sample, the beams of a search, or a part of a tree to score."""
+
+    scores_own_tokens = False
 
     def __init__(self, job: Job, index: int, width: int) -> None:
         self.job = job
@@ -65,6 +69,14 @@ class Group(ABC):
     @property
     def steps_left(self) -> int:
         return self.request.controls.max_tokens - self.generated
+
+    def own_stride(self, steps: int) -> int:
+        """The room that each row needs in a window."""
+        return self.generated + steps
+
+    def targets(self, beam: int, start: int, stop: int) -> tuple[np.ndarray, np.ndarray]:
+        """The tokens to score after a scored span's positions, and how many each position has."""
+        return self.request.prompt[start + 1 : stop + 1], np.ones(stop - start, np.int64)
 
     def _tokens_run(self, steps: int) -> int:
         """How many of a row's own tokens have been run after `steps` more. An output's last token never is."""

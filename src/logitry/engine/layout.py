@@ -29,13 +29,14 @@ def lay_out(plan: Plan) -> Window:
             prompt_slots += group.job.prompt.source_slots + group.job.prompt.slots
         follows = is_sibling and previous in plan.live and not previous.generated and not group.generated
         group.first_row, group.first_candidate = len(rows.sums), candidates
-        stride = group.generated + plan.steps
+        stride = group.own_stride(plan.steps)
         where = len(prompt_tokens) - len(prompt), len(prompt), len(rows.tokens), stride, group.generated
         records.append((*where, group.first_row, group.width, live, candidates, group.index, follows, len(source)))
         group.lay_out(stride, rows)
         candidates += group.request.controls.candidates
         previous = group
     number = {group: index for index, group in enumerate(plan.groups)}
+    scored = [span.group.targets(span.beam, span.start, span.stop) for span in plan.spans if span.scored]
     return Window(
         steps=plan.steps,
         groups=np.array(records, GROUP),
@@ -49,4 +50,6 @@ def lay_out(plan: Plan) -> Window:
         nodes=np.array(rows.nodes, np.int32),
         stop_states=np.array(rows.stop_states, np.int32),
         candidates=candidates,
+        targets=np.concatenate([np.zeros(0, np.int32), *(tokens for tokens, _ in scored)]),
+        first_target=np.concatenate([[0], *(counts for _, counts in scored)]).cumsum(),
     )

@@ -4,8 +4,8 @@ import codecs
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from logitry.backends.controls import NO_ITEM
 from logitry.backends.protocol import NO_TOKEN, Alternatives
+from logitry.constraints.protocol import Found
 from logitry.contract.outputs import CompletionOutput, Delta, FinishReason, Logprob, TokenLogprobs, set_type
 from logitry.engine.request import Request
 
@@ -15,7 +15,7 @@ _Decoder = codecs.getincrementaldecoder("utf-8")
 class Stop(NamedTuple):
     string: str
     kept_bytes: int
-    item: int
+    node: int  # in the request's trie, of the item that is left
 
 
 def is_end_token(request: Request, token: int, node_moved: bool) -> bool:
@@ -32,12 +32,12 @@ def first_stop(request: Request, tokens: Sequence[int], text: bytes, matches: li
     piece_start = len(text) - len(request.pieces[tokens[-1]])
     for end, string in matches:
         kept = piece_start + end - (0 if request.params.include_stop_str_in_output else len(string.encode()))
-        item: int | None = NO_ITEM
+        node: int | None = 0
         if request.constraint is not None:
             opening = sum(len(request.pieces[token]) for token in tokens[: request.forced_opening])
-            item = request.constraint.match(tokens[request.forced_opening :], text[opening:kept])
-        if item is not None:
-            return Stop(string, kept, item)
+            node = request.constraint.match(tokens[request.forced_opening :], text[opening:kept])
+        if node is not None:
+            return Stop(string, kept, node)
     return None
 
 
@@ -67,7 +67,7 @@ class Output:
         self.total_logprob = 0.0
         self.finish_reason: FinishReason | None = None
         self._stop_reason: str | int | None = None
-        self._item = NO_ITEM
+        self._stop: Stop | None = None
         self._text = bytearray()
         self._stop_state = 0
         self._sent_tokens = self._sent_bytes = 0
@@ -88,7 +88,7 @@ class Output:
             self._stop_state, matches = request.stops.scan(self._stop_state, piece)
             if matches and (stop := first_stop(request, self.tokens, bytes(self._text), matches)):
                 del self._text[stop.kept_bytes :]
-                self._item = stop.item
+                self._stop = stop
                 self.finish("stop", stop.string)
                 return
         if len(self.tokens) == request.controls.max_tokens:
@@ -111,9 +111,9 @@ class Output:
     def complete(self, index: int, node: int, score: float | None = None) -> None:
         """Hand the finished output to its request. `node` is where its tokens lead in the request's trie."""
         assert self.finish_reason is not None
-        request, item = self._request, self._item
-        if request.controls.trie is not None and item == NO_ITEM and self.finish_reason != "error":
-            item = int(request.controls.trie.items[node])
+        request, found = self._request, Found()
+        if request.constraint is not None and self.finish_reason != "error":
+            found = request.constraint.found(self._stop.node if self._stop else node)
         if request.stream:
             request.deltas.append(self.delta(index))
         request.outputs.append(
@@ -124,7 +124,8 @@ class Output:
                 logprobs=self.logprobs,
                 cumulative_logprob=self.total_logprob if request.controls.normalise else None,
                 score=score,
-                item_index=None if item == NO_ITEM else item,
+                item_index=found.item_index,
+                item_ids=found.item_ids,
                 finish_reason=self.finish_reason,
                 stop_reason=self._stop_reason,
             )

@@ -11,6 +11,7 @@ from logitry.backends.controls import NO_TOKEN, Controls
 from logitry.constraints.protocol import Constraint, Matcher
 from logitry.contract.outputs import CompletionOutput, Delta, RequestOutput, TokenLogprobs
 from logitry.contract.params import SamplingParams
+from logitry.engine.token_tree import TokenTree
 from logitry.text.stops import StopStrings
 from logitry.text.vocabulary import Vocabulary
 
@@ -39,8 +40,10 @@ class Request:
     stops: StopStrings | None
     vocabulary: Vocabulary
     stream: bool
+    tree: TokenTree | None = None  # to score after the prompt, in place of any output
 
     prompt_logprobs: list[TokenLogprobs | None] | None = None
+    tree_totals: dict[int, np.ndarray] = field(default_factory=dict)  # by part
     num_cached_tokens: int = 0
     outputs: list[CompletionOutput] = field(default_factory=list)  # those that have finished
     deltas: list[Delta] = field(default_factory=list)  # those not yet sent

@@ -5,7 +5,6 @@ from typing import cast
 
 import numpy as np
 
-from logitry.backends.controls import NO_ITEM, Trie
 from logitry.backends.protocol import NO_TOKEN, Guidance
 from logitry.constraints.protocol import Matcher
 from logitry.engine.group import Group, Job, RowArrays, Step
@@ -81,7 +80,7 @@ class Sample(Group):
             return
         trie = self.request.controls.trie
         for token in forced:
-            self._add(token, 0 if trie is None else int(trie.first_child[self._node]))
+            self._add(token, (trie and trie.child(self._node, token)) or 0)
             if self._output.finish_reason is not None:
                 break
         self._report()
@@ -92,7 +91,7 @@ class Sample(Group):
         if request.constraint is None or controls.normalise or has_bans:
             return []
         if controls.trie is not None:
-            forced = _only_path(controls.trie, self._node)
+            forced = controls.trie.only_path(self._node)
         else:
             forced = [] if self._matcher is None else self._matcher.forced_tokens()
         known = request.vocabulary.known
@@ -129,11 +128,3 @@ class Sample(Group):
 
     def _standing(self) -> tuple[bool, float]:
         return self._output.finish_reason == "error", -self._score()
-
-
-def _only_path(trie: Trie, node: int) -> list[int]:
-    tokens = []
-    while trie.items[node] == NO_ITEM and trie.first_child[node + 1] - trie.first_child[node] == 1:
-        node = trie.first_child[node]
-        tokens.append(int(trie.tokens[node]))
-    return tokens

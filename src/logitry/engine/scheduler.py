@@ -154,7 +154,8 @@ class Scheduler:
             self._metrics.prompt_tokens_computed_total += len(request.source)
         while group.missing and plan.budget > 0:
             beam, start, stop = group.missing.popleft()
-            reached = _add_span(plan, Span(group, beam, length + start, length + stop, False)) - length
+            span = Span(group, beam, length + start, length + stop, group.scores_own_tokens)
+            reached = _add_span(plan, span) - length
             if reached < stop:
                 group.missing.appendleft((beam, reached, stop))
         if prompt.computed == length and not group.missing:

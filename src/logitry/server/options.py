@@ -32,25 +32,41 @@ def _origins(name: str, value: Any) -> tuple[str, ...]:
     return tuple(_matching(r"\*|[\w+.-]+://[^/\s,]+", expected, name, origin).lower() for origin in origins)
 
 
-def _catalogs(name: str, value: Any) -> tuple[str, ...]:
+def _by_catalog(pattern: str, expected: str, name: str, value: Any) -> tuple[str, ...]:
     if isinstance(value, Mapping):
-        value = [f"{key}={path}" for key, path in value.items()]
+        value = [f"{key}={each}" for key, each in value.items()]
     given = checks.listed(name, [value] if isinstance(value, str) else value)
-    entries = tuple(_matching(r"[^=]+=.+", "NAME=FILE", name, entry) for entry in given)
+    entries = tuple(_matching(f"[^=]+={pattern}", expected, name, entry) for entry in given)
     if len({entry.partition("=")[0] for entry in entries}) < len(entries):
         raise InvalidRequest(f"{name} gives one name twice", name)
     return entries
 
 
+_catalogs = partial(_by_catalog, ".+", "NAME=FILE")
+_ROLE = re.compile(r"(?:^|,) *(text|id|tags):")
+_columns = partial(_by_catalog, "(text|id|tags):.+", "NAME=text:COLUMN,id:COLUMN,tags:COLUMN")
 _word = partial(_matching, r"\S(.*\S)?", "a name")
 
 
 @dataclass(frozen=True, kw_only=True)
 class ModelOptions(EngineOptions):
-    catalog: tuple[str, ...] = option((), _catalogs, "NAME=FILE: text with an item a line, or .jsonl. Repeatable.")
+    catalog: tuple[str, ...] = option((), _catalogs, "NAME=FILE: an item a line, or a table. Repeatable.")
+    catalog_columns: tuple[str, ...] = option((), _columns, "Which of a table's columns a catalogue takes.")
 
     def catalog_files(self) -> dict[str, Path]:
         return {name: Path(file).expanduser() for name, file in (entry.split("=", 1) for entry in self.catalog)}
+
+    def catalog_roles(self) -> dict[str, list[tuple[str, str]]]:
+        """For each catalogue, its (role, column) pairs."""
+        roles = {}
+        for name, listed in (entry.split("=", 1) for entry in self.catalog_columns):
+            kinds, columns = (parts := _ROLE.split(listed))[1::2], parts[2::2]
+            if name not in self.catalog_files():
+                raise InvalidRequest(f"catalog_columns names {name!r}, which no catalog has", "catalog_columns")
+            if kinds.count("text") != 1 or kinds.count("id") > 1:
+                raise InvalidRequest("catalog_columns takes one text column, and at most one id", "catalog_columns")
+            roles[name] = list(zip(kinds, columns, strict=True))
+        return roles
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -11,6 +11,7 @@ import tokenizers
 from logitry.contract.errors import InvalidRequest, LogitryError
 from logitry.models import Checkpoint
 from logitry.text.gguf_tokenizer import gguf_tokenizer, has_tokenizer
+from logitry.text.literal import LiteralText
 from logitry.text.tokenizer_loading import decoder_kinds, load_tokenizer, without_added_space
 from logitry.text.vocabulary import Vocabulary
 
@@ -71,6 +72,10 @@ class Tokenizer:
 
     def decode(self, ids: list[int]) -> str:
         return "" if self._loaded is None else self._loaded.decode(ids, skip_special_tokens=False)
+
+    @cached_property
+    def literal(self) -> LiteralText:
+        return LiteralText(self)
 
     @cached_property
     def _unspaced(self) -> tokenizers.Tokenizer:

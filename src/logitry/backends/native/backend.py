@@ -32,6 +32,8 @@ _WINDOW_ARRAYS = (
     "sums",
     "nodes",
     "stop_states",
+    "targets",
+    "first_target",
 )
 
 
@@ -81,7 +83,7 @@ class NativeBackend:
             history=allocate((threads, settings.max_length), np.int32),
             max_length=settings.max_length,
         )
-        self._log_sizes = (0, 0, 0)
+        self._log_sizes = (0, 0, 0, 0)
         self._workers = Workers(self._library, threads)
 
     def encode(self, sources: Sources) -> None:
@@ -108,8 +110,8 @@ class NativeBackend:
         )
         self._alive = window.controls
         self._rows = len(window.sums)
-        self._scored = int((spans["stop"] - spans["start"]).sum(where=spans["scored"] == 1))
-        if (sizes := (window.candidates, self._rows, self._scored)) != self._log_sizes:
+        self._scored = len(window.first_target) - 1
+        if (sizes := (window.candidates, self._rows, self._scored, len(window.targets))) != self._log_sizes:
             self._log_sizes = sizes
             self._log = self._new_log(*sizes)
 
@@ -143,13 +145,13 @@ class NativeBackend:
             self._selections[chunks] = Program(self._library, [*phases, ("advance", self._selector)])
         return self._selections[chunks]
 
-    def _new_log(self, candidates: int, rows: int, scored: int) -> StepLog:
+    def _new_log(self, candidates: int, rows: int, scored: int, targets: int) -> StepLog:
         def scores(count: int, rows: int) -> tuple[PromptScores, Scores]:
             top = Alternatives(np.zeros((rows, MAX_LOGPROBS), np.int32), np.zeros((rows, MAX_LOGPROBS), np.float32))
             made = PromptScores(np.zeros(count, np.float32), np.zeros(count, np.int32), top)
             return made, Scores(logprobs=made[0], ranks=made[1], top_tokens=top[0], top_logprobs=top[1])
 
-        (chosen, chosen_record), (prompt, prompt_record) = scores(candidates, rows), scores(scored, scored)
+        (chosen, chosen_record), (prompt, prompt_record) = scores(candidates, rows), scores(targets, scored)
         arrays: dict[str, Any] = {
             name: np.zeros(candidates, np.int32) for name in ("tokens", "parents", "nodes", "stop_states")
         }

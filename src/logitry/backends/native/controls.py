@@ -12,7 +12,12 @@ _ARRAYS = {
     },
     "bias": lambda bias: {"bias_ids": bias.ids, "bias_values": bias.values, "bias_count": len(bias.ids)},
     "bad_words": lambda bad: {"bad_tokens": bad.tokens, "bad_starts": bad.starts, "bad_count": len(bad.starts) - 1},
-    "trie": lambda trie: {"first_child": trie.first_child, "node_tokens": trie.tokens, "node_items": trie.items},
+    "trie": lambda trie: {
+        "first_child": trie.edges.first_child,
+        "node_tokens": trie.edges.tokens,
+        "node_satisfied": trie.satisfied,
+        "node_goes_on": trie.goes_on,
+    },
 }
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from logitry.backends.controls import BadWords, Bias, Controls, StopTable, TokenBytes, Trie
+from logitry.backends.controls import BadWords, Bias, Controls, Edges, StopTable, TokenBytes, Trie
 from logitry.backends.torch.memory import Memory, padded_vocabulary
 
 Fields = dict[str, float]  # by their names in batch.Rows; those left out are 0
@@ -106,10 +106,16 @@ class Arena:
 
     def _trie(self, trie: Trie) -> Fields:
         return {
-            "first_child": self._add(trie.first_child),
-            "node_tokens": self._add(trie.tokens),
-            "node_items": self._add(trie.items),
-            "most_children": np.diff(trie.first_child).max(),
+            "node_satisfied": self._add(trie.satisfied),
+            "node_goes_on": self._add(trie.goes_on),
+            **self._once(trie.edges, self._edges),
+        }
+
+    def _edges(self, edges: Edges) -> Fields:
+        return {
+            "first_child": self._add(edges.first_child),
+            "node_tokens": self._add(edges.tokens),
+            "most_children": np.diff(edges.first_child).max(),
         }
 
     def _stops(self, stops: StopTable) -> Fields:

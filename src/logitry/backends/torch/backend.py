@@ -79,6 +79,9 @@ class TorchBackend:
             scored = np.flatnonzero(window.spans["scored"].repeat(window.spans["stop"] - window.spans["start"]))
             if len(scored):
                 self._scored, self._scored_count = memory.upload(repeat_last(batch.size + scored)), len(scored)
+                positions = np.arange(len(scored)).repeat(np.diff(window.first_target))
+                columns = window.targets, positions, window.targets[window.first_target[:-1]]
+                self._targets = ranking.Targets(*(memory.upload(repeat_last(each).astype(int)) for each in columns))
 
     def forward(self, retired: list[int]) -> None:
         """Retired rows run on, since the step's shapes are fixed and dropping them would save nothing."""
@@ -96,8 +99,8 @@ class TorchBackend:
             variant = (batch.size, len(batch.owners), batch.widest, batch.wants_ranks, batch.wants_alternatives)
             self._runner.run(variant, partial(self._select, batch, self._hidden, self._step))
         self._step += 1
-        wait, scored = self._runner.fetch([batch.log_words, *self._prompt_scores]), self._scored_count
-        return lambda: _step_log(wait(), batch.size, scored)
+        wait = self._runner.fetch([batch.log_words, *self._prompt_scores])
+        return lambda: _step_log(wait(), batch.size)
 
     def close(self) -> None:
         self.__dict__ = {"num_slots": self.num_slots}  # a closed engine may live on, and its tensors must not
@@ -108,11 +111,7 @@ class TorchBackend:
         outputs = self._decoder(Step(inputs, self._stores, attentions))
         hidden.copy_(outputs.index_select(0, queries.sources))
         if scored:
-            chunks = []
-            for part in self._scored.split(ranking.CHUNK):
-                following = batch.tokens[batch.places(queries.rows[part], inputs.positions[part] + 1)]
-                chunks.append(ranking.report_prompt(self._decoder.logits(outputs[part]), following))
-            self._prompt_scores = [torch.cat(parts) for parts in zip(*chunks, strict=True)]
+            self._prompt_scores = ranking.report_scored(self._decoder.logits, outputs[self._scored], self._targets)
 
     def _select(self, batch: Batch, hidden: Tensor, step: int) -> None:
         batch.log.tokens.fill_(NO_TOKEN)
@@ -129,11 +128,11 @@ def _load_decoder(setup: ModelSetup, operations: ModuleType, device: torch.devic
     return SpecDecoder(setup.model, Loader(setup, setup.model.decoder.width, operations, device, dtype))
 
 
-def _step_log(fetched: list[Tensor], rows: int, scored: int) -> StepLog:
+def _step_log(fetched: list[Tensor], rows: int) -> StepLog:
     tokens, parents, sums, ended, nodes, stop_states, logprobs, ranks, *likeliest = (
         part.numpy() for part in Log.within(fetched[0], rows)
     )
     alternatives = Alternatives(*(part.reshape(rows, MAX_LOGPROBS) for part in likeliest))
-    prompt = [part.numpy()[:scored] for part in fetched[1:]] or [part[:0] for part in (logprobs, ranks, *alternatives)]
+    prompt = [part.numpy() for part in fetched[1:]] or [part[:0] for part in (logprobs, ranks, *alternatives)]
     prompt_scores = PromptScores(prompt[0], prompt[1], Alternatives(*prompt[2:]))
     return StepLog(tokens, parents, sums, ended != 0, nodes, stop_states, logprobs, ranks, alternatives, prompt_scores)

@@ -68,7 +68,8 @@ class Rows(NamedTuple, Generic[Column]):
     longest_word: Column
     first_child: Column
     node_tokens: Column
-    node_items: Column
+    node_satisfied: Column
+    node_goes_on: Column
     most_children: Column
     next_state: Column
     completes: Column

@@ -1,5 +1,8 @@
 """The best few of many scores, and what is reported of the raw logits. These run on every device."""
 
+from collections.abc import Callable
+from typing import NamedTuple
+
 import torch
 from torch import Tensor
 
@@ -65,8 +68,21 @@ def report_candidates(batch: Batch, logits: Tensor, normalisers: Tensor) -> None
         log.likeliest_logprobs.copy_(logprobs.flatten())
 
 
-def report_prompt(logits: Tensor, tokens: Tensor) -> tuple[Tensor, ...]:
-    """PromptScores' arrays for these tokens."""
-    logits = logits.float()
-    normalisers, chosen = logsumexp(logits), logits.gather(1, tokens[:, None])[:, 0]
-    return chosen - normalisers, _ranks(logits, chosen), *_likeliest(logits, normalisers)
+class Targets(NamedTuple):
+    """A window's, padded."""
+
+    tokens: Tensor
+    positions: Tensor  # of each, among the scored ones
+    first_tokens: Tensor  # of each position
+
+
+def report_scored(logits_of: Callable[[Tensor], Tensor], outputs: Tensor, targets: Targets) -> list[Tensor]:
+    """PromptScores' arrays, from the decoder's outputs at the scored positions."""
+    logprobs, chunks = outputs.new_zeros(len(targets.tokens), dtype=torch.float32), []
+    for start in range(0, len(outputs), CHUNK):
+        logits = logits_of(outputs[start : start + CHUNK]).float()
+        normalisers, rows = logsumexp(logits), (targets.positions - start).clamp(0, len(logits) - 1)
+        logprobs = logprobs.where(rows + start != targets.positions, logits[rows, targets.tokens] - normalisers[rows])
+        first = logits.gather(1, targets.first_tokens[start : start + CHUNK, None])[:, 0]
+        chunks.append((_ranks(logits, first), *_likeliest(logits, normalisers)))
+    return [logprobs, *(torch.cat(parts) for parts in zip(*chunks, strict=True))]

@@ -23,6 +23,7 @@ from logitry.constraints.schema.shapes import (
     Shape,
     Shapes,
     String,
+    catalog_with_others,
     doubted,
     exact,
     spelling,
@@ -154,7 +155,7 @@ def _common_string(this: String, that: String) -> String | None:
     matching, avoiding = this.matching | that.matching, this.avoiding | that.avoiding
     if matching & avoiding or not within(least, 0, most):
         return None
-    return String(least, most, matching, avoiding, this.excluded | that.excluded)
+    return String(least, most, matching, avoiding, this.excluded | that.excluded, this.catalogs | that.catalogs)
 
 
 def _common_number(this: Number, that: Number) -> Number | None:
@@ -258,6 +259,8 @@ def _size_breaches(other: String | Array | Object) -> Breaches:
 
 @_breaches.register
 def _(other: String, shape: String) -> Breaches:
+    if other.catalogs - shape.catalogs:
+        raise catalog_with_others()
     yield from _size_breaches(other)
     yield from ((String(avoiding=frozenset([pattern])), None) for pattern in sorted(other.matching))
     yield from ((String(matching=frozenset([pattern])), None) for pattern in sorted(other.avoiding))

@@ -41,7 +41,7 @@ _KEYWORDS = {
     for drafts, keywords in (
         (_ALL_DRAFTS, "type enum $ref allOf anyOf oneOf not discriminator"),
         (_ALL_DRAFTS, "minimum maximum exclusiveMinimum exclusiveMaximum multipleOf"),
-        (_ALL_DRAFTS, "minLength maxLength pattern format"),
+        (_ALL_DRAFTS, "minLength maxLength pattern format x-catalog"),
         (_ALL_DRAFTS, "items prefixItems additionalItems minItems maxItems uniqueItems"),
         (_ALL_DRAFTS, "properties patternProperties additionalProperties required minProperties maxProperties"),
         (_ALL_DRAFTS[:8], "dependencies"),
@@ -145,6 +145,8 @@ class _Schema:
     def _strings(self) -> Shapes:
         patterns = [in_python_syntax(self._get("pattern", str))] if "pattern" in self._keywords else []
         shape = String(self._size("minLength") or 0, self._size("maxLength"), frozenset(patterns))
+        if "x-catalog" in self._keywords:
+            shape = replace(shape, catalogs=frozenset([self._get("x-catalog", str)]))
         return intersection((shape,), formats.shapes(str(self._keywords.get("format"))))
 
     def _array(self) -> Array:

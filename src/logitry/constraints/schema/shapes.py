@@ -17,6 +17,11 @@ def unenforceable(why: str) -> InvalidRequest:
     return InvalidRequest(f"guided_json has a JSON schema that cannot be enforced: {why}", "guided_json")
 
 
+def catalog_with_others() -> InvalidRequest:
+    others = "a length, a pattern, a format, enum, uniqueItems, not, oneOf among strings, or another catalog"
+    return unenforceable(f"x-catalog must be the only condition on its string, and cannot go with {others}")
+
+
 class Cycle(Exception):
     """A node's shapes were asked for while they were being found."""
 
@@ -112,8 +117,11 @@ class String(Shape):
     matching: frozenset[str] = frozenset()  # patterns, in Python's syntax
     avoiding: frozenset[str] = frozenset()
     excluded: frozenset[str] = frozenset()
+    catalogs: frozenset[str] = frozenset()  # by name. Their items can change, so nothing here may depend on them
 
     def admits(self, scalar: Any) -> bool:
+        if self.catalogs and isinstance(scalar, str):
+            raise catalog_with_others()
         return (
             isinstance(scalar, str)
             and within(len(scalar), self.least, self.most)

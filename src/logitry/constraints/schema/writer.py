@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from logitry.constraints.schema import numbers, strings
 from logitry.constraints.schema.arrays import Arrays
+from logitry.constraints.schema.catalogs import catalog_string
 from logitry.constraints.schema.lark import Alternative, Alternatives, Grammar, literal
 from logitry.constraints.schema.objects import Objects, closed
 from logitry.constraints.schema.shapes import Array, Constants, Node, Number, Object, Shapes, String
@@ -67,6 +68,9 @@ class Writer:
                 yield " | ".join(map(literal, shape.spellings))
             elif isinstance(shape, Number):
                 yield from numbers.definitions(shape)
+            elif isinstance(shape, String) and shape.catalogs:
+                catalog_string(shape)  # refuses now what has_scalar's callers would leave out in silence
+                yield Alternative(self.grammar.rule(catalog_string, shape))
             elif isinstance(shape, String):
                 try:
                     yield from filter(None, [strings.terminal(shape, self.grammar)])

@@ -9,6 +9,7 @@ const text = { make: (placeholder) => input({ placeholder, className: "wide" }),
 const block = { ...text, make: (placeholder) => element("textarea", { placeholder, rows: 2, className: "wide" }) };
 const list = { ...block, read: (value) => lines(value).map((line) => line.replaceAll("\\n", "\n")) };
 const ids = { ...text, read: (value) => value.split(/[\s,]+/).filter(Boolean).map(numeric) };
+const json = { ...block, read: parsed };
 const choice = {
   make: ([usual, ...others]) => element("select", {}, new Option(usual, ""), ...others.map((each) => new Option(each))),
   read: (value) => ({ true: true, false: false })[value] ?? value,
@@ -17,6 +18,14 @@ const choice = {
 /** What is not a number goes as it was typed, and the server names the fault. */
 function numeric(value) {
   return value.trim() && Number.isFinite(Number(value)) ? Number(value) : value;
+}
+
+function parsed(value) {
+  try {
+    return JSON.parse(value);
+  } catch {
+    return value;
+  }
 }
 
 const GROUPS = {
@@ -55,6 +64,7 @@ const GROUPS = {
     guided_whitespace_pattern: [text, "As json.dumps lays it out"],
     guided_grammar: [block, "GBNF or Lark"],
     guided_catalog: [text, "A name given to --catalog"],
+    catalog_filter: [json, '{"tags": [], "exclude_ids": []}'],
   },
   Shaping: {
     repetition_penalty: [number, "1"],

@@ -32,13 +32,13 @@ def _add_to_set(batch: Batch, may_join: bool, shared_if_joined: int) -> None:
 
 
 @kernel
-def _add_choice(batch: Batch, group: int, beam: int, place: int, target: int) -> None:
+def _add_choice(batch: Batch, group: int, beam: int, place: int) -> None:
     """A use of the newest token's logits."""
     outputs = batch.token_count
     if batch.output_count < outputs:
         batch.first_choice[outputs], batch.output_count = batch.first_choice[outputs - 1], outputs
     choice = batch.choices + batch.first_choice[outputs]
-    choice.output, choice.group, choice.beam, choice.place, choice.target = outputs - 1, group, beam, place, target
+    choice.output, choice.group, choice.beam, choice.place = outputs - 1, group, beam, place
     batch.first_choice[outputs] += 1
 
 
@@ -54,7 +54,7 @@ def _add_spans(batch: Batch, scored: int) -> None:
             _add_token(batch, group, span.beam, position)
             _add_to_set(batch, position > span.start, position + 1)
             if scored:
-                _add_choice(batch, span.group, SCORED, place, window.prompt_tokens[group.prompt_start + position + 1])
+                _add_choice(batch, span.group, SCORED, place)
                 place += 1
 
 
@@ -77,7 +77,7 @@ def gather(batch: Batch, task: int, thread: int) -> int:
                 # Attention may multiply two positions at once, so the shared part ends between pairs.
                 _add_to_set(batch, group.prompt_start == last_prompt, group.prompt_length & ~1)
                 last_prompt = group.prompt_start
-            _add_choice(batch, number, beam, 0, 0)
+            _add_choice(batch, number, beam, 0)
     if is_first:
         _add_spans(batch, 1)
     batch.output_set_count = batch.set_count

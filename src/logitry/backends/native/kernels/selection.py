@@ -1,4 +1,4 @@
-"""One task for each use of a row of logits: score a prompt's token, draw a sample's, or offer a beam's candidates."""
+"""One task for each use of a row of logits: score its targets, draw a sample's token, or offer a beam's candidates."""
 
 import math
 
@@ -104,7 +104,9 @@ def select(chunk: Chunk, task: int, thread: int) -> int:
             scores.top_logprobs[row * MAX_LOGPROBS + i] = key_score(keys[i]) - peak - log_sum
 
     if is_scored:
-        _report(scores, row, logits, count, choice.target, peak, log_sum)
+        for target in range(window.first_target[row], window.first_target[row + 1]):
+            scores.logprobs[target] = logits[window.targets[target]] - peak - log_sum
+        scores.ranks[row] = rank_of(logits, count, logits[window.targets[window.first_target[row]]])
     elif controls.beams:
         _offer(selector, choice, logits, peak, log_sum, thread)
     else:

@@ -2,7 +2,7 @@
 
 import math
 
-from logitry.backends.controls import NO_ITEM, NO_TOKEN
+from logitry.backends.controls import NO_TOKEN
 from logitry.backends.native.constants import COUNT_TASKS, PANEL
 from logitry.backends.native.kernels.language import LANES, copy_bytes, f32, kernel
 from logitry.backends.native.kernels.vectors import keep_lanes, load, splat, store
@@ -15,10 +15,14 @@ _LARGEST = 1e34  # a penalty must not turn a legal score into an infinite one
 
 
 @kernel
+def _has_bit(mask: Ints, place: int) -> bool:
+    return mask[place >> 5] >> (place & 31) & 1 != 0
+
+
+@kernel
 def is_exhausted(window: WindowRecord, controls: ControlsRecord, row: int) -> bool:
     if controls.first_child:
-        node = window.nodes[row]
-        return controls.first_child[node] == controls.first_child[node + 1]
+        return not _has_bit(controls.node_goes_on, window.nodes[row])
     return controls.has_grammar != 0 and window.exhausted[row] != 0
 
 
@@ -32,13 +36,8 @@ def forced_token(group: Group, controls: ControlsRecord) -> int:
 @kernel
 def _is_satisfied(window: WindowRecord, controls: ControlsRecord, row: int) -> bool:
     if controls.first_child:
-        return controls.node_items[window.nodes[row]] != NO_ITEM
+        return _has_bit(controls.node_satisfied, window.nodes[row])
     return window.satisfied[row] != 0
-
-
-@kernel
-def _has_bit(mask: Ints, token: int) -> bool:
-    return mask[token >> 5] >> (token & 31) & 1 != 0
 
 
 @kernel
@@ -74,7 +73,8 @@ def _legal_scores(
     if controls.first_child:
         for child in range(controls.first_child[window.nodes[row]], controls.first_child[window.nodes[row] + 1]):
             token = controls.node_tokens[child]
-            if _has_bit(permitted, token):
+            is_open = _has_bit(controls.node_satisfied, child) or _has_bit(controls.node_goes_on, child)
+            if is_open and _has_bit(permitted, token):
                 shaped[token] = logits[token] - peak - log_total
     if controls.first_child or controls.has_grammar:
         for i in range(controls.end_count):

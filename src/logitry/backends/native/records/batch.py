@@ -3,7 +3,7 @@
 from logitry.backends.native.memory import Bytes, Floats, Ints, Longs, Mirror, Record
 from logitry.backends.protocol import GROUP, SPAN
 
-SCORED = -1  # a Choice's beam, where it is a position of a scored prompt
+SCORED = -1  # a Choice's beam, where it is a position of a scored span
 
 
 class Group(Mirror, dtype=GROUP):
@@ -38,7 +38,8 @@ class ControlsRecord(Record):
     no_repeat_ngram_size: int
     first_child: Ints
     node_tokens: Ints
-    node_items: Ints
+    node_satisfied: Ints
+    node_goes_on: Ints
     has_grammar: int
     temperature: float
     top_k: int
@@ -69,6 +70,8 @@ class WindowRecord(Record):
     sums: Floats
     nodes: Ints
     stop_states: Ints
+    targets: Ints
+    first_target: Longs
     masks: Ints
     satisfied: Bytes
     exhausted: Bytes
@@ -104,8 +107,7 @@ class Choice(Record):
     output: int
     group: int
     beam: int
-    place: int  # where the beam is SCORED: among the scored positions,
-    target: int  # and the token that follows it
+    place: int  # where the beam is SCORED: among the scored positions
 
 
 class Batch(Record):

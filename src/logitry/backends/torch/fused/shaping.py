@@ -6,7 +6,6 @@ The sparse controls leave marks on their tokens, and then one pass over the row 
 import triton
 import triton.language as tl
 
-from logitry.backends import controls
 from logitry.backends.torch import memory
 
 BAND = tl.constexpr(memory.BAND)
@@ -14,7 +13,6 @@ BANDS = tl.constexpr(32)  # in each turn of a pass over the vocabulary
 LIST = tl.constexpr(256)  # entries in each turn of a pass over a list
 BANNED = tl.constexpr(-float("inf"))
 _LARGEST = tl.constexpr(3.4028234663852886e38)
-_NO_ITEM = tl.constexpr(controls.NO_ITEM)
 # A token's marks: some flags, and above them its count in the output.
 _SEEN, _RULED_OUT, _CHILD, _END, _COUNT = (tl.constexpr(1 << bit) for bit in range(5))
 
@@ -32,10 +30,16 @@ def trie_children(rows, arena, row):
 
 
 @triton.jit
+def _node_bit(rows, arena, masks, row):
+    node = tl.load(rows.nodes + row)
+    return (tl.load(arena + tl.load(masks + row) + node // 32) >> (node % 32) & 1) > 0
+
+
+@triton.jit
 def is_exhausted(rows, arena, guidance, row, COLUMNS: tl.constexpr):
-    first, stop = trie_children(rows, arena, row)
+    goes_on = _node_bit(rows, arena, rows.node_goes_on, row)
     flagged = tl.load(guidance + row * (COLUMNS // 32 + 2) + COLUMNS // 32 + 1) * tl.load(rows.has_grammar + row) > 0
-    return tl.where(tl.load(rows.first_child + row) > 0, first == stop, flagged)
+    return tl.where(tl.load(rows.first_child + row) > 0, ~goes_on, flagged)
 
 
 @triton.jit
@@ -67,8 +71,7 @@ def shape_rows(logits, scores, marks, maxima, normalisers, rows, tokens, arena, 
     _add_bias(scores, rows, arena, row)
     _mark_history(marks, rows, tokens, row)
     _mark_bad_words(marks, rows, tokens, arena, row)
-    first, stop = trie_children(rows, arena, row)
-    _mark_list(marks, arena + tl.load(rows.node_tokens + row) + first, stop - first, _CHILD)
+    _mark_open_children(marks, rows, arena, row)
     early = tl.load(rows.generated + row) < tl.load(rows.min_tokens + row)
     ends, end_count = arena + tl.load(rows.end_ids + row), tl.load(rows.end_count + row)
     _mark_list(marks, ends, end_count, tl.where(early, _END + _RULED_OUT, _END))
@@ -76,7 +79,7 @@ def shape_rows(logits, scores, marks, maxima, normalisers, rows, tokens, arena, 
 
     in_trie, in_grammar = tl.load(rows.first_child + row) > 0, tl.load(rows.has_grammar + row) > 0
     exhausted, guidance = is_exhausted(rows, arena, guidance, row, COLUMNS), guidance + row * (COLUMNS // 32 + 2)
-    has_item = tl.load(arena + tl.load(rows.node_items + row) + tl.load(rows.nodes + row)) != _NO_ITEM
+    has_item = _node_bit(rows, arena, rows.node_satisfied, row)
     satisfied = tl.where(in_trie, has_item, tl.load(guidance + COLUMNS // 32) > 0)
     best_end = _best_end(scores, marks, rows, arena, row, exhausted)
     running_sum, forced = tl.where(beams, tl.load(rows.sums + row), 0.0), forced_token(rows, row)
@@ -117,6 +120,16 @@ def _add_bias(scores, rows, arena, row):
         biased = scores + tl.load(arena + tl.load(rows.bias_ids + row) + entries, inside, 0)
         values = tl.load(arena + tl.load(rows.bias_values + row) + entries, inside, 0).to(tl.float32, bitcast=True)
         tl.atomic_add(biased, values, inside, sem="relaxed")
+
+
+@triton.jit
+def _mark_open_children(marks, rows, arena, row):
+    first, stop = trie_children(rows, arena, row)
+    satisfied, goes_on = arena + tl.load(rows.node_satisfied + row), arena + tl.load(rows.node_goes_on + row)
+    for start in range(first, stop, LIST):
+        children = start + tl.arange(0, LIST)
+        is_open = _has_bit(satisfied, children, children < stop) | _has_bit(goes_on, children, children < stop)
+        _mark(marks, tl.load(arena + tl.load(rows.node_tokens + row) + children, is_open, 0), _CHILD, is_open)
 
 
 @triton.jit

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from logitry.backends.controls import NO_ITEM, NO_TOKEN
+from logitry.backends.controls import NO_TOKEN
 from logitry.backends.torch.batch import NOWHERE, Batch
 from logitry.backends.torch.memory import power_of_two
 
@@ -22,10 +22,14 @@ def trie_children(batch: Batch) -> tuple[Tensor, Tensor]:
     return first, batch.arena[rows.first_child + rows.nodes + 1] - first
 
 
+def _node_bits(batch: Batch, masks: Tensor, nodes: Tensor) -> Tensor:
+    return batch.arena[masks + (nodes >> 5)] >> (nodes & 31) & 1 > 0
+
+
 def exhausted_rows(batch: Batch) -> Tensor:
     rows = batch.rows
     by_grammar = (rows.has_grammar > 0) & (batch.guidance[:, -1] > 0)
-    return torch.where(rows.first_child > 0, trie_children(batch)[1] == 0, by_grammar)
+    return torch.where(rows.first_child > 0, ~_node_bits(batch, rows.node_goes_on, rows.nodes), by_grammar)
 
 
 def forced_tokens(batch: Batch) -> Tensor:
@@ -152,7 +156,7 @@ class Shaping:
         """The constraint's mask, except that end tokens go by whether the row is satisfied."""
         batch, rows, scores = self._batch, self._rows, self._scores
         in_trie, in_grammar = (rows.first_child > 0)[:, None], (rows.has_grammar > 0)[:, None]
-        exhausted, has_item = exhausted_rows(batch)[:, None], batch.arena[rows.node_items + rows.nodes] != NO_ITEM
+        exhausted, has_item = exhausted_rows(batch)[:, None], _node_bits(batch, rows.node_satisfied, rows.nodes)
         satisfied = torch.where(in_trie, has_item[:, None], batch.guidance[:, -2:-1] > 0)
 
         ends = torch.where(exhausted, eos, self._tokens(rows.end_ids, rows.end_count, self._most_ends()))
@@ -167,6 +171,9 @@ class Shaping:
         if self._host.first_child.any():
             first, count = trie_children(batch)
             children = self._tokens(rows.node_tokens + first, count, self._host.most_children.max())
+            nodes = (first[:, None] + torch.arange(children.shape[1], device=first.device)) * (children != self._spare)
+            masks = torch.stack([rows.node_satisfied, rows.node_goes_on])[..., None]
+            children = children.where(_node_bits(batch, masks, nodes).any(0), self._spare)
             scores.masked_fill_(in_trie.expand_as(scores).contiguous().scatter(1, children, False), -torch.inf)
         constrained = in_trie | in_grammar
         scores.scatter_(1, torch.where(constrained, ends, self._spare), offered.masked_fill(~constrained, -torch.inf))

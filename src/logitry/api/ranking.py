@@ -1,0 +1,177 @@
+"""`rank`: every candidate's exact score after each prompt."""
+
+import functools
+import numbers
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from logitry.api.answering import line_ends, spelling_after, without_last_space
+from logitry.api.prompts import Prompt, one_of_many, plain_prompt
+from logitry.api.runtime import Runtime
+from logitry.constraints.catalogs.spelling import Spelling
+from logitry.contract import checks, limits
+from logitry.contract.errors import InvalidRequest, unknown_name
+from logitry.contract.outputs import Ranked
+from logitry.contract.params import SamplingParams
+from logitry.engine.request import Request
+from logitry.engine.token_tree import TokenTree
+
+Conversation = Sequence[Mapping[str, Any]]
+
+_NO_OUTPUT = SamplingParams(max_tokens=0)
+_NO_CONTENT = "N/A"  # as in Zhao et al. 2021, "Calibrate Before Use"
+_CUE = re.compile(r"\n[^\n]{1,32}: ?\Z")  # a last line such as "Topic:"
+_MOST_PART_TOKENS = 4096  # so that a large tree does not hold the KV cache against other requests
+
+
+class Ranking:
+    """Run `requests`, and then read `results`."""
+
+    def __init__(
+        self,
+        runtime: Runtime,
+        prompts: Sequence[Prompt | Conversation],
+        candidates: Any,
+        length_penalty: float = 0,
+        calibrate: bool = False,
+        template: Mapping[str, Any] | None = None,
+    ) -> None:
+        runtime.tokenizer.require("candidates")
+        self._runtime = runtime
+        self._scoring = SamplingParams(length_penalty=length_penalty or 0)
+        self._candidates = _candidate_lists(candidates, len(prompts))
+        self._spelled = functools.cache(self._spell)
+        self._trees = functools.cache(self._tree)
+        self._requests: dict[tuple[Any, ...], Request] = {}
+        self._scored = self._scorings(prompts, template or {})
+        blanks = [self._blank(prompt) for prompt in prompts] if checks.boolean("calibrate", calibrate) else []
+        self._priors = self._scorings(blanks, template or {}) if blanks else []
+        self.requests = list(self._requests.values())
+        del self._spelled, self._trees  # they refer to self, and the cycle would outlive the call
+
+    def results(self) -> list[list[Ranked]]:
+        results = []
+        for place, (request, texts) in enumerate(zip(self._scored, self._candidates, strict=True)):
+            logprobs, scores = self._scores(request)
+            scores = scores - self._scores(self._priors[place])[1] if self._priors else scores
+            rows = list(zip(texts, logprobs.tolist(), scores.tolist(), probabilities(scores), strict=True))
+            results.append([Ranked(index, *rows[index]) for index in np.argsort(-scores, kind="stable").tolist()])
+        return results
+
+    def _scores(self, request: Request) -> tuple[np.ndarray, np.ndarray]:
+        assert request.tree is not None
+        logprobs = request.tree.logprobs(request.tree_totals)
+        return logprobs, logprobs / (request.tree.lengths + 1.0) ** self._scoring.length_penalty
+
+    def _scorings(self, prompts: Sequence[Prompt | Conversation], template: Mapping[str, Any]) -> list[Request]:
+        """A request for each prompt. Equal ones, as blank prompts mostly are, are run once."""
+        bare = [_past_forced_token(request) for request in bare_requests(self._runtime, prompts, template)]
+        room = self._runtime.num_slots - max((len(each.source) + len(each.prompt) for each in bare), default=0)
+        requests = []
+        for place, (request, texts) in enumerate(zip(bare, self._candidates, strict=True)):
+            spelling = spelling_after(request, self._runtime.tokenizer)
+            with one_of_many("prompt", place, len(prompts)):
+                request.tree = self._trees(texts, spelling, min(room, _MOST_PART_TOKENS))
+                self._check_fit(request, request.tree.lengths)
+            key = request.source.tobytes(), request.prompt.tobytes(), request.tree
+            requests.append(self._requests.setdefault(key, request))
+        return requests
+
+    def _spell(self, texts: tuple[str, ...], spelling: Spelling) -> list[tuple[int, ...]]:
+        tokenizer, limit = self._runtime.tokenizer, self._runtime.max_model_len
+        for index, text in enumerate(texts):
+            if tokenizer.plainly_exceeds(text, limit, "candidates"):
+                raise _too_long(index, f"the maximum context length of {limit}")
+        sequences = list(map(tuple, spelling.tokens(list(texts), tokenizer, "candidates")))
+        checks.in_vocabulary("candidates", [max(each, default=0) for each in sequences], tokenizer.vocabulary.size)
+        return sequences
+
+    def _tree(self, texts: tuple[str, ...], spelling: Spelling, most_tokens: int) -> TokenTree:
+        runtime = self._runtime
+        if not (ends := [*line_ends(runtime.tokenizer), *runtime.tokenizer.vocabulary.eos_ids]):
+            raise InvalidRequest("candidates need a line break or an EOS token to end with", "candidates")
+        sequences = self._spelled(texts, spelling)
+        return TokenTree(sequences, ends, runtime.max_num_seqs, most_tokens, branches=not runtime.is_recurrent)
+
+    def _check_fit(self, request: Request, lengths: np.ndarray) -> None:
+        longest, context, slots = (
+            len(request.prompt) + lengths.max(),
+            self._runtime.max_model_len,
+            self._runtime.num_slots,
+        )
+        if longest > context:
+            raise _too_long(int(lengths.argmax()), f"the maximum context length of {context}")
+        if len(request.source) + longest > slots:
+            raise _too_long(int(lengths.argmax()), f"the KV cache: kv_cache_tokens is {slots}")
+
+    def _blank(self, prompt: Any) -> Prompt | Conversation:
+        """With its content taken out, and what asks for the answer left in."""
+        if not is_conversation(prompt):
+            return _blank_text(prompt if isinstance(prompt, str) else self._runtime.detokenize(prompt))
+        last = max((place for place, message in enumerate(prompt) if message["role"] == "user"), default=0)
+        return [
+            *prompt[:last],
+            {**prompt[last], "content": _blank_text(prompt[last].get("content"))},
+            *prompt[last + 1 :],
+        ]
+
+
+def given_prompts(given: Any) -> list[Prompt | Conversation]:
+    """From one prompt or conversation, or a list of them."""
+    prompts: list[Any] = [given] if isinstance(given, str | Mapping) else checks.listed("prompts", given)
+    if is_conversation(prompts) or (prompts and isinstance(prompts[0], numbers.Number)):
+        return [prompts]
+    return list(map(plain_prompt, prompts))
+
+
+def is_conversation(prompt: Any) -> bool:
+    first = prompt[0] if isinstance(prompt, list | tuple) and prompt else None
+    return isinstance(first, Mapping) and not first.keys() & {"prompt", "prompt_token_ids"}
+
+
+def bare_requests(runtime: Runtime, prompts: Sequence[Any], template: Mapping[str, Any]) -> list[Request]:
+    """They ask for nothing, and hold each prompt as the model will see it."""
+    if template and prompts and not any(map(is_conversation, prompts)):
+        raise unknown_name("option for a prompt that is not a conversation", next(iter(template)), ())
+    plain = []
+    for place, prompt in enumerate(prompts):
+        with one_of_many("prompt", place, len(prompts)):
+            plain.append(
+                runtime.render_chat(prompt, **template) if is_conversation(prompt) else without_last_space(prompt)
+            )
+    return runtime.prepare(plain, _NO_OUTPUT)
+
+
+def probabilities(scores: np.ndarray) -> list[float]:
+    weights = np.exp(scores - scores.max(initial=-np.inf))
+    return list((weights / weights.sum()).tolist())
+
+
+def _past_forced_token(request: Request) -> Request:
+    if not request.forced_opening:
+        return request
+    return replace(request, prompt=np.append(request.prompt, np.int32(request.controls.first_token)))
+
+
+def _candidate_lists(candidates: Any, prompts: int) -> list[tuple[str, ...]]:
+    given = checks.listed("candidates", candidates)
+    is_shared = not given or isinstance(given[0], str)
+    lists = [checks.texts("candidates", each, limits.MAX_CANDIDATES) for each in ([given] if is_shared else given)]
+    if not is_shared and len(lists) != prompts:
+        raise InvalidRequest(f"candidates has {len(lists)} lists for {prompts} prompts", "candidates")
+    if prompts and not all(lists):
+        raise InvalidRequest("candidates may not be an empty list", "candidates")
+    return lists * prompts if is_shared else lists
+
+
+def _blank_text(text: Any) -> str:
+    cue = _CUE.search(text[-64:]) if isinstance(text, str) else None
+    return _NO_CONTENT + (cue[0] if cue else "\n")
+
+
+def _too_long(index: int, limit: str) -> InvalidRequest:
+    return InvalidRequest(f"candidates[{index}] and the prompt together exceed {limit}", "candidates")

@@ -1,0 +1,46 @@
+"""A line of OpenAI's Batch format, answered as its route would."""
+
+from functools import partial
+from typing import Any
+
+from logitry.api.runtime import Runtime
+from logitry.batch.records import Line, Task, answer_record, error_record
+from logitry.contract import checks
+from logitry.contract.errors import InvalidRequest
+from logitry.engine.request import Update
+from logitry.server import wire
+from logitry.server.endpoints import GENERATION_ROUTES, Endpoints
+from logitry.server.generation import Generation
+from logitry.server.json_fields import Fields, json_object
+from logitry.server.options import BatchOptions
+
+
+class Envelopes:
+    def __init__(self, runtime: Runtime, model: str, options: BatchOptions) -> None:
+        self._endpoints = Endpoints(runtime, model, options)
+
+    def start(self, line: Line) -> Task | bytes:
+        """Work for the engine, or else the line's error record."""
+        request = wire.parsed(line.content)
+        try:
+            work = self._generation(request)
+        except InvalidRequest as error:
+            return error_record(line, request["custom_id"], error)
+        return Task(work.requests, work.rows, partial(_take, line._replace(content=b""), request["custom_id"], work))
+
+    def _generation(self, request: dict[str, Any]) -> Generation:
+        fields = Fields("", request, ("custom_id", "method", "url", "body"))
+        checks.one_of("method", fields.get("method", checks.text, "POST").upper(), ("POST",))
+        route = checks.one_of("url", fields.given.get("url"), tuple(GENERATION_ROUTES))
+        work = self._endpoints.generation(route, fields.required("body", json_object))
+        if work.stream:
+            raise InvalidRequest("stream cannot be true in a batch", "stream")
+        return work
+
+
+def _take(line: Line, custom_id: str, work: Generation, update: Update) -> bytes | None:
+    try:
+        work.take([update])
+        return answer_record(line, custom_id, work.reply()) if work.finished else None
+    except InvalidRequest as error:
+        return error_record(line, custom_id, error)

@@ -1,0 +1,85 @@
+"""The items of a catalogue that pass a filter, as a constraint. Later updates of the catalogue do not reach it."""
+
+import itertools
+from bisect import bisect_left
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from logitry.backends.controls import bit_mask, has_bits
+from logitry.constraints.protocol import Found
+from logitry.constraints.trie import ItemTrie
+from logitry.contract.items import ItemId
+from logitry.text.tokenizer import Tokenizer
+
+
+class Listing(NamedTuple):
+    """What is known of each item, by its number. An update may append to the lists, and changes no entry."""
+
+    texts: list[str] | None  # None if any item was given as token ids
+    ids: list[ItemId] | None
+    removed: np.ndarray  # ascending numbers
+
+
+class Selection:
+    def __init__(self, index: ItemTrie, passing: np.ndarray | None, listing: Listing, tokenizer: Tokenizer) -> None:
+        """`passing` is bool [items], or None for all."""
+        self.trie = index.opened(passing)
+        self.index = index
+        self._passing = None if passing is None else bit_mask(passing)
+        self._listing = listing
+        self._tokenizer = tokenizer
+
+    @property
+    def nbytes(self) -> int:
+        """Beyond the index, which all of a catalogue's selections share."""
+        return 2 * self.trie.satisfied.nbytes + (0 if self._passing is None else self._passing.nbytes)
+
+    @property
+    def is_empty(self) -> bool:
+        return not has_bits(self.trie.satisfied, 0) and not has_bits(self.trie.goes_on, 0)
+
+    @cached_property
+    def lengths(self) -> tuple[int, int]:
+        """Of the shortest item and of the longest, in tokens."""
+        nodes = np.unpackbits(self.trie.satisfied.view(np.uint8), bitorder="little").tobytes()
+        return self.index.depth(nodes.find(1)), self.index.depth(nodes.rfind(1))
+
+    def start(self) -> None:
+        return None
+
+    def found(self, node: int) -> Found:
+        if not (numbers := self._numbers(node)):
+            return Found()
+        _, ids, removed = self._listing
+        index = numbers[0] - bisect_left(removed.data, numbers[0])
+        return Found(index, None if ids is None else [ids[number] for number in numbers])
+
+    def text(self, index: int) -> str | None:
+        """Of the item that `found` gives this index."""
+        texts, _, removed = self._listing
+        earlier = bisect_left(range(len(removed)), index + 1, key=lambda place: removed[place] - place)
+        return None if texts is None else texts[index + earlier]
+
+    def match(self, tokens: Sequence[int], text: bytes) -> int | None:
+        vocabulary = self._tokenizer.vocabulary
+        for pieces in (vocabulary.visible_pieces, vocabulary.pieces):
+            ends = list(itertools.accumulate((len(pieces[token]) for token in tokens), initial=0))
+            for count in reversed(range(len(ends))):
+                spells_it = ends[count] == len(text) and b"".join(pieces[token] for token in tokens[:count]) == text
+                if spells_it and (node := self._item_node(tokens[:count])) is not None:
+                    return node
+        # The cut may fall inside a token, and leave a text that another item spells in its own way.
+        return self._item_node(self._tokenizer.spell([text.decode(errors="replace")], "stop")[0])
+
+    def _numbers(self, node: int) -> list[int]:
+        numbers = self.index.items_at(node)
+        return list((numbers if self._passing is None else numbers[has_bits(self._passing, numbers)]).tolist())
+
+    def _item_node(self, tokens: Iterable[int]) -> int | None:
+        node: int | None = 0
+        for token in tokens:
+            node = None if node is None else self.trie.child(node, token)
+        return node if node is not None and has_bits(self.trie.satisfied, node) else None

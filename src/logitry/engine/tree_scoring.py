@@ -1,0 +1,77 @@
+"""A group that selects nothing: its rows are given, and all their tokens are scored as spans."""
+
+import itertools
+
+import numpy as np
+
+from logitry.backends.protocol import Guidance
+from logitry.engine.group import Group, Job, RowArrays, Step
+from logitry.engine.slots import SlotStore, ints
+from logitry.engine.token_tree import TreePart
+
+
+class TreeScoring(Group):
+    scores_own_tokens = True
+
+    def __init__(self, job: Job, index: int, part: TreePart) -> None:
+        super().__init__(job, index, width=len(part.tokens))
+        self._part = part
+        self._spans = list(zip(range(self.width), part.starts, part.lengths, strict=True))
+        self._first_position = [0, *itertools.accumulate(stop - start for _, start, stop in self._spans)]
+        self._size = self._first_position[-1] - part.starts.count(-1)
+        self._logprobs = np.zeros(len(part.targets), np.float32)
+        self._slots: np.ndarray | None = None  # as part.tokens. Rows that share a token name the same slot
+        self._held = ints()
+
+    def own_stride(self, steps: int) -> int:
+        return self._part.tokens.shape[1]
+
+    def slots_needed(self, steps: int) -> int:
+        return self._size if self._slots is None else 0
+
+    def reserve(self, steps: int, store: SlotStore) -> None:
+        if self._slots is not None:
+            return
+        self._held, self._slots = store.take(self._size), np.zeros_like(self._part.tokens)
+        fresh = iter(self._held)
+        for row, start, stop in self._spans:
+            shared = max(start, 0)
+            self._slots[row, :stop] = [*self._slots[row - 1, :shared], *itertools.islice(fresh, stop - shared)]
+        self.missing.extend(self._spans)
+
+    def release(self, store: SlotStore) -> None:
+        store.give(self._held)
+        self._slots, self._held = None, ints()
+        self.missing.clear()
+
+    def lay_out(self, stride: int, arrays: RowArrays) -> None:
+        assert self._slots is not None
+        arrays.tokens.frombytes(self._part.tokens.tobytes())
+        arrays.slots.frombytes(self._slots.tobytes())
+        for column in (arrays.sums, arrays.nodes, arrays.stop_states):
+            column.extend([0] * self.width)
+
+    def targets(self, beam: int, start: int, stop: int) -> tuple[np.ndarray, np.ndarray]:
+        bounds = self._target_bounds(beam, start, stop)
+        return self._part.targets[bounds[0] : bounds[-1]], bounds[1:] - bounds[:-1]
+
+    def take_logprobs(self, beam: int, start: int, stop: int, logprobs: np.ndarray) -> None:
+        """Those of a span's targets. The spans come in their order."""
+        bounds = self._target_bounds(beam, start, stop)
+        self._logprobs[bounds[0] : bounds[-1]] = logprobs
+        if bounds[-1] == len(self._logprobs):
+            self.request.tree_totals[self.index] = self._part.totals(self._logprobs)
+            self._finish()
+
+    def _target_bounds(self, beam: int, start: int, stop: int) -> np.ndarray:
+        first = self._first_position[beam] + start - len(self.request.prompt) - self._part.starts[beam]
+        return self._part.first_target[first : first + stop - start + 1]
+
+    def guide(self, guidance: Guidance) -> None:
+        raise AssertionError("never live")
+
+    def commit(self, step: Step) -> bool:
+        raise AssertionError("never live")
+
+    def settle(self, store: SlotStore) -> None:
+        raise AssertionError("never live")

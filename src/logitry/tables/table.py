@@ -1,0 +1,83 @@
+"""What every format's reader gives."""
+
+import enum
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pydantic_core
+
+from logitry.contract.errors import LogitryError
+
+_MOST_LISTED = 30  # columns, in a message
+
+
+class Format(enum.Enum):
+    CSV = ".csv"
+    TSV = ".tsv"
+    JSONL = ".jsonl"
+    PARQUET = ".parquet"
+
+
+def format_of(path: Path) -> Format | None:
+    return next((format_ for format_ in Format if format_.value == path.suffix.lower()), None)
+
+
+class Row(NamedTuple):
+    number: int  # of its first line, or of the row in a file with no lines
+    cells: list[Any]  # one for each column
+    problem: str | None = None
+    absent: frozenset[int] = frozenset()  # the columns that a JSON object has no key for
+
+    def fault(self, table: "Table", needed: list[int]) -> str | None:
+        lacking = (f"it has no key {table.columns[column]!r}" for column in needed if column in self.absent)
+        return self.problem or next(lacking, None)
+
+
+class Table(ABC):
+    path: Path
+    columns: list[str]
+    unit = "line"  # what a row's number counts
+
+    @abstractmethod
+    def rows(self) -> Iterator[Row]:
+        """From the start each time, and without the blank ones."""
+
+    def column(self, name: str) -> int:
+        """Its place. Letter case and surrounding spaces count only where they tell two columns apart."""
+        exact = [place for place, column in enumerate(self.columns) if column == name]
+        places = exact or [place for place, column in enumerate(self.columns) if folded(column) == folded(name)]
+        if len(places) != 1:
+            count = "several columns" if places else "no column"
+            raise LogitryError(f"{self.path} has {count} named {name[:100]!r}: its columns are {self.listing()}")
+        return places[0]
+
+    def listing(self) -> str:
+        more = ", ..." if len(self.columns) > _MOST_LISTED else ""
+        return (", ".join(repr(name[:60]) for name in self.columns[:_MOST_LISTED]) or "none") + more
+
+
+def folded(name: str) -> str:
+    return " ".join(name.casefold().split())
+
+
+def as_json(value: Any) -> bytes:
+    return pydantic_core.to_json(value, inf_nan_mode="null", bytes_mode="base64", fallback=str)
+
+
+def as_text(cell: Any) -> str:
+    if cell is None or isinstance(cell, str):
+        return cell or ""
+    return as_json(cell).decode().removeprefix('"').removesuffix('"')  # a date is written as a string
+
+
+def text_lines(path: Path) -> Iterator[str]:
+    """With their ends, which may be LF, CRLF or CR."""
+    with path.open(encoding="utf-8-sig", errors="surrogateescape", newline="") as file:
+        for number, line in enumerate(file, 1):
+            try:
+                line.encode()  # fails on the bytes that did not decode
+            except UnicodeError:
+                raise LogitryError(f"{path}, line {number}: it is not UTF-8 text. Save the file as UTF-8") from None
+            yield line
