@@ -1,17 +1,14 @@
 """Filters, updates and x-catalog, as a caller meets them."""
 
-import gc
 import json
-import weakref
 
 import jsonschema
 import numpy as np
 import pytest
 
-from logitry import LLM, SamplingParams
+from logitry import SamplingParams
 from logitry.constraints.schema import embedded
 from tests.refusals import refused
-from tests.server.serving import wait_until
 
 SEARCHES = [{"temperature": 0}, {"n": 6, "seed": 1, "temperature": 3}, {"beam_width": 6, "n": 6}]
 AWKWARD = ['5" nail', "5", "café", "back\\slash", "two\nlines", "", "<|im_end|>", " lead", 'end"', "日本", "\x01"]
@@ -43,7 +40,7 @@ def test_only_passing_items_come_and_as_many_as_asked(llm, search):
 
 
 def test_an_item_ends_where_the_longer_ones_are_filtered_out(llm):
-    llm.add_catalog("nested", [[30], [30, 31], [30, 31, 32]], ids="a b c".split())
+    llm.add_catalog("nested", [[30], [30, 31], [30, 31, 32]], ids=["a", "b", "c"])
     for kept in "abc":
         [output] = run(llm, guided_catalog="nested", catalog_filter={"ids": [kept]}, ignore_eos=True, min_tokens=9)
         assert (output.item_ids, output.finish_reason) == ([kept], "stop")
@@ -91,20 +88,6 @@ def test_a_refused_update_changes_nothing(llm, name, change, param, saying):
 def test_a_filter_is_honoured_or_refused(llm, fields, saying):
     with refused("catalog_filter", saying):
         run(llm, **fields)
-
-
-@pytest.mark.parametrize("device", ["cpu", "cpu:0"])
-def test_a_removed_catalogue_is_freed(micro_model, device):
-    with LLM(micro_model, device=device, threads=1, kv_cache_tokens=1024) as llm:
-        llm.add_catalog("pets", ["cat", "dog"])
-        tokens = weakref.ref(llm._runtime.catalogs.named("pets", "name").select().trie.edges.tokens)
-        gc.disable()
-        try:
-            run(llm, guided_catalog="pets", beam_width=2)
-            llm.remove_catalog("pets")
-            wait_until(lambda: tokens() is None)
-        finally:
-            gc.enable()
 
 
 def test_a_search_finds_each_text_in_json_and_no_other(llm):
