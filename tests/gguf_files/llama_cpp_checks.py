@@ -13,6 +13,8 @@ from logitry.models.files.gguf_header import read_header
 from logitry.models.gguf.architectures import ARCHITECTURES
 from logitry.text.gguf_tokenizer import gguf_tokenizer
 from tests.checkpoints import edit_config, save_tiny_model
+from tests.encoder_decoder import test_families as encoder_decoder
+from tests.encoder_decoder.tiny import oracle, saved, tiny_model
 from tests.models.test_families import Case, errors, oracle_logprobs
 from tests.models.tiny import TINY
 
@@ -42,11 +44,14 @@ CASES = {
     f"phi3, {factors} factors": ("phi3", {"rope_parameters": _LONGROPE, "original_max_position_embeddings": original})
     for factors, original in (("short", 128), ("long", 32))
 }
+T5_CASES = ("t5", "flan-t5", "mt5")
 
 
 @pytest.fixture(scope="module")
 def converted(tmp_path_factory):
-    folders = {name: tmp_path_factory.mktemp("converted") for name in CASES}
+    folders = {name: tmp_path_factory.mktemp("converted") for name in (*CASES, *T5_CASES)}
+    for name in T5_CASES:
+        saved(tiny_model(name, relative_attention_max_distance=128), folders[name])
     for name, (family, config) in CASES.items():
         save_tiny_model(folders[name], family, **{"vocab_size": 500, **config})
         if family == "granitemoehybrid":  # as the released files spell it
@@ -63,6 +68,13 @@ def test_a_converted_model_equals_transformers(converted, name):
     case = Case(folder / "model.gguf", tokens, tokens, oracle_logprobs(folder, tokens, "float32"), ())
     for backend in ("native", "torch"):
         assert errors(case, backend=backend, dtype="float32", max_model_len=100)[0].max() < 3e-4, backend
+
+
+@pytest.mark.parametrize("name", T5_CASES)
+def test_a_converted_encoder_decoder_equals_transformers(converted, name):
+    file, model = converted[name] / "model.gguf", oracle(converted[name])
+    for backend in ("native", "torch"):
+        assert encoder_decoder.errors(file, model, backend=backend, dtype="float32").max() < 2e-4, backend
 
 
 def test_no_key_is_unknown_and_every_architecture_has_a_case(converted):

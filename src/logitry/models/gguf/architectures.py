@@ -34,7 +34,6 @@ def config_values(architecture: Architecture, settings: Settings) -> Values:
     common |= {
         "model_type": architecture.family,
         "vocab_size": settings.shape("token_embd.weight")[0],
-        "tie_word_embeddings": not settings.holds("output.weight"),
         "head_dim": settings.head_width,
         "sliding_window": settings.get("attention.sliding_window", 0),
         "layer_types": _layer_types(settings),
@@ -163,6 +162,23 @@ def _phi3(settings: Settings) -> Values:
     }
 
 
+def _t5(settings: Settings) -> Values:
+    """No key tells T5 from its successors, whose MLP is gated and whose outputs are not scaled."""
+    is_gated = settings.holds("enc.blk.0.ffn_gate.weight")
+    settings.ignore("attention.layer_norm_epsilon", "decoder_start_token_id")
+    return settings.renamed(
+        d_model="embedding_length",
+        d_ff="feed_forward_length",
+        d_kv="attention.key_length",
+        num_layers="block_count",
+        num_decoder_layers="decoder_block_count",
+        num_heads="attention.head_count",
+        n_positions="context_length",
+        layer_norm_epsilon="attention.layer_norm_rms_epsilon",
+        relative_attention_num_buckets="attention.relative_buckets_count",
+    ) | {"feed_forward_proj": "gated-gelu" if is_gated else "relu", "scale_decoder_outputs": not is_gated}
+
+
 ARCHITECTURES = {
     "gemma2": Architecture("gemma2", _gemma2),
     "gemma3": Architecture("gemma3_text", _gemma3),
@@ -181,4 +197,5 @@ ARCHITECTURES = {
     "smollm3": Architecture(
         "smollm3", lambda settings: settings.renamed(no_rope_layers="attention.rope_pattern"), pairs_rotations=True
     ),
+    "t5": Architecture("t5", _t5),
 }

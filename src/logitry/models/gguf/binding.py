@@ -14,14 +14,17 @@ from logitry.models.spec import (
     Attention,
     Block,
     Embedding,
+    Encoder,
     Experts,
     Linear,
+    Memory,
     Mlp,
     Model,
     Norm,
     Op,
     Parallel,
     PerLayerInput,
+    Stack,
     Tensor,
     find_all,
 )
@@ -32,17 +35,30 @@ class Binding:
         self._entries = entries
 
     def model(self, model: Model) -> Model:
-        decoder, learned = model.decoder, model.decoder.positions
-        bound = replace(
-            decoder,
-            embedding=self._table(decoder.embedding, "token_embd"),
+        head = self._linear(model.head, "output" if self._holds("output") else "token_embd")
+        decoder = self._stack(model.decoder, "dec." if model.encoder else "")
+        return replace(model, encoder=model.encoder and self._encoder(model.encoder), decoder=decoder, head=head)
+
+    def _encoder(self, encoder: Encoder) -> Encoder:
+        def memory(of: Memory) -> Memory:
+            path = f"dec.blk.{of.store}.cross_attn_"
+            return replace(of, key=self._linear(of.key, f"{path}k"), value=self._linear(of.value, f"{path}v"))
+
+        return Encoder(self._stack(encoder.stack, "enc."), tuple(map(memory, encoder.memories)))
+
+    def _stack(self, stack: Stack, prefix: str) -> Stack:
+        learned = stack.positions
+        return replace(
+            stack,
+            embedding=self._table(stack.embedding, "token_embd"),
             positions=self._table(learned, "position_embd") if isinstance(learned, Embedding) else learned,
-            blocks=tuple(self._block(block, f"blk.{_layer(block)}.") for block in decoder.blocks),
-            norm=self._norm(decoder.norm, "output_norm"),
+            blocks=tuple(self._block(block, f"{prefix}blk.{_layer(block)}.") for block in stack.blocks),
+            norm=self._norm(stack.norm, f"{prefix}output_norm"),
         )
-        return replace(model, decoder=bound, head=self._linear(model.head, "token_embd" if model.is_tied else "output"))
 
     def _block(self, block: Block, layer: str, is_branch: bool = False) -> Block:
+        if isinstance(block.op, Attention) and block.op.over_source and not block.op.key:
+            layer += "cross_"
         before, after = self._norm_names(block, layer, is_branch)
         return Block(
             self._op(block.op, layer),
@@ -77,7 +93,9 @@ class Binding:
         raise LogitryError(f"{type(op).__name__} layers cannot be read from GGUF")
 
     def _attention(self, op: Attention, path: str) -> Attention:
-        key, value = op.key, op.value
+        key, value, bias = op.key, op.value, op.relative_bias
+        if bias:  # the first layer's serves all
+            bias = replace(bias, weight=self._tensor(re.sub(r"\d+", "0", path) + "rel_b.weight", bias.weight.shape))
         if key and value and self._holds(f"{path}qkv"):
             query, key, value = self._fused([op.query, key, value], f"{path}qkv")
         else:
@@ -88,7 +106,8 @@ class Binding:
             query=query,
             key=key,
             value=value,
-            output=self._linear(op.output, f"{path}output"),
+            output=self._linear(op.output, f"{path}o" if self._holds(f"{path}o") else f"{path}output"),
+            relative_bias=bias,
             query_norm=op.query_norm and self._norm(op.query_norm, f"{path}q_norm"),
             key_norm=op.key_norm and self._norm(op.key_norm, f"{path}k_norm"),
             sinks=op.sinks and self._tensor(f"{path}sinks.weight", op.sinks.shape),

@@ -20,6 +20,7 @@ from logitry.models.gguf.settings import Settings
 from logitry.models.spec import Attention, Model, Tensor, find_all, stored_shapes
 
 _DIVISORS, _SHORT, _LONG = "rope_freqs.weight", "rope_factors_short.weight", "rope_factors_long.weight"
+_NEVER_USED = "dec.blk.0.cross_attn_rel_b.weight"  # the first T5 checkpoints have it
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -90,7 +91,7 @@ def _architecture(metadata: dict[str, Any]) -> str:
 
 def _refuse_unused_tensors(model: Model, file: GgufFile) -> None:
     """One that we left out would change the results. A layer that shares another's KV may still carry its own."""
-    used = {*stored_shapes(model), _DIVISORS, _SHORT, _LONG}
+    used = {*stored_shapes(model), _DIVISORS, _SHORT, _LONG, _NEVER_USED}
     sharers = [op.query.weight.name.partition("attn_")[0] for op in find_all(Attention, model) if not op.key]
     idle = tuple(f"{layer}attn_{part}" for layer in sharers for part in "kv")
     for name in file.entries:

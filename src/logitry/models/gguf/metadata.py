@@ -66,4 +66,6 @@ def generation_config(metadata: Metadata) -> dict[str, Any]:
     keys = _SAMPLING | {"repetition_penalty": "penalty_repeat"}
     stored = {name: metadata.get(f"general.sampling.{key}") for name, key in keys.items()}
     values = {name: round(value, 6) for name, value in stored.items() if isinstance(value, int | float)}  # of float32
+    start = metadata.get(f"{metadata.get('general.architecture')}.decoder_start_token_id")
+    values |= {} if start is None else {"decoder_start_token_id": start}
     return values | ({"do_sample": True} if values.keys() & _SAMPLING.keys() else {})
