@@ -1,5 +1,6 @@
 """A GGUF file gives what its checkpoint gives, and one that cannot run says why."""
 
+import json
 import os
 import shutil
 from pathlib import Path
@@ -8,6 +9,7 @@ import numpy as np
 import pytest
 
 from logitry import LLM, LogitryError, SamplingParams
+from logitry.cli import main
 from logitry.models import open_checkpoint
 from tests.checkpoints import save_tiny_model
 from tests.gguf_files.writing import write_gguf
@@ -149,3 +151,17 @@ def test_every_end_token_ends_an_output_and_sampling_defaults_are_kept(micro_mod
             [result] = llm.generate("Hi", SamplingParams(max_tokens=3, temperature=0, logit_bias={token: 100}))
             assert result.outputs[0].finish_reason == reason
         assert (llm.default_params().temperature, llm.default_params().top_k) == (0.7, 20)
+
+
+def test_inspect_and_batch_take_a_file(micro_model, tmp_path, path, expected, capsys):
+    main(["inspect", write_gguf(micro_model, tmp_path / "packed.gguf", stored_type="Q4_0")])
+    shown = dict(map(str.strip, line.split(":", 1)) for line in capsys.readouterr().out.splitlines())
+    matrices = 500 * 32 + 2 * 32 * (32 + 16 + 16 + 32 + 3 * 64)
+    assert (shown["Family"], shown["Stored as"]) == ("llama, in GGUF", "Q4_0 (100%)")
+    assert shown["Weights"].startswith(f"{(matrices * 18 / 32 + 5 * 32 * 2) / 1024:.1f} KiB")
+    body = {"model": write_gguf(micro_model, path), "messages": CHAT, "temperature": 0, "max_tokens": 6}
+    line = {"custom_id": "a", "method": "POST", "url": "/v1/chat/completions", "body": body | {"ignore_eos": True}}
+    (tmp_path / "in").write_text(json.dumps(line))
+    main(["batch", str(path), "-i", str(tmp_path / "in"), "-o", str(tmp_path / "out"), "--dtype", "float32"])
+    response = json.loads((tmp_path / "out").read_bytes())["response"]["body"]
+    assert (response["model"], response["choices"][0]["message"]["content"]) == (str(path), expected[2])

@@ -8,7 +8,8 @@ from logitry.backends.choice import choose_backend
 from logitry.contract.errors import LogitryError
 from logitry.contract.options import EngineOptions
 from logitry.models.borrowed import BorrowedModel
-from logitry.models.spec import Embedding, Model, find_all
+from logitry.models.files.weights import FLOAT_TYPES, PACKED_TYPES, stored_bytes
+from logitry.models.spec import Embedding, Model, Tensor, find_all
 from logitry.resources.machine import free_memory
 
 _STATE_SHARE = 0.25  # of the memory that the weights leave free
@@ -31,13 +32,51 @@ def footprint(model: Model | BorrowedModel, options: EngineOptions) -> Footprint
         item, free = weights_dtype(options, found).itemsize, free_bytes(found)
     else:
         item, free = 4 if options.dtype == "float32" else 2, free_memory()
-    weights = model.parameters * item
-    if options.quantization and isinstance(model, Model):
-        # The tables stay as they are, and a tied head becomes a matrix of its own.
-        tables = sum(math.prod(table.shape) for table in {each.table for each in find_all(Embedding, model)})
-        tied_head = math.prod(model.head.weight.shape) if model.is_tied else 0
-        weights = tables * item + model.parameters - tables + tied_head
+    weights = (
+        _native_bytes(model, item, options)
+        if isinstance(model, Model) and backend == "native"
+        else model.parameters * item
+    )
     return Footprint(weights, model.token_state * item, 4 * model.row_state, free)
+
+
+def _native_bytes(model: Model, item: int, options: EngineOptions) -> int:
+    blocks, tensors = _in_blocks(model), {tensor.name: tensor for tensor in find_all(Tensor, model)}
+    packed = sum(stored_bytes(_held_as(kind), shape) for kind, shape in blocks.values())
+    floats = {name: math.prod(tensor.stored_shape) for name, tensor in tensors.items() if name not in blocks}
+    if not options.quantization:
+        return packed + sum(floats.values()) * item
+    # The tables stay as they are, and a tied head becomes a matrix of its own.
+    tables = sum(floats.get(name, 0) for name in {each.table.name for each in find_all(Embedding, model)})
+    tied_head = floats.get(model.head.weight.name, 0) if model.is_tied else 0
+    return packed + tables * item + sum(floats.values()) - tables + tied_head
+
+
+def _in_blocks(model: Model) -> dict[str, tuple[str, tuple[int, ...]]]:
+    """The type and shape of each quantised tensor."""
+    tensors = find_all(Tensor, model)
+    return {
+        each.name: (kind, each.stored_shape)
+        for each in tensors
+        if (kind := each.stored_type) and kind not in FLOAT_TYPES
+    }
+
+
+def _held_as(stored_type: str) -> str:
+    return stored_type if stored_type in PACKED_TYPES else "Q8_0"
+
+
+def widening_notes(model: Model | BorrowedModel, options: EngineOptions) -> list[str]:
+    if not isinstance(model, Model) or choose_backend(model, options)[0] != "native":
+        return []
+    if not (widened := [(kind, shape) for kind, shape in _in_blocks(model).values() if _held_as(kind) != kind]):
+        return []
+    stored = sum(stored_bytes(kind, shape) for kind, shape in widened)
+    held = sum(stored_bytes(_held_as(kind), shape) for kind, shape in widened)
+    return [
+        f"There is no kernel for {', '.join(sorted(dict(widened)))}, so those weights are widened to 8 bits: they take "
+        f"{in_units(held)} instead of {in_units(stored)}, and one row decodes more slowly than from a 4-bit file."
+    ]
 
 
 def state_count(state_bytes: int, spare_bytes: int, options: EngineOptions) -> int:

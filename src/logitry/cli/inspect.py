@@ -1,26 +1,37 @@
 """`logitry inspect`: what a model is and whether it runs here, without its weights."""
 
+import math
+from collections import Counter
+
 from logitry.api.runtime import context_length, open_model
 from logitry.backends.choice import choose_backend
-from logitry.backends.footprint import footprint, in_units, refuse_unless_it_fits
+from logitry.backends.footprint import footprint, in_units, refuse_unless_it_fits, widening_notes
 from logitry.contract.errors import LogitryError
 from logitry.contract.options import EngineOptions
+from logitry.models.borrowed import BorrowedModel
 from logitry.models.checkpoint import read_config
-from logitry.models.files.hub import model_folder
-from logitry.models.spec import Model
+from logitry.models.files.hub import is_gguf, model_folder
+from logitry.models.spec import Model, Tensor, find_all
 from logitry.text.chat import ChatTemplate
 from logitry.text.conventions import reasoning_convention, tool_convention
+from logitry.text.tokenizer import Tokenizer
 
 
 def inspect(model: str, options: EngineOptions) -> None:
     """Raises the error that loading it would."""
-    family = read_config(model, model_folder(model, options.revision, with_weights=False)).get("model_type")
-    _show("Family", repr(family).strip("'"))  # the file's text may hold anything
+    if not is_gguf(model, options.revision):
+        family = read_config(model, model_folder(model, options.revision, with_weights=False)).get("model_type")
+        _show("Family", repr(family).strip("'"))  # the file's text may hold anything
     try:
         checkpoint = open_model(model, options)
+        if checkpoint.metadata:
+            _show("Family", f"{checkpoint.metadata['general.architecture']}, in GGUF")
+            Tokenizer(checkpoint)  # which may be refused too
         (backend, device), needs = choose_backend(checkpoint.model, options), footprint(checkpoint.model, options)
         template = ChatTemplate(checkpoint, options.chat_template)
         _show("Parameters", f"{checkpoint.model.parameters:,}")
+        if shares := _stored_types(checkpoint.model):
+            _show("Stored as", shares)
         _show("Context", f"{context_length(checkpoint, options):,} tokens")
         _show("Weights", f"{in_units(needs.weights)}, of {in_units(needs.free)} free")
         _show("Per token", f"{in_units(needs.per_token)} of KV cache")
@@ -35,8 +46,17 @@ def inspect(model: str, options: EngineOptions) -> None:
         raise
     code = "Logitry's" if isinstance(checkpoint.model, Model) else "transformers'"
     _show("Runs", f"yes: {code} model code, on the {backend} backend, on {device}")
-    for note in checkpoint.notes:
+    for note in (*checkpoint.notes, *widening_notes(checkpoint.model, options)):
         _show("Note", note)
+
+
+def _stored_types(model: Model | BorrowedModel) -> str:
+    """Each type's share of the parameters."""
+    counts: Counter[str] = Counter()
+    for tensor in {tensor.name: tensor for tensor in find_all(Tensor, model)}.values():
+        if tensor.stored_type and len(tensor.stored_shape) > 1:
+            counts[tensor.stored_type] += math.prod(tensor.stored_shape)
+    return ", ".join(f"{kind} ({count / model.parameters:.0%})" for kind, count in counts.most_common())
 
 
 def _show(label: str, value: str) -> None:

@@ -92,14 +92,14 @@ class Config:
         text = self.nested("text_config", self.get("text_config", {}))
         is_tied = self.get("tie_word_embeddings", True) or text.flag("tie_word_embeddings")
         text._values = {**text._values, "tie_word_embeddings": is_tied}
+        self.require("quantization_config", False, {})
         self.ignore("*")
         return text
 
     def refuse_unknown_keys(self) -> None:
-        if "is_encoder_decoder" not in self._known:
-            self.require("is_encoder_decoder", False)
-        for key in ("quantization_config", "add_cross_attention", "pruned_heads"):
-            self.require(key, False, {})
+        for key in ("is_encoder_decoder", "quantization_config", "add_cross_attention", "pruned_heads"):
+            if key not in self._known:
+                self.require(key, False, {})
         self.require("is_causal", True)
         for key, value in self._values.items():
             if key in self._known or value is None or _BOOKKEEPING.fullmatch(key):

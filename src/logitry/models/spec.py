@@ -21,6 +21,7 @@ class Tensor:
     name: str
     stored_shape: tuple[int, ...]
     views: tuple[int | range | Literal["transpose"], ...] = ()
+    stored_type: str | None = None  # as GGUF names it; None in plain safetensors
 
     def at(self, index: int) -> "Tensor":
         return replace(self, views=(*self.views, index))

@@ -1,6 +1,5 @@
 """The header of a GGUF file: its metadata, and where its tensors lie."""
 
-import math
 import struct
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -9,6 +8,7 @@ import numpy as np
 from gguf import GGML_QUANT_SIZES, GGMLQuantizationType, GGUFReader, GGUFValueType
 
 from logitry.contract.errors import LogitryError
+from logitry.models.files.weights import stored_bytes
 
 _MAGIC = b"GGUF"
 
@@ -30,11 +30,6 @@ class Entry(NamedTuple):
 class Header(NamedTuple):
     metadata: dict[str, Any]
     entries: dict[str, Entry]
-
-
-def stored_bytes(stored_type: str, shape: tuple[int, ...]) -> int:
-    block_length, block_bytes = GGML_QUANT_SIZES[GGMLQuantizationType[stored_type]]
-    return math.prod(shape) // block_length * block_bytes
 
 
 def read_header(path: Path, label: str) -> Header:

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from logitry.models.files.gguf_header import Entry, stored_bytes
-from logitry.models.files.weights import Weights, as_floats
+from logitry.models.files.gguf_header import Entry
+from logitry.models.files.weights import Weights, as_floats, stored_bytes
 from logitry.models.spec import Tensor
 
 
@@ -15,11 +15,8 @@ class GgufWeights(Weights):
         """`paired` has the head width of each tensor whose rotated pairs lie side by side, not half a head apart."""
         self._entries, self._paired = entries, paired
 
-    def stored_type(self, tensor: Tensor) -> str:
-        return self._entries[tensor.name][1].stored_type
-
     def read(self, tensor: Tensor) -> np.ndarray:
-        stored_type = self.stored_type(tensor)
+        stored_type = self._entries[tensor.name][1].stored_type
         if len(tensor.shape) > 1:
             return as_floats(self.read_blocks(tensor), stored_type)
         return self._part(tensor, as_floats(self._mapped(tensor.name), stored_type))

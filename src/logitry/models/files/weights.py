@@ -1,5 +1,6 @@
 """How a backend reads a model's tensors, and random ones for a model that has none."""
 
+import math
 import zlib
 from typing import Protocol
 
@@ -10,6 +11,8 @@ from logitry.contract.errors import LogitryError
 from logitry.models.spec import Norm, Tensor
 
 FLOAT_TYPES: dict[str, type] = {"BF16": ml_dtypes.bfloat16, "F16": np.float16, "F32": np.float32}
+# The native backend keeps these as they are stored, and widens any other quantised type to Q8_0.
+PACKED_TYPES = ("Q8_0", "Q6_K", "Q5_K", "Q5_0", "Q5_1", "Q4_K", "Q4_0", "Q4_1", "IQ4_NL", "IQ4_XS", "MXFP4")
 
 
 class Weights(Protocol):
@@ -20,17 +23,24 @@ class Weights(Protocol):
 
     def stored_type(self, tensor: Tensor) -> str | None:
         """GGUF's name for it, such as Q4_K or F16. None for plain safetensors, and for random weights."""
-        return None
+        return tensor.stored_type
 
     def read_blocks(self, tensor: Tensor) -> np.ndarray:
         """uint8 [outputs, bytes of a row], as GGUF lays out a matrix of that `stored_type`."""
         raise LogitryError(f"the weight {tensor.name} is not stored in blocks")
 
 
+def stored_bytes(stored_type: str, shape: tuple[int, ...]) -> int:
+    from gguf import GGML_QUANT_SIZES, GGMLQuantizationType  # slow to import
+
+    block_length, block_bytes = GGML_QUANT_SIZES[GGMLQuantizationType[stored_type]]
+    return math.prod(shape) // block_length * block_bytes
+
+
 def as_floats(blocks: np.ndarray, stored_type: str) -> np.ndarray:
     if stored_type in FLOAT_TYPES:
         return blocks.view(FLOAT_TYPES[stored_type])
-    from gguf import GGMLQuantizationType, dequantize  # slow to import
+    from gguf import GGMLQuantizationType, dequantize
 
     try:
         return dequantize(blocks, GGMLQuantizationType[stored_type])
@@ -52,6 +62,9 @@ class DummyWeights(Weights):
 
     def __init__(self) -> None:
         self._noise = np.random.default_rng(0).normal(0, 0.02, 1 << 22).astype(ml_dtypes.bfloat16)
+
+    def stored_type(self, tensor: Tensor) -> None:
+        return None
 
     def read(self, tensor: Tensor) -> np.ndarray:
         shape = tensor.stored_shape

@@ -175,7 +175,7 @@ class Binding:
             raise LogitryError(f"it holds no tensor {name}")
         if (entry := self._entries[name]).shape != shape:
             raise LogitryError(f"its tensor {name} has shape {entry.shape}, but its metadata implies {shape}")
-        return Tensor(name, shape)
+        return Tensor(name, shape, stored_type=entry.stored_type)
 
 
 def _layer(block: Block) -> str:
