@@ -1,4 +1,7 @@
-"""A backend with no model. Its KV is the sequence that was written to each slot, so every read can be checked."""
+"""A backend with no model. Its KV is the sequence that was written to each slot, so every read can be checked.
+
+A recurrent state is likewise the sequence that led to it.
+"""
 
 import random
 
@@ -49,11 +52,11 @@ def _logprobs(sequence, sample_index=0):
 
 
 class NoModel:
-    def __init__(self, num_slots, on_step=lambda: None):
-        self.num_slots = num_slots
+    def __init__(self, num_slots, on_step=lambda: None, num_states=0):
+        self.num_slots, self.num_states, self.state_bytes = num_slots, num_states, 1000 if num_states else 0
         self.on_step = on_step
         self.windows = []
-        self._kv = {}
+        self._kv, self._states = {}, {}
 
     def begin(self, window):
         self._window, self._is_first = window, True
@@ -87,6 +90,22 @@ class NoModel:
         for tokens, slots, _, stop in runs:
             for position in range(stop):
                 assert self._kv.get(slots[position]) == tokens[: position + 1], "a slot holds another sequence's KV"
+        if self.num_states:
+            self._recur(runs)
+
+    def _recur(self, runs):
+        ids, groups = self._window.states, self._window.groups
+        spans = ids.spans.tolist() if self._is_first else []
+        rows = [group["first_row"] + beam for group in groups for beam in range(group["live"])]
+        assert len(set(ids.writes[rows])) == len(rows) and not groups["follows"].any()
+        pairs, written = [*spans, *zip(ids.reads[rows], ids.writes[rows], strict=True)], {}
+        for index, ((tokens, _, start, stop), (read, write)) in enumerate(zip(runs, pairs, strict=True)):
+            assert 0 <= write < self.num_states
+            assert start == 0 or self._states.get(read) == tokens[:start], "a state follows another sequence"
+            (self._states if index < len(spans) else written)[write] = tokens[:stop]
+        for group in groups[groups["live"] > 0]:
+            self._states.update(dict.fromkeys(ids.writes[group["first_row"] :][: group["width"]]))
+        self._states.update(written)
 
     def select(self, guidance):
         window, scored = self._window, []
@@ -123,6 +142,8 @@ class NoModel:
             own[:live, :generated] = own[log.parents[going_on], :generated]
         self._own(window.own_tokens, group)[:live, generated] = log.tokens[going_on]
         sums[:live] = log.sums[going_on]
+        if ids := window.states:
+            ids.reads[group["first_row"] :][:live] = ids.writes[group["first_row"] + log.parents[going_on]]
         group["generated"] += 1
 
     def close(self):

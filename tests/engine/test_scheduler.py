@@ -53,14 +53,15 @@ options = st.builds(
 step_numbers = st.integers(0, 40)
 
 
-@settings(max_examples=250)
+@settings(max_examples=400)
 @given(
     st.lists(st.tuples(requests(), step_numbers, st.none() | step_numbers), min_size=1, max_size=8),
     options,
     st.sampled_from([0, 5, 40, 1000]),
+    st.sampled_from([0, 0, 0, 5, 9, 100]),
 )
-def test_arrivals_cancellations_and_memory_pressure_change_no_answer(script, options, spare_slots):
-    """NoModel fails if a slot is handed out twice, or read before it is written."""
+def test_arrivals_cancellations_and_memory_pressure_change_no_answer(script, options, spare_slots, states):
+    """NoModel fails if a slot or a state is handed out twice, or read before it is written."""
     made = [make_request(**fields) for fields, _, _ in script]
     slots = spare_slots + max(len(r.prompt) + r.params.max_tokens * (r.params.beam_width or 1) for r in made)
     mail, events, cancelled = queue.SimpleQueue(), defaultdict(list), set()
@@ -75,7 +76,7 @@ def test_arrivals_cancellations_and_memory_pressure_change_no_answer(script, opt
         for event in events.pop(next(clock), ()):
             event()
 
-    backend = NoModel(slots, tick)
+    backend = NoModel(slots, tick, states)
     with contextlib.closing(Engine(backend, options)) as engine:
         while events:  # time passes in steps, so something must always be running
             run(engine, [make_request([3], max_tokens=min(slots - 1, 9) or 1, ignore_eos=True)])
@@ -90,6 +91,7 @@ def test_arrivals_cancellations_and_memory_pressure_change_no_answer(script, opt
         run(engine, [make_request([3], max_tokens=1)])
         stats = engine.stats()
         assert (stats["kv_tokens_used"], stats["requests_running"], stats["requests_waiting"]) == (0, 0, 0)
+        assert stats["state_bytes_used"] == 0
     for request, (fields, _, _) in zip(made, script, strict=True):
         if result := results.get(request):
             expected = alone(fields)

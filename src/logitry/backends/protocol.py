@@ -1,7 +1,8 @@
 """What the engine asks of a backend, and the records that cross between them.
 
 The engine holds all lasting state. For each window it lays out its rows as flat arrays, the backend advances them
-by some steps, and the engine replays the steps' logs. Between windows a backend keeps only the KV cache.
+by some steps, and the engine replays the steps' logs. Between windows a backend keeps only the KV cache
+and any recurrent states.
 
     backend.encode(sources)                 # if an encoder-decoder model has new ones
     backend.begin(window)
@@ -66,6 +67,18 @@ class Sources(NamedTuple):
     lengths: np.ndarray  # int64 [sources]
 
 
+class StateIds(NamedTuple):
+    """The recurrent state that each span and row starts from, and the one in which it leaves the result.
+
+    Position 0 starts from zeros instead. A step's spans run in their order, and then its rows, which all read before
+    any writes. After a step, a row reads what its parent wrote. No group `follows`.
+    """
+
+    spans: np.ndarray  # int32 [spans, read or write]
+    reads: np.ndarray  # int32 [rows]: one of its group's `writes`, or before the group's first token any other
+    writes: np.ndarray  # int32 [rows]: distinct in a live group, whose rows that are not live may lose their content
+
+
 @dataclass(frozen=True, slots=True)
 class Window:
     """A backend may write to these arrays.
@@ -88,6 +101,7 @@ class Window:
     candidates: int  # the length of StepLog's arrays
     targets: np.ndarray  # int32: the tokens to score after each position of the scored spans, at least one each
     first_target: np.ndarray  # int64 [scored positions + 1]
+    states: StateIds | None = None  # for a backend that has any
 
 
 class Guidance(NamedTuple):
@@ -144,6 +158,8 @@ class ModelSetup(NamedTuple):
 
 class Backend(Protocol):
     num_slots: int
+    num_states: int  # 0 unless the model is recurrent
+    state_bytes: int  # of each
 
     def encode(self, sources: Sources) -> None:
         """Start the encoder, just before `begin`."""

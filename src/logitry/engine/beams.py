@@ -108,6 +108,8 @@ class BeamSearch(Group):
             self._stop_states = np.array([stop_states[place - first] for place in going_on], np.int32)
         if self.request.stream and self._add_agreed_tokens():
             self.request.deltas.append(self._first_output.delta(0))
+        if going_on != chosen and self.states:  # the backend may have gone on with other beams
+            self.lose_states()
         return going_on == chosen
 
     def _going_on(self, ended: list[bool]) -> list[int]:
@@ -162,7 +164,7 @@ class BeamSearch(Group):
             self._trails = [self._trail(log, place) for place in places.tolist()]
         if self._matchers and self.generated >= self.request.forced_opening:
             self._advance_matchers(parents.tolist(), tokens.tolist())
-        self.live = len(places)
+        self.live, self.parents = len(places), parents.tolist()
         self._slots[: self.live, : self.generated] = self._slots[parents, : self.generated]
         self._tokens = np.concatenate([self._tokens[parents], tokens[:, None]], axis=1)
         self._total_logprobs = self._total_logprobs[parents] + log.logprobs[places]

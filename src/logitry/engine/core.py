@@ -28,8 +28,8 @@ class Engine:
     def __init__(self, backend: Backend, options: EngineOptions) -> None:
         self.failure: str | None = None  # why it takes no more requests
         self._overlap = options.overlap
-        self._metrics = Metrics()
-        self._scheduler = Scheduler(backend.num_slots, options, self._metrics)
+        self._metrics = Metrics(backend.state_bytes)
+        self._scheduler = Scheduler(backend.num_slots, backend.num_states, options, self._metrics)
         self._outbox: defaultdict[Listener, list[Update]] = defaultdict(list)
         self._changed = threading.Condition()  # guards `failure` and the three below
         self._jobs: dict[Request, Job] = {}
@@ -79,6 +79,7 @@ class Engine:
             self._outbox[job.listener].append(Update(request, [], failure=self.failure))
         self._jobs = {}
         self._metrics.requests_running = self._metrics.kv_tokens_used = 0
+        self._metrics.note_states(0, 0)
         self._send()
         backend.close()
 

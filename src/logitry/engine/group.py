@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections import deque
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -24,6 +25,20 @@ class Job:
     prompt: Prefix | None = None  # while it holds slots
     started: bool = False
     is_encoded: bool = True  # false from when its source gets new slots until a plan fills them
+    # On a recurrent model, while it holds slots:
+    state: int = 0  # after the prompt's computed tokens but the last
+    marks: list[int] = field(default_factory=list)  # the positions at which the prompt leaves snapshots
+    answered: np.ndarray | None = None  # the prompt and its answer, once `state` has followed both to the end
+
+
+class Span(NamedTuple):
+    group: "Group"
+    beam: int
+    start: int
+    stop: int
+    scored: bool
+    read: int = 0  # recurrent states
+    write: int = 0
 
 
 class Step:
@@ -65,6 +80,18 @@ class Group(ABC):
         self.done = False
         self.missing: deque[tuple[int, int, int]] = deque()  # (beam, start, stop) of own tokens that lack their KV
         self.first_row = self.first_candidate = 0  # in the present window
+        self.states: list[int] = []  # recurrent ones, while it is running
+        self.parents: Sequence[int] = (0,)  # the row whose state each live one goes on from
+
+    @property
+    def state_count(self) -> int:
+        """How many recurrent states it needs beside the prompt's. With none, it goes on in that one."""
+        return self.width
+
+    def lose_states(self) -> None:
+        """A state cannot be shared or taken back, so each row runs all its tokens again from the prompt's last."""
+        self.missing = deque((beam, -1, self.generated - 1) for beam in range(self.live))
+        self.parents = range(self.live)
 
     @property
     def steps_left(self) -> int:

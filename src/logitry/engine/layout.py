@@ -6,6 +6,7 @@ from logitry.backends.protocol import GROUP, SPAN, Sources, Window
 from logitry.engine.group import Group, RowArrays
 from logitry.engine.scheduler import Plan
 from logitry.engine.slots import ints
+from logitry.engine.states import state_ids
 
 
 def lay_out_sources(plan: Plan) -> Sources:
@@ -28,6 +29,7 @@ def lay_out(plan: Plan) -> Window:
             prompt_tokens.frombytes(source.tobytes() + prompt.tobytes())
             prompt_slots += group.job.prompt.source_slots + group.job.prompt.slots
         follows = is_sibling and previous in plan.live and not previous.generated and not group.generated
+        follows &= not plan.is_recurrent
         group.first_row, group.first_candidate = len(rows.sums), candidates
         stride = group.own_stride(plan.steps)
         where = len(prompt_tokens) - len(prompt), len(prompt), len(rows.tokens), stride, group.generated
@@ -41,7 +43,7 @@ def lay_out(plan: Plan) -> Window:
         steps=plan.steps,
         groups=np.array(records, GROUP),
         controls=[group.request.controls for group in plan.groups],
-        spans=np.array([(number[span.group], *span[1:]) for span in plan.spans], SPAN),
+        spans=np.array([(number[span.group], *span[1:5]) for span in plan.spans], SPAN),
         prompt_tokens=np.frombuffer(prompt_tokens, np.int32),
         prompt_slots=np.frombuffer(prompt_slots, np.int32),
         own_tokens=np.frombuffer(rows.tokens, np.int32),
@@ -50,6 +52,7 @@ def lay_out(plan: Plan) -> Window:
         nodes=np.array(rows.nodes, np.int32),
         stop_states=np.array(rows.stop_states, np.int32),
         candidates=candidates,
+        states=state_ids(plan.groups, plan.spans) if plan.is_recurrent else None,
         targets=np.concatenate([np.zeros(0, np.int32), *(tokens for tokens, _ in scored)]),
         first_target=np.concatenate([[0], *(counts for _, counts in scored)]).cumsum(),
     )

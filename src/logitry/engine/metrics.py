@@ -28,9 +28,13 @@ def _seconds() -> Histogram:
 
 @dataclass
 class Metrics:
+    state_bytes_per_row: int  # of a recurrent model
     requests_running: int = 0
     kv_tokens_used: int = 0
     kv_tokens_peak: int = 0
+    state_bytes_used: int = 0
+    state_bytes_peak: int = 0
+    state_bytes_cached: int = 0
     steps_total: int = 0
     scheduler_passes_total: int = 0
     preemptions_total: int = 0
@@ -45,6 +49,11 @@ class Metrics:
     def note_kv(self, used: int) -> None:
         self.kv_tokens_used = used
         self.kv_tokens_peak = max(self.kv_tokens_peak, used)
+
+    def note_states(self, used: int, cached: int) -> None:
+        self.state_bytes_used = used * self.state_bytes_per_row
+        self.state_bytes_peak = max(self.state_bytes_peak, self.state_bytes_used)
+        self.state_bytes_cached = cached * self.state_bytes_per_row
 
     def snapshot(self) -> dict[str, Any]:
         return {name: value.snapshot() if isinstance(value, Histogram) else value for name, value in vars(self).items()}

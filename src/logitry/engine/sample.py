@@ -18,10 +18,15 @@ class Sample(Group):
         self._output = Output(self.request)
         self._slots = ints()
         self._computed = 0  # own tokens that have KV, but for those in `missing`
+        self._ended = False  # in the backend, which so has run no token beyond those
         self._node = 0
         self._matcher: Matcher | None = None
         self._grammar_error: str | None = None
         self._streams = self.request.stream and not self.request.picks_best
+
+    @property
+    def state_count(self) -> int:
+        return 0 if len(self.job.groups) == 1 else 1
 
     def slots_needed(self, steps: int) -> int:
         return max(self._tokens_run(steps) - len(self._slots), 0)
@@ -39,7 +44,8 @@ class Sample(Group):
             # The next turn of a conversation starts with this prompt and this answer.
             prompt.slots += self._slots
             prompt.computed += self._computed
-            store.publish(prompt, np.concatenate([self.request.prompt, self._output.tokens], dtype=np.int32))
+            store.publish(prompt, tokens := np.concatenate([self.request.prompt, self._output.tokens], dtype=np.int32))
+            self.job.answered = tokens if self._ended else None
         else:
             store.give(self._slots)
         self._slots, self._computed = ints(), 0
@@ -73,6 +79,7 @@ class Sample(Group):
                 output.logprobs.append(token_logprobs(request, token, *scores, request.controls.logprobs))
             self._add(token, step.nodes[place])
         self._report()
+        self._ended = self.done and token != NO_TOKEN and step.log.ended[place]
         return not self.done
 
     def settle(self, store: SlotStore) -> None:

@@ -5,25 +5,18 @@ First come, first served. Every running group is older than every waiting one, a
 
 from collections import deque
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from logitry.contract.options import EngineOptions
-from logitry.engine.group import Group, Job
+from logitry.engine.group import Group, Job, Span
 from logitry.engine.metrics import Metrics
 from logitry.engine.slots import SlotStore
-
-
-class Span(NamedTuple):
-    group: Group
-    beam: int
-    start: int
-    stop: int
-    scored: bool
+from logitry.engine.states import StateStore
 
 
 @dataclass
 class Plan:
     budget: int  # how many more tokens the spans may hold
+    is_recurrent: bool
     steps: int = 1
     groups: list[Group] = field(default_factory=list)
     live: dict[Group, None] = field(default_factory=dict)  # those that select tokens; the rest only have spans
@@ -34,8 +27,9 @@ class Plan:
 class Scheduler:
     """Only `add` may be called while a window is in flight."""
 
-    def __init__(self, num_slots: int, options: EngineOptions, metrics: Metrics) -> None:
+    def __init__(self, num_slots: int, num_states: int, options: EngineOptions, metrics: Metrics) -> None:
         self.store = SlotStore(num_slots, options.enable_prefix_caching)
+        self.states = StateStore(num_states, self.store, options.enable_prefix_caching) if num_states else None
         self.waiting: deque[Group] = deque()
         self.running: list[Group] = []
         self._options = options
@@ -45,7 +39,7 @@ class Scheduler:
         self.waiting.extend(group for group in job.groups if not group.done)
 
     def plan(self) -> Plan:
-        plan = Plan(self._options.max_num_batched_tokens)
+        plan = Plan(self._options.max_num_batched_tokens, self.states is not None)
         has_room = self._reserve_one_step()
         for group in self.running:
             self._place(group, plan)
@@ -56,7 +50,7 @@ class Scheduler:
                 self._place(self.running[-1], plan)
         if len(plan.live) == len(self.running) and not (has_room and self.waiting):  # no prompt waits for budget
             self._lengthen(plan)
-        self._metrics.note_kv(self.store.used)
+        self._note_memory()
         return plan
 
     def sweep(self, cancelled: list[Job] | None = None) -> None:
@@ -75,7 +69,12 @@ class Scheduler:
             if not job.unfinished:
                 self._unpin(job)
                 job.groups = []  # they refer to the job, and the cycle would keep both until a collection
+        self._note_memory()
+
+    def _note_memory(self) -> None:
         self._metrics.note_kv(self.store.used)
+        if self.states:
+            self._metrics.note_states(self.states.used, self.states.cached)
 
     def _reserve_one_step(self) -> bool:
         """False if that took a preemption."""
@@ -95,21 +94,31 @@ class Scheduler:
             return
         self.waiting.appendleft(youngest := self.running.pop())
         self._release(youngest)
+        if self.states and not youngest.state_count:  # it has used up the prompt's state
+            self._unpin(youngest.job)
         self._metrics.preemptions_total += 1
 
     def _release(self, group: Group) -> None:
         group.release(self.store)
+        if self.states:
+            self.states.release(group)
         group.job.running -= 1
 
     def _unpin(self, job: Job) -> None:
         if job.prompt is not None:
+            if self.states:
+                self.states.finish(job, job.prompt)
             self.store.release(job.prompt)
             job.prompt = None
 
     def _admit(self, group: Group, rows: int) -> bool:
         job, request, store = group.job, group.request, self.store
+        if self.states and not self.states.has_room(group):
+            return False
         reusable = request.prompt[:0] if request.needs_prompt_scores else request.prompt
-        prompt = job.prompt or store.find(reusable, request.source)
+        prompt = job.prompt or (
+            self.states.find(job, reusable) if self.states else store.find(reusable, request.source)
+        )
         lacking, unencoded = len(request.prompt) - len(prompt.slots), len(request.source) - len(prompt.source_slots)
         # Some room to grow into, or the newcomer would be preempted at once.
         headroom = min(rows * self._options.num_scheduler_steps, store.size // 16) if self.running else 0
@@ -119,6 +128,8 @@ class Scheduler:
             return False
         if job.prompt is None:
             job.prompt = prompt
+            if self.states:
+                self.states.start(job, prompt)
             if unencoded:
                 store.add_source(prompt, request.source)
                 job.is_encoded = False
@@ -130,6 +141,8 @@ class Scheduler:
             request.num_cached_tokens = len(request.source) - unencoded if prompt.source else prompt.computed
             self._metrics.prompt_tokens_cached_total += request.num_cached_tokens
         group.reserve(1, store)
+        if self.states:
+            self.states.reserve(group)
         job.running += 1
         self.running.append(self.waiting.popleft())
         return True
@@ -140,10 +153,11 @@ class Scheduler:
         assert prompt is not None
         length = len(request.prompt)
         if (start := prompt.computed) < length:
-            needed = length if group.generated else length - 1  # a live row runs its last token itself
+            # A live row runs its last token itself, and every row with a recurrent state runs the prompt's last.
+            needed = length if group.generated and not self.states else length - 1
             prompt.computed = _add_span(plan, Span(group, 0, start, needed, request.needs_prompt_scores))
             if prompt.computed == needed and group.steps_left:
-                plan.budget -= length - needed
+                plan.budget -= 0 if group.generated else 1
                 prompt.computed = length
             self._metrics.prompt_tokens_computed_total += prompt.computed - start
             self.store.publish(prompt, request.prompt)
@@ -158,6 +172,8 @@ class Scheduler:
             reached = _add_span(plan, span) - length
             if reached < stop:
                 group.missing.appendleft((beam, reached, stop))
+        if self.states:
+            plan.spans[spans_before:] = self.states.route(plan.spans[spans_before:])
         if prompt.computed == length and not group.missing:
             plan.live[group] = None
         if group in plan.live or len(plan.spans) > spans_before:

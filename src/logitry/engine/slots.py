@@ -86,6 +86,26 @@ class SlotStore:
         prefix.computed = len(prefix.slots)
         return prefix
 
+    def find_remainder(self, prefix: Prefix, tokens: np.ndarray) -> None:
+        """Extend what `find` gave by the longest short segment that `publish_remainder` left."""
+        for stop in range(prefix.computed + SEGMENT_TOKENS - 1, prefix.computed, -1):
+            if segment := self._segments.get(_next_key(prefix, tokens[:stop])):
+                prefix.segments.append(self._held(segment))
+                prefix.slots += segment.slots
+                prefix.computed = len(prefix.slots)
+                return
+
+    def adopt_remainder(self, prefix: Prefix) -> None:
+        """Nothing can follow a short segment, so its slots leave the cache and become the prefix's own."""
+        if prefix.computed % SEGMENT_TOKENS:
+            del self._segments[prefix.segments.pop().key]
+
+    def shorten(self, prefix: Prefix, segments: int) -> None:
+        """Keep only the first few segments of what was found."""
+        self.release(Prefix(segments=prefix.segments[segments:]))
+        del prefix.segments[segments:], prefix.slots[SEGMENT_TOKENS * segments :]
+        prefix.computed = len(prefix.slots)
+
     def add_source(self, prefix: Prefix, source: np.ndarray) -> None:
         """Take slots for a source that `find` did not have. Each token's keys depend on all, so it is shared whole."""
         prefix.source = _Segment((None, source.tobytes()), self.take(len(source)), users=1)
@@ -97,12 +117,22 @@ class SlotStore:
         if not self._cache_prefixes:
             return
         for start in range(SEGMENT_TOKENS * len(prefix.segments), prefix.computed - SEGMENT_TOKENS + 1, SEGMENT_TOKENS):
-            key, own = _next_key(prefix, tokens), prefix.slots[start : start + SEGMENT_TOKENS]
-            segment = self._segments.setdefault(key, _Segment(key, own))
-            if segment.slots is not own:
-                self.give(own)
-                prefix.slots[start : start + SEGMENT_TOKENS] = segment.slots
-            prefix.segments.append(self._held(segment))
+            self._share(prefix, tokens, slice(start, start + SEGMENT_TOKENS))
+
+    def publish_remainder(self, prefix: Prefix, tokens: np.ndarray) -> None:
+        """After `publish` and just before `release`: share the other computed tokens too, as a short segment."""
+        self.give(prefix.slots[prefix.computed :])
+        del prefix.slots[prefix.computed :]
+        if prefix.computed % SEGMENT_TOKENS:
+            self._share(prefix, tokens[: prefix.computed], slice(SEGMENT_TOKENS * len(prefix.segments), None))
+
+    def _share(self, prefix: Prefix, tokens: np.ndarray, positions: slice) -> None:
+        key, own = _next_key(prefix, tokens), prefix.slots[positions]
+        segment = self._segments.setdefault(key, _Segment(key, own))
+        if segment.slots is not own:
+            self.give(own)
+            prefix.slots[positions] = segment.slots
+        prefix.segments.append(self._held(segment))
 
     def release(self, prefix: Prefix) -> None:
         self.give(prefix.slots[SEGMENT_TOKENS * len(prefix.segments) :])

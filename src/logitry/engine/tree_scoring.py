@@ -23,6 +23,11 @@ class TreeScoring(Group):
         self._slots: np.ndarray | None = None  # as part.tokens. Rows that share a token name the same slot
         self._held = ints()
 
+    @property
+    def state_count(self) -> int:
+        """On a recurrent model no row branches from another, so they can take turns."""
+        return 1
+
     def own_stride(self, steps: int) -> int:
         return self._part.tokens.shape[1]
 

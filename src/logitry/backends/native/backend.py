@@ -16,6 +16,7 @@ from logitry.backends.native.memory import allocate
 from logitry.backends.native.records.batch import Batch, Choice, QuerySet, Token, WindowRecord
 from logitry.backends.native.records.selection import Chunk, Log, Scores, Selector
 from logitry.backends.native.settings import choose_settings
+from logitry.backends.native.states import states_record
 from logitry.backends.native.workers import Phase, Program, Workers
 from logitry.backends.protocol import Alternatives, Guidance, ModelSetup, PromptScores, Sources, StepLog, Window
 from logitry.contract.limits import MAX_LOGPROBS
@@ -42,11 +43,14 @@ class NativeBackend:
         assert isinstance(setup.model, Model)  # choose_backend sends the others to torch
         self._library = load_library()
         settings = choose_settings(setup.model, setup.max_model_len, options)
-        self.num_slots = settings.num_slots
+        self.num_slots, self.num_states = settings.num_slots, settings.num_states
+        self.state_bytes = 4 * setup.model.row_state
         capacity = settings.token_capacity
         self._window = WindowRecord()
+        self._states = states_record(self.num_states, capacity)
         batch = Batch(
             window=self._window,
+            states=self._states,
             set_tokens=settings.set_tokens,
             tokens=Token.array(capacity),
             query_sets=QuerySet.array(capacity),
@@ -108,6 +112,8 @@ class NativeBackend:
             kept=np.zeros(len(groups), np.int64),
             locks=np.zeros(len(groups), np.int64),
         )
+        if window.states:
+            self._states.set(**window.states._asdict())
         self._alive = window.controls
         self._rows = len(window.sums)
         self._scored = len(window.first_target) - 1

@@ -2,7 +2,7 @@
 
 import importlib
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from types import ModuleType
 from typing import Any
 
@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from logitry.backends.footprint import state_count
 from logitry.backends.protocol import (
     NO_TOKEN,
     Alternatives,
@@ -25,12 +26,13 @@ from logitry.backends.torch.arena import Arena
 from logitry.backends.torch.batch import Batch, Log
 from logitry.backends.torch.cache import allocate_cache
 from logitry.backends.torch.decoder import SpecDecoder
-from logitry.backends.torch.devices import runs_triton, usable_device, weights_dtype
+from logitry.backends.torch.devices import free_bytes, runs_triton, usable_device, weights_dtype
 from logitry.backends.torch.loader import Loader
 from logitry.backends.torch.memory import Memory, padded_vocabulary, repeat_last
 from logitry.backends.torch.queries import Queries
 from logitry.backends.torch.runners import CudaReplayer, Replayer, Runner
-from logitry.backends.torch.step import Decoder, Step
+from logitry.backends.torch.states import States
+from logitry.backends.torch.step import Decoder, Recurrence, Step
 from logitry.contract.limits import MAX_LOGPROBS
 from logitry.contract.options import EngineOptions
 from logitry.models.borrowed import BorrowedModel
@@ -47,6 +49,10 @@ class TorchBackend:
         self._dtype = weights_dtype(options, self._memory.device)
         self._decoder = _load_decoder(setup, self._operations, self._memory.device, self._dtype)
         self._columns = padded_vocabulary(len(setup.known_tokens))
+        self.state_bytes = 4 * setup.model.row_state
+        self.num_states = state_count(self.state_bytes, free_bytes(self._memory.device), options)
+        deltas = [] if isinstance(setup.model, BorrowedModel) else setup.model.decoder.deltas
+        self._states = States(deltas, self.num_states, self._memory) if deltas else None
         self.num_slots, self._stores = allocate_cache(
             self._decoder.stores, setup, options, self._memory.device, self._dtype
         )
@@ -68,6 +74,8 @@ class TorchBackend:
         size = batch.size * decoder.width
         self._hidden = memory.buffer("hidden", size, self._dtype)[:size].view(batch.size, -1)
         self._selector.plan(batch)
+        if self._states:
+            self._states.begin(window, batch)
 
         def planned(queries: Queries) -> tuple[Queries, Any]:
             return queries, {layout: attention(batch, queries, memory, layout) for layout in decoder.layouts}
@@ -108,7 +116,10 @@ class TorchBackend:
 
     def _decode(self, batch: Batch, queries: Queries, attentions: Any, hidden: Tensor, scored: bool = False) -> None:
         inputs = queries.inputs(batch, spare_slot=self.num_slots)
-        outputs = self._decoder(Step(inputs, self._stores, attentions))
+        states, recent_slots = self._states, cache(partial(queries.recent_slots, batch, inputs))
+        runs = states.runs(batch, with_spans=queries.name == "opening") if states else []
+        recurrence = Recurrence(recent_slots, states.stores if states else {}, runs)
+        outputs = self._decoder(Step(inputs, self._stores, attentions, recurrence))
         hidden.copy_(outputs.index_select(0, queries.sources))
         if scored:
             self._prompt_scores = ranking.report_scored(self._decoder.logits, outputs[self._scored], self._targets)
@@ -118,6 +129,8 @@ class TorchBackend:
         batch.log.parents.zero_()
         logits = self._decoder.logits(hidden)
         ranking.report_candidates(batch, logits, self._selector.select(batch, logits, step))
+        if self._states:
+            self._states.inherit(batch)
 
 
 def _load_decoder(setup: ModelSetup, operations: ModuleType, device: torch.device, dtype: torch.dtype) -> Decoder:

@@ -57,7 +57,7 @@ def _inherit(window: WindowRecord, log: Log, group: Group, own: Ints) -> None:
 
 @kernel
 def advance(selector: Selector, task: int, thread: int) -> int:
-    window, log = selector.batch.window, selector.log
+    window, states, log = selector.batch.window, selector.batch.states, selector.log
     if task == COUNT_TASKS:
         return -(-window.group_count // _GROUPS_PER_TASK)
     for number in range(task * _GROUPS_PER_TASK, min((task + 1) * _GROUPS_PER_TASK, window.group_count)):
@@ -85,6 +85,8 @@ def advance(selector: Selector, task: int, thread: int) -> int:
                 window.own_tokens[group.own_start + beam * group.own_stride + group.generated] = log.tokens[place]
                 window.sums[row], window.nodes[row] = log.sums[place], log.nodes[place]
                 window.stop_states[row] = log.stop_states[place]
+                if states.places:
+                    states.reads[row] = states.writes[group.first_row + log.parents[place]]
                 beam += 1
         group.generated += 1
     return 0

@@ -2,6 +2,7 @@
 
 from logitry.backends.native.constants import COUNT_TASKS
 from logitry.backends.native.kernels.language import kernel
+from logitry.backends.native.kernels.states import add_row_runs, add_span_run, begin_runs
 from logitry.backends.native.records.batch import SCORED, Batch, Group
 
 
@@ -50,6 +51,8 @@ def _add_spans(batch: Batch, scored: int) -> None:
         if span.scored != scored:
             continue
         group = window.groups + span.group
+        if batch.states.places:
+            add_span_run(batch.states, number, batch.token_count, span.stop - span.start)
         for position in range(span.start, span.stop):
             _add_token(batch, group, span.beam, position)
             _add_to_set(batch, position > span.start, position + 1)
@@ -67,10 +70,14 @@ def gather(batch: Batch, task: int, thread: int) -> int:
     window.steps_begun += 1
     batch.token_count = batch.output_count = batch.set_count = 0
     last_prompt = -1
+    if batch.states.places:
+        begin_runs(batch.states, window.span_count if is_first else 0)
     for number in range(window.group_count):
         group = window.groups + number
         if window.steps_begun > window.step_limits[number]:
             group.live = 0
+        if batch.states.places and group.live:
+            add_row_runs(batch.states, group, batch.token_count)
         for beam in range(group.live):
             if not (is_first and group.follows):
                 _add_token(batch, group, beam, group.prompt_length + group.generated - 1)

@@ -1,6 +1,7 @@
 """A window's rows with their controls, and the tokens of one of its steps."""
 
 from logitry.backends.native.memory import Bytes, Floats, Ints, Longs, Mirror, Record
+from logitry.backends.native.records.states import States
 from logitry.backends.protocol import GROUP, SPAN
 
 SCORED = -1  # a Choice's beam, where it is a position of a scored span
@@ -114,6 +115,7 @@ class Batch(Record):
     """The tokens of one step. The first `output_count`, in the first `output_set_count` sets, need logits."""
 
     window: WindowRecord
+    states: States
     set_tokens: int
     tokens: Token
     token_count: int
