@@ -95,7 +95,7 @@ def test_a_bad_line_becomes_an_error_record_and_the_rest_go_on(job, capsys):
     assert "12 records: 0 new, 12 from an earlier run, 10 with an error" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize(("start", "gap", "end"), [("\ufeff", "\r\n", "\r\n"), ("\n", "\n \n\n", "")])
+@pytest.mark.parametrize(("start", "gap", "end"), [("\ufeff", "\r\n", "\r\n"), ("\n", "\n \n\n", ""), ("", "\r", "\r")])
 def test_a_file_gives_the_same_records_however_it_was_saved(job, start, gap, end):
     lines = [line("é\u2028"), line("b")]
     job.write(*lines)

@@ -41,3 +41,40 @@ def test_a_bad_line_is_reported_with_its_number(micro_model, tmp_path, name, con
     (tmp_path / name).write_bytes(content)
     with pytest.raises(InvalidRequest, match=f"{name}.*{message}"):
         load_runtime(micro_model, ModelOptions.checked({"catalog": {"items": tmp_path / name}}))
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.csv", "Stock list\n\nSKU;Title;Aisle;New\n7;Lamp;home|light;\n8;Lamp ;Home, Garden;yes\n"),
+        (
+            "a.jsonl",
+            '{"sku": "7", "title": "Lamp", "aisle": ["home|light", "home", "light"]}\n'
+            '{"sku": "8", "title": "Lamp", "aisle": "Home, Garden", "new": "yes"}\n',
+        ),
+    ],
+)
+def test_a_table_gives_texts_ids_and_tags(tmp_path, name, content):
+    (tmp_path / name).write_text(content)
+    given = {"catalog": f"shop={tmp_path / name}", "catalog_columns": "shop=text:title,id:sku,tags:aisle,tags:new"}
+    found = read_catalog("shop", tmp_path / name, ModelOptions.checked(given).catalog_roles()["shop"])
+    assert (found.items, found.ids) == (["Lamp", "Lamp"], ["7", "8"])
+    assert found.tags == [("home|light", "home", "light"), ("Home, Garden", "Home", "Garden", "yes")]
+
+
+@pytest.mark.parametrize(
+    ("columns", "message"),
+    [
+        (None, "has the columns 'sku', 'title', 'note': say which"),
+        ("shop=text:name", "no column named 'name'"),
+        ("shop=text:note", "line 3: its 'note' is empty"),
+        ("shop=text:title,id:sku", "line 3: the item repeats the id '7'"),
+        ("shop=id:sku", "one text column"),
+        ("other=text:title", "'other', which no catalog has"),
+    ],
+)
+def test_a_table_that_cannot_be_a_catalogue_says_why(micro_model, tmp_path, columns, message):
+    (tmp_path / "a.csv").write_text("sku,title,note\n7,Lamp,x\n7,Desk,\n")
+    options = ModelOptions.checked({"catalog": {"shop": tmp_path / "a.csv"}, "catalog_columns": columns})
+    with pytest.raises(InvalidRequest, match=message):
+        load_runtime(micro_model, options)

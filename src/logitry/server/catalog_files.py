@@ -55,7 +55,7 @@ def _from_table(name: str, path: Path, roles: Roles) -> CatalogFile:
             raise LogitryError(f"{path}, {table.unit} {row.number}: {fault}")
         item, found = row.cells[text], tuple(tag for place in tags for tag in _tags(row.cells[place]))
         items.append(item if isinstance(item, list) else as_text(item).rstrip())
-        ids += [cell if type(cell := row.cells[place]) is int else _bare(cell) for place in id_]
+        ids += [_id(row.cells[place]) for place in id_]
         tagged.append(known_tags.setdefault(found, found))
         numbers.append(row.number)
     return CatalogFile(items, ids if id_ else None, tagged if tags else None, numbers)
@@ -72,6 +72,11 @@ def _only_column(name: str, table: Table) -> list[tuple[str, int]]:
 
 def _bare(cell: Any) -> str:
     return as_text(cell).strip()
+
+
+def _id(cell: Any) -> str | int:
+    """A data frame turns its integers into floats."""
+    return int(cell) if type(cell) is int or (type(cell) is float and cell.is_integer()) else _bare(cell)
 
 
 def _tags(cell: Any) -> Iterator[str]:

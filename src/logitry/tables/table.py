@@ -46,6 +46,8 @@ class Table(ABC):
 
     def column(self, name: str) -> int:
         """Its place. Letter case and surrounding spaces count only where they tell two columns apart."""
+        if not self.columns:
+            raise LogitryError(f"{self.path} has no columns: it needs a header or, as JSONL, an object on each line")
         exact = [place for place, column in enumerate(self.columns) if column == name]
         places = exact or [place for place, column in enumerate(self.columns) if folded(column) == folded(name)]
         if len(places) != 1:
@@ -55,7 +57,7 @@ class Table(ABC):
 
     def listing(self) -> str:
         more = ", ..." if len(self.columns) > _MOST_LISTED else ""
-        return (", ".join(repr(name[:60]) for name in self.columns[:_MOST_LISTED]) or "none") + more
+        return ", ".join(repr(name[:60]) for name in self.columns[:_MOST_LISTED]) + more
 
 
 def folded(name: str) -> str:
