@@ -19,6 +19,10 @@ from .workloads import MODEL, VOCABULARY, Workload, make_prompts
 
 Key = TypeVar("Key")
 
+TINY_CONFIG = {"model_type": "llama", "vocab_size": VOCABULARY, "max_position_embeddings": 2048, "eos_token_id": 2}
+TINY_CONFIG |= {"hidden_size": 64, "intermediate_size": 64, "num_hidden_layers": 1, "num_attention_heads": 1}
+TINY_CONFIG |= {"rms_norm_eps": 1e-5}
+
 
 class TimedLLM(LLM):
     """Notes the time at which each step's log reaches the engine. Speculation is off unless it is asked for."""
@@ -61,10 +65,8 @@ class TimedLLM(LLM):
 
 def tiny_llm(**options: Any) -> TimedLLM:
     """The real vocabulary on a model so small that the selection and the engine's own work are most of a step."""
-    shape = {"hidden_size": 64, "intermediate_size": 64, "num_hidden_layers": 1, "num_attention_heads": 1}
-    config = {"model_type": "llama", "vocab_size": VOCABULARY, "max_position_embeddings": 2048, "eos_token_id": 2}
     with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "config.json").write_text(json.dumps(config | shape | {"rms_norm_eps": 1e-5}))
+        Path(folder, "config.json").write_text(json.dumps(TINY_CONFIG))
         return TimedLLM(folder, load_format="dummy", **options)
 
 

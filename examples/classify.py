@@ -1,8 +1,6 @@
-"""Classification with a probability for each label: one beam per label, under guided_choice."""
+"""Classification with a probability for each label."""
 
-import math
-
-from logitry import LLM, SamplingParams
+from logitry import LLM
 
 LABELS = ["sport", "cooking", "politics", "space travel"]
 TEXTS = [
@@ -20,20 +18,10 @@ Topic: medicine
 Text: {}
 Topic:"""
 
-params = SamplingParams(
-    guided_choice=[f" {label}\n" for label in LABELS],
-    beam_width=len(LABELS),
-    n=len(LABELS),
-    length_penalty=0,  # so that a score is the log-probability of the whole label
-    stop="\n",  # a label ends with its line, as in the prompt, and needs no EOS
-    include_stop_str_in_output=True,
-)
-
 with LLM("HuggingFaceTB/SmolLM2-135M-Instruct") as llm:
-    results = llm.generate([PROMPT.format(text) for text in TEXTS], params)
+    results = llm.rank([PROMPT.format(text) for text in TEXTS], LABELS)
 
-for text, result in zip(TEXTS, results, strict=True):
-    total = sum(math.exp(output.score) for output in result.outputs)
+for text, ranked in zip(TEXTS, results, strict=True):
     print(text)
-    for output in result.outputs:
-        print(f"  {math.exp(output.score) / total:6.1%}  {LABELS[output.item_index]}")
+    for label in ranked:
+        print(f"  {label.probability:6.1%}  {label.text}")
