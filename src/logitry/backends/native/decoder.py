@@ -23,7 +23,7 @@ class Decoder:
     def __init__(self, model: Model, weights: Weights, settings: Settings, library: Library, batch: Batch) -> None:
         stack = model.decoder
         plan = Plan(stack, weights, settings, library, batch)
-        reads_head = model.is_tied and not plan.format.is_quantised  # so that the embeddings are held once
+        reads_head = model.is_tied and not plan.format_of(model.head.weight).is_rotated  # to hold the embeddings once
         if reads_head:
             lookup = plan.look_up_in(None, 0, stack.embedding.scale, plan.stream)
         else:
@@ -34,7 +34,7 @@ class Decoder:
             np.asarray(self._head.bias)[0, list(model.absent_tokens)] = -np.inf
         plan.load()
         if reads_head:
-            lookup.set(table=self._head.weights, table_width=self._head.depth * PANEL, places=plan.format.places())
+            lookup.set(packed=self._head)
         self.phases: list[Phase] = [("gather", batch), *plan.phases]
         self.cover, self.lookup, self.kv_cache = plan.rotations.cover, lookup, plan.kv_cache
 
@@ -45,9 +45,9 @@ class Decoder:
 
 
 def _head(plan: Plan, model: Model) -> Matmul:
-    normed, matrix = plan.rows("input", plan.stack.width, plan.format.input_encoding), Matrix.of(model.head)
+    normed, matrix = plan.rows("input", plan.stack.width, plan.input_encoding(model.head)), Matrix.of(model.head)
     norm = plan.normalise(plan.stack.norm, plan.stream, normed)
-    if plan.format.is_quantised:
+    if plan.format_of(model.head.weight).is_rotated:
         # A last norm can magnify a few inputs a hundredfold (GPT-2's does). The head takes on half of that, in powers
         # of two, which round nothing.
         factors, bias = np.asarray(norm.factors), np.asarray(norm.bias)

@@ -21,7 +21,7 @@ from logitry.backends.native.target import Target, host_target
 from logitry.contract.errors import LogitryError
 
 # The kernels that every model needs, in two halves that share little and so compile side by side.
-_DECODER = ["look_up", "normalise", "multiply", "attend"]
+_DECODER = ["look_up", "normalise", "multiply", "attend", "fold_stretches"]
 _SELECTION = ["submit", "work", "gather", "want_logits", "select", "advance"]
 # Not multiprocessing, which would run the caller's script again. Whatever Numba prints goes to standard error.
 _COMPILE_ELSEWHERE = f"""
@@ -39,7 +39,7 @@ class Library:
         self.target = target
         self.formats = formats_for(target)
         self._cache = CodeCache(target)
-        self._addresses: dict[str, list[int]] = {}
+        self._addresses: dict[str, np.ndarray] = {}
         self._engines: list[llvm.ExecutionEngine] = []  # which own the code
         self._has_compiled = False
         self._load_common_kernels()
@@ -49,7 +49,7 @@ class Library:
         with _lock:
             if not self._find(_module_of(name), name):
                 self._keep(_module_of(name), name, _compile_kernel(name))
-            return self._addresses[name][0]
+            return int(self._addresses[name][0])
 
     def tiles(self, weight_format: Format) -> np.ndarray:
         """The addresses of the format's functions, in the order of its `function_names`."""
@@ -58,7 +58,7 @@ class Library:
             if not self._find(module, name):
                 code = self.target.machine().emit_object(llvm.parse_assembly(str(weight_format.module())))
                 self._keep(module, name, ObjectCode(code, weight_format.function_names()))
-            return np.array(self._addresses[name], np.int64)
+            return self._addresses[name]
 
     def _load_common_kernels(self) -> None:
         missing = [name for name in _SELECTION if not self._find(_module_of(name), name)]
@@ -91,7 +91,7 @@ class Library:
         self._engines.append(engine := llvm.create_mcjit_compiler(llvm.parse_assembly(""), self.target.machine()))
         engine.add_object_file(llvm.ObjectFileRef.from_data(code.data))
         engine.finalize_object()
-        self._addresses[name] = list(map(engine.get_function_address, code.symbols))
+        self._addresses[name] = np.array(list(map(engine.get_function_address, code.symbols)), np.int64)
 
 
 def load_library() -> Library:

@@ -1,6 +1,6 @@
 """Short spellings of the LLVM IR that the tiles and the vector primitives share."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from llvmlite import ir
@@ -16,6 +16,11 @@ class _BFloatType(ir.Type):
 I8, I16, I32, I64 = map(ir.IntType, (8, 16, 32, 64))
 F32, BFLOAT = ir.FloatType(), _BFloatType()
 vector = ir.VectorType
+Body = Callable[[Any, list[Any]], list[Any]]
+
+
+def filled(kind: ir.VectorType, value: float) -> Any:
+    return kind([value] * kind.count)
 
 
 class Emitter:
@@ -47,6 +52,13 @@ class Emitter:
             I32(1),
         )
 
+    def pinned(self, values: list[Any]) -> list[Any]:
+        """Have these in registers by now, and load nothing later before now. LLVM's own order makes the sums spill."""
+        register = "w" if self.target.is_arm else "v"
+        signature = ir.FunctionType(ir.VoidType(), [value.type for value in values])
+        self.b.asm(signature, "", ",".join([*[register] * len(values), "~{memory}"]), values, side_effect=True)
+        return values
+
     def shuffle(self, first: Any, second: Any, lanes: Iterable[int]) -> Any:
         lanes = list(lanes)
         return self.b.shuffle_vector(first, second, vector(I32, len(lanes))(lanes))
@@ -59,7 +71,33 @@ class Emitter:
         """Fused wherever the processor can."""
         return self.call(f"llvm.fmuladd.v{total.type.count}f32", total.type, left, right, total)
 
+    def loop(self, count: Any, initial: list[Any], body: Body) -> list[Any]:
+        """`state = body(index, state)` for `count` times, which is at least once."""
+        b = self.b
+        before, start = b.block, b.append_basic_block()
+        b.branch(start)
+        b.position_at_end(start)
+        index, *state = phis = [b.phi(value.type) for value in [I64(0), *initial]]
+        results = body(index, state)
+        following = b.add(index, I64(1))
+        for phi, first, later in zip(phis, [I64(0), *initial], [following, *results], strict=True):
+            phi.add_incoming(first, before)
+            phi.add_incoming(later, b.block)
+        end = b.append_basic_block()
+        b.cbranch(b.icmp_signed("<", following, count), start, end)
+        b.position_at_end(end)
+        return results
+
+    def widen_float16(self, bits: Any) -> Any:
+        """Floats from a vector of finite float16s, given as integers."""
+        b, lanes = self.b, bits.type.count
+        floats, words = vector(F32, lanes), vector(I32, lanes)
+        if self.target.has("f16c") or self.target.is_arm:
+            return b.fpext(b.bitcast(bits, vector(ir.HalfType(), lanes)), floats)
+        # LLVM would call a library that is not linked.
+        moved = b.and_(b.shl(b.sext(bits, words), filled(words, 13)), filled(words, ~0x70000000))
+        return b.fmul(b.bitcast(moved, floats), filled(floats, 2.0**112))
+
     def bfloat16_halves(self, words: Any) -> tuple[Any, Any]:
         """The low and the high bfloat16 of each word, as the bits of floats."""
-        lanes = words.type.count
-        return self.b.shl(words, words.type([16] * lanes)), self.b.and_(words, words.type([-(1 << 16)] * lanes))
+        return self.b.shl(words, filled(words.type, 16)), self.b.and_(words, filled(words.type, -(1 << 16)))

@@ -6,6 +6,7 @@ import math
 import mmap
 import struct
 import typing
+from collections.abc import Iterable
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -90,6 +91,11 @@ class Record:
     @classmethod
     def array(cls, count: int) -> np.ndarray:
         return allocate((count, len(cls.layout())), np.int64)
+
+    @classmethod
+    def array_of(cls, records: Iterable[Self]) -> np.ndarray:
+        """Something else must keep alive what they point to."""
+        return np.stack([record._words for record in records])
 
 
 class Mirror(Record):

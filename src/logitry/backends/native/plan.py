@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from logitry.backends.native.constants import ADDED, CACHE_LINE, ENCODED_BYTES, FLOAT32, PANEL, TASK_ROWS, padded
-from logitry.backends.native.formats import Format
+from logitry.backends.native.formats import BlockFormat, Format
 from logitry.backends.native.kv_cache import KvCache
 from logitry.backends.native.library import Library
 from logitry.backends.native.matmuls import Matmuls
@@ -17,17 +17,17 @@ from logitry.backends.native.records.ops import Lookup, Matmul, Normalisation, R
 from logitry.backends.native.rotations import Rotations
 from logitry.backends.native.settings import Settings
 from logitry.backends.native.workers import Phase
-from logitry.models.files.weights import Weights, norm_factors, read_floats
+from logitry.models.files.weights import FLOAT_TYPES, Weights, norm_factors, read_floats
 from logitry.models.spec import Embedding, Linear, Norm, Stack, Tensor
 
 Inputs = Callable[[int], Rows]  # an op's input in a given encoding, for which the first call adds a phase
 _COPIED_ROWS = 1024
+_WIDENED = "Q8_0"  # the format of the block types that have none of their own
 
 
 class Plan:
     def __init__(self, stack: Stack, weights: Weights, settings: Settings, library: Library, batch: Batch) -> None:
         self.stack, self.weights, self.settings, self.library, self.batch = stack, weights, settings, library, batch
-        self.format = library.formats[settings.weight_format]
         self.unquantised_format = library.formats[settings.dtype]
         self.phases: list[Phase] = []
         self.row_count, self.set_count = batch.field("token_count"), batch.field("set_count")
@@ -36,7 +36,7 @@ class Plan:
         )
         self.kv_cache = KvCache(stack, settings.num_slots, settings.encoding)
         self.rotations = Rotations()
-        self._matmuls = Matmuls(weights, settings.threads)
+        self._matmuls = Matmuls(weights, library, settings.threads)
         self._shared: dict[Any, Any] = {}
         self._scratch_bytes = 0
         self.stream = self.rows("stream", stack.width)
@@ -74,6 +74,11 @@ class Plan:
         return self.shared(("embedded", encoding), copy)
 
     def look_up(self, embedding: Embedding, target: Rows, first_column: int = 0) -> Lookup:
+        if isinstance(self.format_of(embedding.table), BlockFormat) and first_column % PANEL == 0:
+            packed = self.shared((Matmul, embedding.table), lambda: self._packed_table(embedding.table))
+            return self.look_up_in(None, 0, embedding.scale, target).set(
+                packed=packed, first_square=first_column // PANEL
+            )
         table = self.shared(embedding.table, lambda: self._table(embedding.table))
         return self.look_up_in(table.ravel()[first_column:], table.shape[1], embedding.scale, target)
 
@@ -92,23 +97,25 @@ class Plan:
         self.phases.append(("normalise", record))
         return record
 
+    def format_of(self, tensor: Tensor) -> Format:
+        """Blocks stay as they are stored. Floats follow the options, but bfloat16 would round an F16 file."""
+        stored, formats, chosen = self.weights.stored_type(tensor), self.library.formats, self.settings.weight_format
+        if stored is None or (stored in FLOAT_TYPES and (stored, chosen) != ("F16", "bfloat16")):
+            return formats[chosen]
+        return formats.get(stored, formats[_WIDENED])
+
     def input_encoding(self, linear: Linear) -> int:
         """In which to write rows that this Linear alone will read."""
-        return self.format.input_encoding
+        return self.format_of(linear.weight).input_encoding
 
     def matmul(
         self, matrices: Sequence[Matrix], source: Rows | Inputs, weight_format: Format | None = None, padding: float = 0
     ) -> Matmul:
         """With a plain epilogue and no target yet. It is not among the phases."""
-        weight_format = weight_format or self.format
+        formats = [weight_format] * (matrices[0].outputs // PANEL) if weight_format else self._formats(matrices[0])
         self.reserve_scratch(4 * TASK_ROWS * matrices[0].unit_panels * PANEL)
-        return self._matmuls.add(matrices, weight_format, padding).set(
-            step=self.step,
-            row_count=self.row_count,
-            most_rows=self.settings.token_capacity,
-            source=source if isinstance(source, Rows) else source(weight_format.input_encoding),
-            tiles=self.library.tiles(weight_format),
-        )
+        matmul = self._matmuls.add(matrices, formats, source if callable(source) else lambda _: source, padding)
+        return matmul.set(step=self.step, row_count=self.row_count, most_rows=self.settings.token_capacity)
 
     def multiply(self, matrix: Matrix, source: Rows | Inputs, **epilogue: Any) -> None:
         self.phases.append(("multiply", self.matmul([matrix], source).set(**epilogue)))
@@ -118,12 +125,22 @@ class Plan:
         scratch = allocate(self.settings.threads * self._scratch_bytes, np.uint8)
         self.step.set(scratch=scratch, scratch_bytes=self._scratch_bytes)
 
+    def _packed_table(self, tensor: Tensor) -> Matmul:
+        """Packed apart from the step's weights, which are prefetched one after another."""
+        apart, matrix = Matmuls(self.weights, self.library, self.settings.threads), Matrix.of(Linear(tensor))
+        packed = apart.add([matrix], self._formats(matrix), lambda encoding: self.rows("unused", 1, encoding), 0)
+        apart.load()
+        return packed
+
+    def _formats(self, matrix: Matrix) -> list[Format]:
+        return matrix.formats(self.format_of, self.library.formats[_WIDENED])
+
     def _table(self, tensor: Tensor) -> np.ndarray:
         entries, width = tensor.shape
         table = allocate((entries + 1, padded(width)), self.unquantised_format.dtype)  # a lookup reads whole panels
         for start in range(0, entries, _COPIED_ROWS):
             rows = slice(start, min(start + _COPIED_ROWS, entries))
-            table[rows, :width] = self.weights.read(tensor)[rows]
+            table[rows, :width] = self.weights.read(tensor.rows(rows.start, rows.stop))
         return table
 
 

@@ -1,9 +1,19 @@
 """The processor that the kernels are compiled for."""
 
+import ctypes
 import os
-from dataclasses import dataclass
+import sys
+from dataclasses import dataclass, replace
 
 import llvmlite.binding as llvm
+
+_AT_HWCAP, _AT_HWCAP2 = 16, 26
+# Where Linux and macOS report each.
+_ARM_FEATURES = {
+    "dotprod": (_AT_HWCAP, 20, b"hw.optional.arm.FEAT_DotProd"),
+    "i8mm": (_AT_HWCAP2, 13, b"hw.optional.arm.FEAT_I8MM"),
+    "bf16": (_AT_HWCAP2, 14, b"hw.optional.arm.FEAT_BF16"),
+}
 
 
 @dataclass(frozen=True)
@@ -16,6 +26,10 @@ class Target:
         return f"+{feature}" in self.features.split(",")
 
     @property
+    def is_arm(self) -> bool:
+        return self.triple.startswith(("aarch64", "arm64"))
+
+    @property
     def lanes(self) -> int:
         """Floats in a vector register."""
         return 16 if self.has("avx512f") else 8 if self.has("avx") else 4
@@ -26,7 +40,8 @@ class Target:
 
     @property
     def multiplies_bfloat16(self) -> bool:
-        return self.has("avx512bf16")
+        """The Xeons that have AMX run `vdpbf16ps` more slowly than two FMAs."""
+        return (self.has("avx512bf16") and not self.has("amx-bf16")) or (self.is_arm and self.has("bf16"))
 
     @property
     def has_vnni(self) -> bool:
@@ -46,6 +61,21 @@ class Target:
 def host_target() -> Target:
     """This processor, or the one that Numba has been told to compile for."""
     cpu, features = os.environ.get("NUMBA_CPU_NAME"), os.environ.get("NUMBA_CPU_FEATURES")
-    if features is None:
-        features = "" if cpu == "generic" else llvm.get_host_cpu_features().flatten()
-    return Target(llvm.get_process_triple(), cpu or llvm.get_host_cpu_name(), features)
+    host = Target(llvm.get_process_triple(), cpu or llvm.get_host_cpu_name(), features or "")
+    if features is not None or cpu == "generic":
+        return host
+    return replace(host, features=_arm_features() if host.is_arm else llvm.get_host_cpu_features().flatten())
+
+
+def _arm_features() -> str:
+    """From the system, because LLVM does not look for these."""
+    libc, features = ctypes.CDLL(None), ["+neon"]
+    for name, (entry, bit, sysctl) in _ARM_FEATURES.items():
+        if sys.platform == "darwin":
+            value = ctypes.c_int64()
+            libc.sysctlbyname(sysctl, ctypes.byref(value), ctypes.byref(ctypes.c_size_t(8)), None, ctypes.c_size_t(0))
+            is_present = value.value
+        else:
+            is_present = libc.getauxval(ctypes.c_ulong(entry)) >> bit & 1
+        features.append(f"+{name}" if is_present else f"-{name}")
+    return ",".join(features)

@@ -1,4 +1,4 @@
-"""The register tiles that every matmul is made of, as LLVM IR. Each weight format has a subclass.
+"""The register tiles that every matmul is made of, as LLVM IR. The weight formats subclass them.
 
     tile(a, a_stride, b, depth, c, c_stride, accumulate, ahead, ahead_bytes)
 
@@ -7,13 +7,12 @@ computes c[rows, PANEL] (+)= a[rows, depth] @ b[depth, PANEL], with strides in b
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
 
 from logitry.backends.native.constants import CACHE_LINE, PANEL
-from logitry.backends.native.llvm import F32, I8, I32, I64, Emitter, vector
+from logitry.backends.native.llvm import F32, I8, I32, I64, Body, Emitter, vector
 from logitry.backends.native.target import Target
 
 _ADDRESS = I8.as_pointer()
@@ -21,107 +20,113 @@ SIGNATURE = ir.FunctionType(ir.VoidType(), [_ADDRESS, I64, _ADDRESS, I64, _ADDRE
 
 
 class Tile(Emitter, ABC):
-    """A streaming tile can prefetch as many bytes as it reads. The others fetch one line a turn at most.
+    """A streaming tile can prefetch as many bytes as it reads, and the others a quarter of that or more.
 
-    A step takes one 32-bit word from each row of inputs, and a turn of the inner loop takes `steps_per_turn`.
+    With few registers, a tile takes several passes to cover the panel's columns.
     """
 
-    inputs_per_step = 1
-    output_bytes = 4  # of one output's weights in a step
+    inputs_per_turn: int  # of the loop over the depth
+    prefetches: int  # in a turn
 
     def __init__(self, function: ir.Function, target: Target, streaming: bool, rows: int) -> None:
         super().__init__(ir.IRBuilder(function.append_basic_block()), target)
         self.a, self.a_stride, self.weights, self.depth, self.c, self.c_stride, *rest = function.args
         self.accumulate, self.ahead, self.ahead_bytes = rest
-        self.rows = rows
+        self.streaming, self.rows = streaming, rows
         self.lanes, accumulators = self.registers()
         self.vectors = min(PANEL // self.lanes, 1 << (accumulators // rows).bit_length() - 1)
+        self.passes = PANEL // (self.vectors * self.lanes)
         self.floats, self.words = vector(F32, self.lanes), vector(I32, self.lanes)
-        self.pass_bytes = self.vectors * self.lanes * self.output_bytes
-        self.prefetches = max(self.steps_per_turn * self.pass_bytes // CACHE_LINE, 1) if streaming else 1
+
+    def registers(self) -> tuple[int, int]:
+        """The lanes of one, and how many may hold sums."""
+        return self.target.lanes, self.target.registers * 3 // 4
+
+    @abstractmethod
+    def one_pass(self, first_output: Any, turns: Any, cells: list[Any]) -> None:
+        """`cells` are the addresses in c of each row's vectors."""
+
+    def emit(self) -> None:
+        b = self.b
+        turns = b.udiv(self.depth, I64(self.inputs_per_turn))
+        fetches = b.mul(turns, I64(self.passes * self.prefetches))
+        self._fetch_step = b.udiv(b.add(self.ahead_bytes, b.sub(fetches, I64(1))), fetches)
+
+        def one_pass(index: Any, _: list[Any]) -> list[Any]:
+            first_output = b.mul(index, I64(self.vectors * self.lanes))
+            rows = self.rows_at(self.offset(self.c, b.mul(first_output, I64(4))), self.c_stride)
+            cells = [self.offset(row, I64(4 * self.lanes * v)) for row in rows for v in range(self.vectors)]
+            self.one_pass(first_output, turns, cells)
+            return []
+
+        self.walk(I64(self.passes), [], one_pass)
+        b.ret_void()
+
+    def walk(self, count: Any, initial: list[Any], body: Body) -> list[Any]:
+        """A loop that carries the address to prefetch along."""
+
+        def turn(index: Any, state: list[Any]) -> list[Any]:
+            self.ahead, *values = state
+            values = body(index, values)
+            return [self.ahead, *values]
+
+        self.ahead, *results = self.loop(count, [self.ahead, *initial], turn)
+        return results
+
+    def prefetch_share(self, step: int, steps: int) -> None:
+        """This step's part of a turn's prefetches."""
+        for _ in range(step * self.prefetches // steps, (step + 1) * self.prefetches // steps):
+            self.prefetch(self.ahead)
+            self.ahead = self.offset(self.ahead, self._fetch_step)
+
+    def rows_at(self, first: Any, stride: Any) -> list[Any]:
+        return [self.offset(first, self.b.mul(stride, I64(row))) for row in range(self.rows)]
+
+
+class FloatTile(Tile):
+    """Keeps its sums in registers. A step takes one 32-bit word from each row of inputs."""
+
+    inputs_per_step = 1
+    output_bytes = 4  # of one output's weights in a step
+
+    def __init__(self, function: ir.Function, target: Target, streaming: bool, rows: int) -> None:
+        super().__init__(function, target, streaming, rows)
+        self.inputs_per_turn = self.inputs_per_step * self.steps_per_turn
+        turn_bytes = self.steps_per_turn * self.output_bytes * PANEL // self.passes
+        self.prefetches = max(turn_bytes // CACHE_LINE, 1) if streaming else 1
 
     @property
     def steps_per_turn(self) -> int:
         """It must divide the steps of every depth that the tile is given."""
         return 1
 
-    def registers(self) -> tuple[int, int]:
-        """The lanes of one, and how many may hold sums."""
-        return self.target.lanes, self.target.registers * 3 // 4
-
     def columns(self, address: Any) -> list[Any]:
         """One step's weights, a vector for each sum of a row."""
         return self.load_words(address, self.vectors)
 
-    @abstractmethod
-    def multiply_add(self, total: Any, weights: Any, inputs: Any) -> Any: ...
+    def multiply_add(self, total: Any, weights: Any, inputs: Any) -> Any:
+        return self.fma(self.b.bitcast(weights, self.floats), self.b.bitcast(inputs, self.floats), total)
 
-    def sum_over_depth(self, weights: Any, turns: Any, ahead: Any, initial: list[Any]) -> list[Any]:
-        """The next address to prefetch, and the sums."""
-        return self.inner_loop(self.a, weights, turns, ahead, initial)
+    def one_pass(self, first_output: Any, turns: Any, cells: list[Any]) -> None:
+        b, steps, rows = self.b, self.steps_per_turn, self.rows_at(self.a, self.a_stride)
+        weights = self.offset(self.weights, b.mul(first_output, I64(self.output_bytes)))
 
-    def emit(self) -> None:
-        """With few registers, a tile takes several passes to cover the panel's columns."""
-        b = self.b
-        passes = PANEL // (self.vectors * self.lanes)
-        turns = b.udiv(self.depth, I64(self.inputs_per_step * self.steps_per_turn))
-        fetches = b.mul(turns, I64(passes * self.prefetches))
-        self.fetch_step = b.udiv(b.add(self.ahead_bytes, b.sub(fetches, I64(1))), fetches)
-
-        def one_pass(index: Any, state: list[Any]) -> list[Any]:
-            weights = self.offset(self.weights, b.mul(index, I64(self.pass_bytes)))
-            first = self.offset(self.c, b.mul(index, I64(4 * self.vectors * self.lanes)))
-            rows = [self.offset(first, b.mul(self.c_stride, I64(row))) for row in range(self.rows)]
-            cells = [self.offset(row, I64(4 * self.lanes * v)) for row in rows for v in range(self.vectors)]
-            ahead, *sums = self.sum_over_depth(weights, turns, state[0], self._initial(cells))
-            for total, cell in zip(sums, cells, strict=True):
-                self.store(total, cell)
-            return [ahead]
-
-        self.loop(I64(passes), [self.ahead], one_pass)
-        b.ret_void()
-
-    def inner_loop(self, inputs: Any, weights: Any, turns: Any, ahead: Any, initial: list[Any]) -> list[Any]:
-        b = self.b
-        rows = [self.offset(inputs, b.mul(self.a_stride, I64(row))) for row in range(self.rows)]
-
-        def step(index: Any, sums: list[Any]) -> None:
-            columns = self.columns(self.offset(weights, b.mul(index, I64(PANEL * self.output_bytes))))
-            for number, row in enumerate(rows):
-                word = self.splat(self.load(I32, self.offset(row, b.mul(index, I64(4)))), self.lanes)
-                for v, column in enumerate(columns, number * self.vectors):
-                    sums[v] = self.multiply_add(sums[v], column, word)
-
-        def turn(index: Any, state: list[Any]) -> list[Any]:
-            (ahead, *sums), steps = state, self.steps_per_turn
+        def turn(index: Any, sums: list[Any]) -> list[Any]:
             for number in range(steps):
-                for _ in range(number * self.prefetches // steps, (number + 1) * self.prefetches // steps):
-                    self.prefetch(ahead)
-                    ahead = self.offset(ahead, self.fetch_step)
-                step(b.add(b.mul(index, I64(steps)), I64(number)), sums)
-            return [ahead, *sums]
+                self.prefetch_share(number, steps)
+                step = b.add(b.mul(index, I64(steps)), I64(number))
+                columns = self.columns(self.offset(weights, b.mul(step, I64(PANEL * self.output_bytes))))
+                for row, inputs in enumerate(rows):
+                    word = self.splat(self.load(I32, self.offset(inputs, b.mul(step, I64(4)))), self.lanes)
+                    for v, column in enumerate(columns, row * self.vectors):
+                        sums[v] = self.multiply_add(sums[v], column, word)
+            return sums
 
-        return self.loop(turns, [ahead, *initial], turn)
+        for total, cell in zip(self.walk(turns, self._initial(cells), turn), cells, strict=True):
+            self.store(total, cell)
 
     def load_words(self, address: Any, count: int) -> list[Any]:
         return [self.load(self.words, self.offset(address, I64(4 * self.lanes * v))) for v in range(count)]
-
-    def loop(self, count: Any, initial: list[Any], body: Callable[[Any, list[Any]], list[Any]]) -> list[Any]:
-        """`state = body(index, state)` for `count` times, which is at least once."""
-        b = self.b
-        before, start = b.block, b.append_basic_block()
-        b.branch(start)
-        b.position_at_end(start)
-        index, *state = phis = [b.phi(value.type) for value in [I64(0), *initial]]
-        results = body(index, state)
-        following = b.add(index, I64(1))
-        for phi, first, later in zip(phis, [I64(0), *initial], [following, *results], strict=True):
-            phi.add_incoming(first, before)
-            phi.add_incoming(later, b.block)
-        end = b.append_basic_block()
-        b.cbranch(b.icmp_signed("<", following, count), start, end)
-        b.position_at_end(end)
-        return results
 
     def _initial(self, cells: list[Any]) -> list[Any]:
         b, before = self.b, self.b.block

@@ -4,19 +4,34 @@ from dataclasses import replace
 
 import numpy as np
 
-from logitry.backends.native.constants import BFLOAT16, ENCODED_BYTES, PANEL, PANEL_VALUES, TO_HEADS, padded
+from logitry.backends.native.constants import (
+    BFLOAT16,
+    BLOCK_INT8,
+    ENCODED_BYTES,
+    FLOAT32,
+    KEYS_AHEAD,
+    PANEL,
+    STRETCH,
+    STRETCH_SCORES,
+    TO_HEADS,
+    padded,
+)
 from logitry.backends.native.kv_cache import key_bytes
 from logitry.backends.native.memory import allocate
 from logitry.backends.native.packing import Matrix
 from logitry.backends.native.plan import Inputs, Plan
 from logitry.backends.native.records import ops
 from logitry.models.files.weights import norm_factors, read_floats
-from logitry.models.spec import Attention, Linear, RelativeBias
+from logitry.models.spec import Attention, Linear, RelativeBias, Rope
+
+_PARTIAL_FLOATS = 1 << 24  # a step whose stretches would leave more is not divided by stretch
 
 
 def add(plan: Plan, op: Attention, inputs: Inputs, target: ops.Rows) -> None:
-    stride, encoding = padded(op.head_width), plan.input_encoding(op.output)
-    heads, mixed = _heads(plan, op), plan.rows("mixed", op.heads * stride, encoding)
+    heads, columns, encoding = _heads(plan, op), _places(op, op.heads, None), plan.input_encoding(op.output)
+    is_padded = heads.head_stride > op.head_width
+    closes_gaps = is_padded and encoding == BLOCK_INT8  # blocks of weights cannot be spread out to match
+    mixed = plan.rows("mixed", op.heads * heads.head_stride, FLOAT32 if closes_gaps else encoding)
     _project(plan, op, inputs, heads)
     if op.store == plan.kv_cache.last_store:  # from here on no state is written
         plan.keep_outputs_only()
@@ -30,6 +45,8 @@ def add(plan: Plan, op: Attention, inputs: Inputs, target: ops.Rows) -> None:
         softcap=op.softcap,
         sinks=read_floats(plan.weights, op.sinks) if op.sinks else None,
         over_source=op.over_source,
+        partials=plan.shared("partials", lambda: allocate(_PARTIAL_FLOATS, np.float32)),
+        capacity=_PARTIAL_FLOATS,
         target=mixed,
     )
     if op.relative_bias:
@@ -38,18 +55,25 @@ def add(plan: Plan, op: Attention, inputs: Inputs, target: ops.Rows) -> None:
             relative_bias=plan.shared((op.relative_bias, op.scale), lambda: table), bias_reach=table.shape[1] // 2
         )
     plan.reserve_scratch(_scratch_bytes(plan, op))
-    plan.phases.append(("attend", attention))
-    output, columns = Matrix.of(op.output), _places(op, op.heads)
-    if not np.array_equal(columns, np.arange(mixed.width)):
+    plan.phases += [("attend", attention), ("fold_stretches", attention)]
+    output = Matrix.of(op.output)
+    if closes_gaps:
+        gap = np.setdiff1d(np.arange(heads.head_stride), columns)[0]  # which holds a zero
+        taken = np.pad(columns, (0, output.inputs - len(columns)), constant_values=gap).astype(np.int32)
+        mixed = plan.normalise(None, mixed, plan.rows("joined", len(columns), encoding)).set(columns=taken).target
+    elif is_padded:
         output = replace(output, inputs=mixed.width, columns=columns)
     plan.multiply(output, mixed, target=target)
 
 
 def matrix_of_heads(op: Attention, linears: list[Linear]) -> Matrix:
-    """With a unit for each padded head."""
-    count, stride = sum(linear.outputs for linear in linears) // op.head_width, padded(op.head_width)
-    rows = np.split(_places(op, count), np.cumsum([linear.outputs for linear in linears[:-1]], dtype=int))
-    return Matrix(list(zip(linears, rows, strict=True)), count * stride, padded(linears[0].inputs), stride // PANEL)
+    """With a unit for each padded head. A third Linear makes values, which are not rotated."""
+    parts, stride, outputs = [], padded(op.head_width), 0
+    for linear, rope in zip(linears, (op.rope, op.rope, None), strict=False):
+        count = linear.outputs // op.head_width
+        parts.append((linear, outputs + _places(op, count, rope)))
+        outputs += count * stride
+    return Matrix(parts, outputs, padded(linears[0].inputs), stride // PANEL)
 
 
 def _bias_table(plan: Plan, bias: RelativeBias) -> np.ndarray:
@@ -104,22 +128,22 @@ def _heads(plan: Plan, op: Attention) -> ops.Heads:
     return heads
 
 
-def _places(op: Attention, heads: int) -> np.ndarray:
+def _places(op: Attention, heads: int, rope: Rope | None) -> np.ndarray:
     """Where each value of these heads lies once they are padded.
 
     A rotation pairs a padded head's halves, so each half starts with one side of the rope's pairs.
     """
     stride, half = padded(op.head_width), op.head_width // 2
-    pairs = len(op.rope.frequencies) if op.rope else half
+    pairs = len(rope.frequencies) if rope else half
     lower, upper = np.arange(half), stride // 2 + np.arange(op.head_width - half)
     within = np.concatenate([lower[:pairs], upper[:pairs], lower[pairs:], upper[pairs:]])
-    if op.head_width % 2 and not op.rope:
+    if op.head_width % 2 and not rope:
         within = np.arange(op.head_width)
     return (stride * np.arange(heads)[:, None] + within).ravel()
 
 
 def _scratch_bytes(plan: Plan, op: Attention) -> int:
-    """As `attend` divides it: a panel, then for each query its outputs, scores and total, then keys' addresses."""
-    tokens, stride, scores = plan.settings.set_tokens, padded(op.head_width), plan.settings.max_length + 4 * PANEL
-    queries = tokens * op.heads // op.kv_heads
-    return 4 * (PANEL * max(stride, PANEL_VALUES) + queries * (stride + scores + 2)) + 8 * tokens * scores
+    """As `attend` divides it: a panel, then two partials and the scores of each query, then keys' addresses."""
+    tokens, stride = plan.settings.set_tokens, padded(op.head_width)
+    floats = PANEL * max(stride, STRETCH) + tokens * op.heads // op.kv_heads * (2 * (stride + PANEL) + STRETCH_SCORES)
+    return 4 * floats + 8 * (tokens * STRETCH + 2 * KEYS_AHEAD)

@@ -1,5 +1,7 @@
 """A mixture of experts: route the rows, sort them by expert, run each expert on its own, and sum in a fixed order."""
 
+import functools
+
 import numpy as np
 
 from logitry.backends.native.blocks import mlp
@@ -14,7 +16,7 @@ from logitry.models.spec import Experts
 
 def add(plan: Plan, op: Experts, inputs: Inputs, target: Rows) -> None:
     count, width, pairs = len(op.experts), plan.stack.width, plan.settings.token_capacity * op.chosen
-    logits, source = _router_logits(plan, op, inputs), inputs(plan.format.input_encoding)
+    logits = _router_logits(plan, op, inputs)
     experts, weights, places = plan.shared(("pairs", pairs), lambda: allocate((3, pairs), np.int32))
     routing = Routing(
         step=plan.step,
@@ -29,14 +31,19 @@ def add(plan: Plan, op: Experts, inputs: Inputs, target: Rows) -> None:
         pair_places=places,
         starts=np.zeros(count + 1, np.int64),
         active=np.zeros(count, np.int64),
-        source=source,
-        sorted_inputs=plan.rows("sorted inputs", width, source.encoding, op.chosen),
         sorted_outputs=plan.rows("sorted outputs", width, per_token=op.chosen),
         target=target,
     )
     plan.reserve_scratch(max(8 * padded(count), 4 * padded(width)))  # for `choose_experts` and `combine`
-    matmuls = mlp.matmuls(plan, op.experts, routing.sorted_inputs, routing.sorted_outputs, op.chosen)
-    plan.phases += [("choose_experts", routing), ("sort_by_expert", routing), ("dispatch", routing)]
+    plan.phases += [("choose_experts", routing), ("sort_by_expert", routing)]
+
+    @functools.cache
+    def sorted_inputs(encoding: int) -> Rows:
+        rows = plan.rows("sorted inputs", width, encoding, op.chosen)
+        plan.phases.append(("dispatch", routing.copy().set(source=inputs(encoding), sorted_inputs=rows)))
+        return rows
+
+    matmuls = mlp.matmuls(plan, op.experts, sorted_inputs, routing.sorted_outputs, op.chosen)
     plan.phases += [("multiply_experts", ExpertMatmul(matmul=matmul, routing=routing)) for matmul in matmuls]
     plan.phases.append(("combine", routing))
 

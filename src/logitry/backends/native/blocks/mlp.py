@@ -13,9 +13,7 @@ def add(plan: Plan, op: Mlp, inputs: Inputs, target: ops.Rows) -> None:
     plan.phases += [("multiply", matmul) for matmul in matmuls(plan, [op], inputs, target)]
 
 
-def matmuls(
-    plan: Plan, mlps: Sequence[Mlp], source: ops.Rows | Inputs, target: ops.Rows, per_token: int = 1
-) -> list[ops.Matmul]:
+def matmuls(plan: Plan, mlps: Sequence[Mlp], source: Inputs, target: ops.Rows, per_token: int = 1) -> list[ops.Matmul]:
     """Each holds the matrices of all these MLPs, which are alike."""
     first = mlps[0]
     inner = plan.rows("inner", first.down.inputs, plan.input_encoding(first.down), per_token)

@@ -9,11 +9,11 @@ from logitry.models.spec import PerLayerInput
 
 
 def add(plan: Plan, op: PerLayerInput, inputs: Inputs, target: Rows) -> None:
-    size, encoding = op.gate.outputs, plan.format.input_encoding
+    size, encoding = op.gate.outputs, plan.input_encoding(op.down)
     own, projected, inner = plan.rows("own", size), plan.rows("projected", size), plan.rows("inner", size, encoding)
     plan.look_up(op.embedding, own, op.first_column)
-    plan.multiply(Matrix.of(op.projection), plan.embedded(encoding), target=projected)
+    plan.multiply(Matrix.of(op.projection), plan.embedded, target=projected)
     plan.normalise(op.norm, projected, adding_to(own))
     activation = activation_record(op.activation, OTHER_ROWS).set(other_rows=own)
-    plan.multiply(Matrix.of(op.gate), inputs(encoding), epilogue=ACTIVATE, activation=activation, target=inner)
+    plan.multiply(Matrix.of(op.gate), inputs, epilogue=ACTIVATE, activation=activation, target=inner)
     plan.multiply(Matrix.of(op.down), inner, target=target)

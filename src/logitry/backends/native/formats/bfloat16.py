@@ -6,18 +6,18 @@ import ml_dtypes
 import numpy as np
 
 from logitry.backends.native.constants import BFLOAT16, FLOAT32, PANEL
-from logitry.backends.native.formats.float32 import FloatTile
-from logitry.backends.native.formats.format import Format
-from logitry.backends.native.llvm import BFLOAT, vector
-from logitry.backends.native.tiles import Tile
+from logitry.backends.native.formats.format import FloatFormat
+from logitry.backends.native.llvm import BFLOAT, F32, I32, Emitter, filled, vector
+from logitry.backends.native.tiles import FloatTile
 
 
-class _PairedTile(Tile):
+class _PairedTile(FloatTile):
     inputs_per_step = 2
 
     def multiply_add(self, total: Any, weights: Any, inputs: Any) -> Any:
-        pairs = [self.b.bitcast(words, vector(BFLOAT, 32)) for words in (weights, inputs)]
-        return self.call("llvm.x86.avx512bf16.dpbf16ps.512", self.floats, total, *pairs)
+        pairs = [self.b.bitcast(words, vector(BFLOAT, 2 * self.lanes)) for words in (weights, inputs)]
+        name = "aarch64.neon.bfdot.v4f32.v8bf16" if self.target.is_arm else "x86.avx512bf16.dpbf16ps.512"
+        return self.call(f"llvm.{name}", self.floats, total, *pairs)
 
 
 class _WideningTile(FloatTile):
@@ -32,20 +32,24 @@ class _WideningTile(FloatTile):
         return [half for words in self.load_words(address, self.vectors // 2) for half in self.bfloat16_halves(words)]
 
 
-class _Bfloat16(Format):
+class _Bfloat16(FloatFormat):
     name = "bfloat16"
     dtype = ml_dtypes.bfloat16
     square_bytes = 2 * PANEL * PANEL
 
+    def widen(self, e: Emitter, bits: Any) -> Any:
+        words = vector(I32, bits.type.count)
+        return e.b.bitcast(e.b.shl(e.b.zext(bits, words), filled(words, 16)), vector(F32, words.count))
+
 
 class PairedBfloat16(_Bfloat16):
     input_encoding = BFLOAT16
-    tile = _PairedTile
+    tile_class = _PairedTile
 
 
 class WidenedBfloat16(_Bfloat16):
     input_encoding = FLOAT32
-    tile = _WideningTile
+    tile_class = _WideningTile
 
     def arrange(self, slab: np.ndarray) -> np.ndarray:
         """A word holds one input's weights for two outputs a vector apart, which a shift and a mask set free."""

@@ -5,18 +5,15 @@ from typing import Any
 import numpy as np
 
 from logitry.backends.native.constants import FLOAT32, PANEL
-from logitry.backends.native.formats.format import Format
-from logitry.backends.native.tiles import Tile
+from logitry.backends.native.formats.format import FloatFormat
+from logitry.backends.native.llvm import F32, Emitter, vector
 
 
-class FloatTile(Tile):
-    def multiply_add(self, total: Any, weights: Any, inputs: Any) -> Any:
-        return self.fma(self.b.bitcast(weights, self.floats), self.b.bitcast(inputs, self.floats), total)
-
-
-class Float32(Format):
+class Float32(FloatFormat):
     name = "float32"
     dtype = np.float32
     square_bytes = 4 * PANEL * PANEL
     input_encoding = FLOAT32
-    tile: type[Tile] = FloatTile
+
+    def widen(self, e: Emitter, bits: Any) -> Any:
+        return e.b.bitcast(bits, vector(F32, bits.type.count))

@@ -1,48 +1,87 @@
 """What a weight format has to say."""
 
+from abc import ABC, abstractmethod
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
 
 from logitry.backends.native.constants import PANEL, TILE_ROWS
+from logitry.backends.native.llvm import I8, I64, Emitter, vector
 from logitry.backends.native.target import Target
-from logitry.backends.native.tiles import SIGNATURE, Tile
+from logitry.backends.native.tiles import SIGNATURE, FloatTile, Tile
 
 _TILES = [(streaming, rows) for streaming in (False, True) for rows in range(1, TILE_ROWS + 1)]
+# read(panel, square, output, floats) writes one output's weights in that square, for looking up an embedding.
+_READER = ir.FunctionType(ir.VoidType(), [I8.as_pointer(), I64, I64, I8.as_pointer()])
 
 
-class Format:
+class Format(ABC):
     name: str
     dtype: Any  # in which `pack` takes the weights
     square_bytes: int  # of PANEL inputs of a panel
+    group_squares = 1  # a tile's depth is a multiple of this many
     input_encoding: int
-    tile: type[Tile]
-    is_quantised = False
+    is_rotated = False  # it then has a scale for each output, and its weights cannot be read back
 
     def __init__(self, target: Target) -> None:
         self.target = target
 
+    @abstractmethod
     def pack(self, slab: np.ndarray) -> tuple[np.ndarray, np.ndarray | float]:
-        """From [panels, outputs, depth, inputs] to the order in which the tile reads, and the outputs' scales."""
-        return self.arrange(slab), 1.0
+        """From whole panels' [outputs, inputs] to the order in which the tile reads, and the outputs' scales."""
 
-    def arrange(self, slab: np.ndarray) -> np.ndarray:
-        """A 32-bit word holds consecutive inputs of one output."""
-        return slab.view(np.uint32).transpose(0, 2, 3, 1)
+    @abstractmethod
+    def tile(self, function: ir.Function, streaming: bool, rows: int) -> Tile: ...
 
-    def places(self) -> np.ndarray:
-        """Where each of a square's [outputs, inputs] lies in it, for reading single weights back."""
-        numbers = np.arange(PANEL * PANEL, dtype=f"u{np.dtype(self.dtype).itemsize}")
-        arranged = np.ascontiguousarray(self.arrange(numbers.reshape(1, PANEL, 1, PANEL)))
-        return arranged.view(numbers.dtype).ravel().argsort().astype(np.int32)
+    @abstractmethod
+    def read(self, e: Emitter, panel: Any, square: Any, output: Any) -> list[Any]:
+        """Vectors of floats."""
 
     def function_names(self) -> list[str]:
-        return [f"tile_{self.name}_{int(streaming)}_{rows}" for streaming, rows in _TILES]
+        return [*(f"tile_{self.name}_{int(streaming)}_{rows}" for streaming, rows in _TILES), f"read_{self.name}"]
 
     def module(self) -> ir.Module:
-        module = ir.Module(self.name)
+        module, (*tiles, reader) = ir.Module(self.name), self.function_names()
         module.triple = self.target.triple
-        for name, (streaming, rows) in zip(self.function_names(), _TILES, strict=True):
-            self.tile(ir.Function(module, SIGNATURE, name), self.target, streaming, rows).emit()
+        for name, (streaming, rows) in zip(tiles, _TILES, strict=True):
+            self.tile(ir.Function(module, SIGNATURE, name), streaming, rows).emit()
+        function = ir.Function(module, _READER, reader)
+        e, (panel, square, output, floats) = (
+            Emitter(ir.IRBuilder(function.append_basic_block()), self.target),
+            function.args,
+        )
+        for index, values in enumerate(self.read(e, panel, square, output)):
+            e.store(values, e.offset(floats, I64(4 * index * values.type.count)))
+        e.b.ret_void()
         return module
+
+
+class FloatFormat(Format):
+    tile_class: type[Tile] = FloatTile
+
+    def arrange(self, slab: np.ndarray) -> np.ndarray:
+        """Of [panels, outputs, depth, inputs]. A 32-bit word holds consecutive inputs of one output."""
+        return slab.view(np.uint32).transpose(0, 2, 3, 1)
+
+    @abstractmethod
+    def widen(self, e: Emitter, bits: Any) -> Any:
+        """Floats from a vector of weights, given as integers."""
+
+    def pack(self, slab: np.ndarray) -> tuple[np.ndarray, float]:
+        return self.arrange(slab.reshape(len(slab) // PANEL, PANEL, -1, PANEL)), 1.0
+
+    def tile(self, function: ir.Function, streaming: bool, rows: int) -> Tile:
+        return self.tile_class(function, self.target, streaming, rows)
+
+    def read(self, e: Emitter, panel: Any, square: Any, output: Any) -> list[Any]:
+        b, size = e.b, np.dtype(self.dtype).itemsize
+        numbers = np.arange(PANEL * PANEL, dtype=f"u{size}").reshape(1, PANEL, 1, PANEL)
+        arranged = np.ascontiguousarray(self.arrange(numbers)).view(numbers.dtype)
+        places = size * arranged.ravel().argsort().reshape(PANEL, PANEL)  # [outputs, inputs]
+        start = b.extract_element(vector(I64, PANEL)(places[:, 0].tolist()), output)
+        first = e.offset(panel, b.add(b.mul(square, I64(self.square_bytes)), start))
+        bits = vector(ir.IntType(8 * size), PANEL)(None)
+        for index, place in enumerate(places[0].tolist()):
+            bits = b.insert_element(bits, e.load(bits.type.element, e.offset(first, I64(place))), I64(index))
+        return [self.widen(e, bits)]

@@ -240,6 +240,11 @@ def call_kernel(e: Emitter, address: int, argument: int, task: int, thread: int)
     return e.b.load(result)
 
 
+def _call(e: Emitter, address: Any, arguments: list[Any]) -> None:
+    signature = ir.FunctionType(ir.VoidType(), [value.type for value in arguments])
+    e.b.call(e.b.inttoptr(address, signature.as_pointer()), arguments)
+
+
 @primitive
 def call_tile(
     e: Emitter,
@@ -254,9 +259,12 @@ def call_tile(
     ahead: Anywhere,
     ahead_bytes: int,
 ) -> None:
-    arguments: list[Any] = [a, a_stride, b, depth, c, c_stride, accumulate, ahead, ahead_bytes]
-    signature = ir.FunctionType(ir.VoidType(), [value.type for value in arguments])
-    e.b.call(e.b.inttoptr(address, signature.as_pointer()), arguments)
+    _call(e, address, [a, a_stride, b, depth, c, c_stride, accumulate, ahead, ahead_bytes])
+
+
+@primitive
+def call_reader(e: Emitter, address: int, panel: Bytes, square: int, output: int, floats: Floats) -> None:
+    _call(e, address, [panel, square, output, floats])
 
 
 @primitive

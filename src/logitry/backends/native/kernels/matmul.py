@@ -16,8 +16,14 @@ _CHUNKS_JOINED = 3  # for more tiles than that, whose sums would otherwise be st
 
 
 @kernel
+def panel_weights(matmul: Matmul, matrix: int, panel: int) -> Bytes:
+    start = matmul.panel_starts[panel] if matmul.panel_starts else panel * matmul.depth * matmul.operands.square_bytes
+    return matmul.weights + (matrix * matmul.matrix_bytes + start)
+
+
+@kernel
 def unit_weights(matmul: Matmul, matrix: int, unit: int) -> Bytes:
-    return matmul.weights + (matrix * matmul.units + unit) * matmul.unit_panels * matmul.depth * matmul.square_bytes
+    return panel_weights(matmul, matrix, unit * matmul.unit_panels)
 
 
 @kernel
@@ -25,8 +31,7 @@ def multiply_unit(
     matmul: Matmul, matrix: int, unit: int, first_row: int, end_row: int, then: Bytes, thread: int
 ) -> None:
     """Of at most TASK_ROWS rows. `then` is what this thread will read next."""
-    source, depth, rows, columns = matmul.source, matmul.depth, end_row - first_row, matmul.unit_panels * PANEL
-    inputs, stride = source.data + (matmul.first_row + first_row) * source.stride, source.stride
+    depth, rows, columns = matmul.depth, end_row - first_row, matmul.unit_panels * PANEL
     outputs, weights = as_floats(scratch_of(matmul.step, thread)), unit_weights(matmul, matrix, unit)
     if matmul.scales:
         for column in range(0, columns, LANES):
@@ -34,13 +39,18 @@ def multiply_unit(
     tiles = -(-rows // TILE_ROWS)
     height, taller = divmod(rows, tiles)
     streaming = tiles <= _STREAMING_TILES
-    functions = matmul.tiles + TILE_ROWS if streaming and rows > matmul.step.lightly_prefetched_rows else matmul.tiles
-    chunk_depth = matmul.chunk_depth if streaming else min(_CHUNKS_JOINED * matmul.chunk_depth, depth)
-    share = -(-chunk_depth * matmul.square_bytes // tiles)
+    first_tile = TILE_ROWS if streaming and rows > matmul.step.lightly_prefetched_rows else 0
     for panel in range(matmul.unit_panels):
+        operand = matmul.operands
+        if matmul.panel_operands:
+            operand = operand + matmul.panel_operands[unit * matmul.unit_panels + panel]
+        stride, functions = operand.stride, operand.tiles + first_tile
+        inputs = operand.inputs + (matmul.first_row + first_row) * stride
+        chunk_depth = operand.chunk_depth if streaming else min(_CHUNKS_JOINED * operand.chunk_depth, depth)
+        share = -(-chunk_depth * operand.square_bytes // tiles)
         for start in range(0, depth, chunk_depth):
             squares = min(chunk_depth, depth - start)
-            following = weights + squares * matmul.square_bytes
+            following = weights + squares * operand.square_bytes
             is_last = panel == matmul.unit_panels - 1 and start + squares == depth
             row = 0
             for tile in range(tiles):
@@ -49,7 +59,7 @@ def multiply_unit(
                     prefetch_targets(matmul, unit, first_row + row, first_row + row + count)
                 call_tile(
                     functions[count - 1],
-                    inputs + (row * stride + start * source.panel_bytes),
+                    inputs + (row * stride + start * operand.encoded_bytes),
                     stride,
                     weights,
                     squares * PANEL,

@@ -2,12 +2,12 @@
 
 import math
 
-from logitry.backends.native.constants import COUNT_TASKS, FLOAT32, PANEL, ROWS_PER_TASK
+from logitry.backends.native.constants import COUNT_TASKS, PANEL, ROWS_PER_TASK, TILE_ROWS
 from logitry.backends.native.kernels.encoding import floats_of, load_stored, write_panel
-from logitry.backends.native.kernels.language import LANES, as_floats, as_ints, f32, kernel
+from logitry.backends.native.kernels.language import LANES, as_floats, call_reader, f32, kernel
 from logitry.backends.native.kernels.vectors import fma, keep_lanes, lane_sum, load, splat, store
-from logitry.backends.native.memory import Bytes, Floats, Ints, Longs
-from logitry.backends.native.records.ops import Lookup, Normalisation, Step
+from logitry.backends.native.memory import Bytes, Floats, Longs
+from logitry.backends.native.records.ops import Lookup, Matmul, Normalisation, Step
 
 
 @kernel
@@ -36,13 +36,10 @@ def inverse_deviation(values: Floats, count: int, width: int, mean: float, epsil
 
 
 @kernel
-def _unpack(lookup: Lookup, entry: int, start: int, bits: Ints) -> None:
-    """PANEL weights of one output of a packed matrix, as floats."""
-    words, (panel, output) = as_ints(lookup.table), divmod(entry, PANEL)
-    square, places = (panel * lookup.table_width + start) * PANEL, lookup.places + output * PANEL
-    for i in range(PANEL):
-        place = square + places[i]
-        bits[i] = words[place] if lookup.encoding == FLOAT32 else words[place >> 1] >> 16 * (place & 1) << 16
+def _unpack(packed: Matmul, entry: int, square: int, values: Floats) -> None:
+    operand, (panel, output) = packed.operands, divmod(entry, PANEL)
+    weights = packed.weights + panel * packed.depth * operand.square_bytes
+    call_reader(operand.tiles[2 * TILE_ROWS], weights, square, output, values)
 
 
 @kernel
@@ -54,11 +51,11 @@ def look_up(lookup: Lookup, task: int, thread: int) -> int:
         token = lookup.step.batch.tokens + row
         entry = token.position if lookup.by_position else token.id
         for start in range(0, lookup.target.width, PANEL):
-            if lookup.places:
-                _unpack(lookup, entry, start, as_ints(values))
+            if not lookup.table:
+                _unpack(lookup.packed, entry, lookup.first_square + start // PANEL, values)
             for i in range(0, PANEL, LANES):
                 index = entry * lookup.table_width + start + i
-                value = load(values + i) if lookup.places else load_stored(lookup.table, index, lookup.encoding)
+                value = load_stored(lookup.table, index, lookup.encoding) if lookup.table else load(values + i)
                 store(values + i, value * lookup.scale)
             write_panel(lookup.target, row, start // PANEL, values)
     return 0
@@ -72,6 +69,12 @@ def normalise(norm: Normalisation, task: int, thread: int) -> int:
     normed, (first_row, end_row) = as_floats(scratch_of(norm.step, thread)), task_rows(norm.row_count, task)
     for row in range(first_row, end_row):
         values, total = floats_of(norm.source, row), splat(0)
+        if norm.columns:
+            for start in range(0, norm.target.width, PANEL):
+                for i in range(PANEL):
+                    normed[i] = values[norm.columns[start + i]]
+                write_panel(norm.target, row, start // PANEL, normed)
+            continue
         if not factors:
             for start in range(0, width, PANEL):
                 write_panel(norm.target, row, start // PANEL, values + start)

@@ -52,7 +52,7 @@ def load_bfloat16(e: Emitter, source: Anywhere) -> Vector:
 def store_bfloat16(e: Emitter, target: Anywhere, value: Vector) -> None:
     """Rounds to the nearest, and ties to even."""
     b = e.b
-    if e.target.multiplies_bfloat16:
+    if e.target.has("avx512bf16"):
         e.store(e.call("llvm.x86.avx512bf16.cvtneps2bf16.512", vector(BFLOAT, LANES), value), target)
         return
     bits = b.bitcast(value, _WORDS)

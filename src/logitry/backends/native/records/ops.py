@@ -27,23 +27,12 @@ class Rows(Record):
     rescale: float  # under ADDED, each sum is multiplied by this
 
 
-class Lookup(Record):
-    step: Step
-    row_count: Longs
-    by_position: int  # or else by the token's id
-    table: Bytes  # [entries, table_width], or a matmul's packed weights
-    table_width: int
-    encoding: int
-    places: Ints  # for packed weights, where each of a square's [outputs, inputs] lies in it; else null
-    scale: float
-    target: Rows
-
-
 class Normalisation(Record):
     step: Step
     row_count: Longs
     source: Rows  # of floats
-    factors: Floats  # null to copy the rows as they are
+    columns: Ints  # with no factors: the one that each of the target's is copied from, or null for its own
+    factors: Floats  # null to copy the rows
     bias: Floats
     centred: int  # 1 for a layer norm, 0 for an RMS norm
     epsilon: float
@@ -86,17 +75,28 @@ class Activation(Record):
     other_rows: Rows  # of floats
 
 
+class Operand(Record):
+    """A weight format within a matmul, with the inputs in that format's encoding."""
+
+    inputs: Bytes
+    stride: int
+    encoded_bytes: int  # of PANEL inputs
+    tiles: Longs  # the format's functions: [streaming, rows - 1], then its reader
+    square_bytes: int  # of PANEL inputs of a panel
+    chunk_depth: int  # squares that every tile of rows passes over before the next ones
+
+
 class Matmul(Record):
     step: Step
     row_count: Longs
-    first_row: int  # of the source
+    first_row: int  # of the inputs
     most_rows: int
-    source: Rows
-    tiles: Longs  # [streaming, rows - 1]: the format's functions
+    operands: Operand  # one for each format
     weights: Bytes  # [matrices, panels, depth, square_bytes]: one matrix, or one for each expert
+    matrix_bytes: int
+    panel_operands: Bytes  # [panels], where there are several formats; else null
+    panel_starts: Longs  # likewise: the bytes before each in its matrix
     depth: int  # inputs, in panels
-    square_bytes: int  # of PANEL inputs of a panel
-    chunk_depth: int  # squares that every tile of rows passes over before the next ones
     units: int  # of a matrix. A unit is the panels that are finished together: a head, or a gate with its up
     unit_panels: int
     wanted: Bytes  # [units]: 0 skips one; or null
@@ -109,6 +109,19 @@ class Matmul(Record):
     epilogue: int
     activation: Activation
     heads: Heads
+    target: Rows
+
+
+class Lookup(Record):
+    step: Step
+    row_count: Longs
+    by_position: int  # or else by the token's id
+    table: Bytes  # [entries, table_width]; null if they are the outputs of `packed`, from `first_square` on
+    table_width: int
+    encoding: int
+    packed: Matmul
+    first_square: int
+    scale: float
     target: Rows
 
 
@@ -133,6 +146,10 @@ class Attention(Record):
     over_source: int
     relative_bias: Floats  # [query heads, 2 * bias_reach + 1] over the scale, with ends flat for a vector; or null
     bias_reach: int
+    slices: int  # how many tasks share a query set's rows in this step
+    stretches: int  # and its positions
+    partials: Floats  # what the latter leave to be folded
+    capacity: int  # of that, in floats
     target: Rows
 
 
