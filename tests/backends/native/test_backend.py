@@ -52,6 +52,19 @@ def test_threads_and_rows_change_no_bit(tmp_path, precision):
     assert answers[1:] == answers[:-1]
 
 
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_dividing_attention_among_many_threads_changes_no_bit(model, dtype):
+    """With 12 threads, tasks take single stretches and slices of the beams or of a chunk."""
+    answers = []
+    for threads in (1, 12):
+        with load(model, threads=threads, dtype=dtype, max_num_batched_tokens=110) as llm:
+            [result] = llm.generate(
+                (TOKENS * 2)[:251], SamplingParams(beam_width=7, n=7, max_tokens=9, prompt_logprobs=0)
+            )
+            answers.append((result.prompt_logprobs, result.outputs))
+    assert answers[0] == answers[1]
+
+
 _SCORE = """
 import sys
 from logitry import LLM, SamplingParams

@@ -34,7 +34,7 @@ class Decoder:
             np.asarray(self._head.bias)[0, list(model.absent_tokens)] = -np.inf
         plan.load()
         if reads_head:
-            lookup.set(packed=self._head)
+            lookup.set(matmul=self._head)
         self.phases: list[Phase] = [("gather", batch), *plan.phases]
         self.cover, self.lookup, self.kv_cache = plan.rotations.cover, lookup, plan.kv_cache
 

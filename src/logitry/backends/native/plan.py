@@ -76,9 +76,8 @@ class Plan:
     def look_up(self, embedding: Embedding, target: Rows, first_column: int = 0) -> Lookup:
         if isinstance(self.format_of(embedding.table), BlockFormat) and first_column % PANEL == 0:
             packed = self.shared((Matmul, embedding.table), lambda: self._packed_table(embedding.table))
-            return self.look_up_in(None, 0, embedding.scale, target).set(
-                packed=packed, first_square=first_column // PANEL
-            )
+            lookup = self.look_up_in(None, 0, embedding.scale, target)
+            return lookup.set(matmul=packed, first_square=first_column // PANEL)
         table = self.shared(embedding.table, lambda: self._table(embedding.table))
         return self.look_up_in(table.ravel()[first_column:], table.shape[1], embedding.scale, target)
 

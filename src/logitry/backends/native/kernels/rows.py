@@ -52,7 +52,7 @@ def look_up(lookup: Lookup, task: int, thread: int) -> int:
         entry = token.position if lookup.by_position else token.id
         for start in range(0, lookup.target.width, PANEL):
             if not lookup.table:
-                _unpack(lookup.packed, entry, lookup.first_square + start // PANEL, values)
+                _unpack(lookup.matmul, entry, lookup.first_square + start // PANEL, values)
             for i in range(0, PANEL, LANES):
                 index = entry * lookup.table_width + start + i
                 value = load_stored(lookup.table, index, lookup.encoding) if lookup.table else load(values + i)

@@ -116,10 +116,10 @@ class Lookup(Record):
     step: Step
     row_count: Longs
     by_position: int  # or else by the token's id
-    table: Bytes  # [entries, table_width]; null if they are the outputs of `packed`, from `first_square` on
+    table: Bytes  # [entries, table_width]; null if they are the outputs of `matmul`, from `first_square` on
     table_width: int
     encoding: int
-    packed: Matmul
+    matmul: Matmul
     first_square: int
     scale: float
     target: Rows
