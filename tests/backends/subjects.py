@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from logitry.backends.protocol import ModelSetup
 from logitry.models import open_checkpoint
 from logitry.models.config import Config
 from logitry.models.families import describe
+from logitry.models.files.weights import Weights
 from logitry.models.parts import HEAD
 
 STATES = 16
@@ -27,7 +29,8 @@ class Subject(NamedTuple):
         return len(self.setup.known_tokens)
 
 
-class TableWeights(NamedTuple):
+@dataclass
+class TableWeights(Weights):
     """The layer adds nothing to a one-hot embedding, so the head reads out one row of the table."""
 
     table: np.ndarray
