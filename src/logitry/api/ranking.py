@@ -23,9 +23,17 @@ from logitry.engine.token_tree import TokenTree
 Conversation = Sequence[Mapping[str, Any]]
 
 _NO_OUTPUT = SamplingParams(max_tokens=0)
+_MOST_PENALTY = limits.MAX_LENGTH_PENALTY
 _NO_CONTENT = "N/A"  # as in Zhao et al. 2021, "Calibrate Before Use"
 _CUE = re.compile(r"\n[^\n]{1,32}: ?\Z")  # a last line such as "Topic:"
 _MOST_PART_TOKENS = 4096  # so that a large tree does not hold the KV cache against other requests
+
+
+class Trees:
+    """Lists of candidates as trees. It keeps the last few, so one can serve many rankings."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self.of = functools.lru_cache(8)(functools.partial(_tree, runtime))
 
 
 class Ranking:
@@ -39,19 +47,18 @@ class Ranking:
         length_penalty: float = 0,
         calibrate: bool = False,
         template: Mapping[str, Any] | None = None,
+        trees: Trees | None = None,
     ) -> None:
         runtime.tokenizer.require("candidates")
         self._runtime = runtime
-        self._scoring = SamplingParams(length_penalty=length_penalty or 0)
+        self._length_penalty = checks.number("length_penalty", length_penalty, -_MOST_PENALTY, _MOST_PENALTY)
         self._candidates = _candidate_lists(candidates, len(prompts))
-        self._spelled = functools.cache(self._spell)
-        self._trees = functools.cache(self._tree)
+        self._trees = trees or Trees(runtime)
         self._requests: dict[tuple[Any, ...], Request] = {}
         self._scored = self._scorings(prompts, template or {})
         blanks = [self._blank(prompt) for prompt in prompts] if checks.boolean("calibrate", calibrate) else []
         self._priors = self._scorings(blanks, template or {}) if blanks else []
         self.requests = list(self._requests.values())
-        del self._spelled, self._trees  # they refer to self, and the cycle would outlive the call
 
     def results(self) -> list[list[Ranked]]:
         results = []
@@ -65,7 +72,7 @@ class Ranking:
     def _scores(self, request: Request) -> tuple[np.ndarray, np.ndarray]:
         assert request.tree is not None
         logprobs = request.tree.logprobs(request.tree_totals)
-        return logprobs, logprobs / (request.tree.lengths + 1.0) ** self._scoring.length_penalty
+        return logprobs, logprobs / (request.tree.lengths + 1.0) ** self._length_penalty
 
     def _scorings(self, prompts: Sequence[Prompt | Conversation], template: Mapping[str, Any]) -> list[Request]:
         """A request for each prompt. Equal ones, as blank prompts mostly are, are run once."""
@@ -75,27 +82,11 @@ class Ranking:
         for place, (request, texts) in enumerate(zip(bare, self._candidates, strict=True)):
             spelling = spelling_after(request, self._runtime.tokenizer)
             with one_of_many("prompt", place, len(prompts)):
-                request.tree = self._trees(texts, spelling, min(room, _MOST_PART_TOKENS))
+                request.tree = self._trees.of(texts, spelling, min(room, _MOST_PART_TOKENS))
                 self._check_fit(request, request.tree.lengths)
             key = request.source.tobytes(), request.prompt.tobytes(), request.tree
             requests.append(self._requests.setdefault(key, request))
         return requests
-
-    def _spell(self, texts: tuple[str, ...], spelling: Spelling) -> list[tuple[int, ...]]:
-        tokenizer, limit = self._runtime.tokenizer, self._runtime.max_model_len
-        for index, text in enumerate(texts):
-            if tokenizer.plainly_exceeds(text, limit, "candidates"):
-                raise _too_long(index, f"the maximum context length of {limit}")
-        sequences = list(map(tuple, spelling.tokens(list(texts), tokenizer, "candidates")))
-        checks.in_vocabulary("candidates", [max(each, default=0) for each in sequences], tokenizer.vocabulary.size)
-        return sequences
-
-    def _tree(self, texts: tuple[str, ...], spelling: Spelling, most_tokens: int) -> TokenTree:
-        runtime = self._runtime
-        if not (ends := [*line_ends(runtime.tokenizer), *runtime.tokenizer.vocabulary.eos_ids]):
-            raise InvalidRequest("candidates need a line break or an EOS token to end with", "candidates")
-        sequences = self._spelled(texts, spelling)
-        return TokenTree(sequences, ends, runtime.max_num_seqs, most_tokens, branches=not runtime.is_recurrent)
 
     def _check_fit(self, request: Request, lengths: np.ndarray) -> None:
         longest, context, slots = (
@@ -149,6 +140,18 @@ def bare_requests(runtime: Runtime, prompts: Sequence[Any], template: Mapping[st
 def probabilities(scores: np.ndarray) -> list[float]:
     weights = np.exp(scores - scores.max(initial=-np.inf))
     return list((weights / weights.sum()).tolist())
+
+
+def _tree(runtime: Runtime, texts: tuple[str, ...], spelling: Spelling, most_tokens: int) -> TokenTree:
+    tokenizer, limit = runtime.tokenizer, runtime.max_model_len
+    for index, text in enumerate(texts):
+        if tokenizer.plainly_exceeds(text, limit, "candidates"):
+            raise _too_long(index, f"the maximum context length of {limit}")
+    sequences = list(map(tuple, spelling.tokens(list(texts), tokenizer, "candidates")))
+    checks.in_vocabulary("candidates", [max(each, default=0) for each in sequences], tokenizer.vocabulary.size)
+    if not (ends := [*line_ends(tokenizer), *tokenizer.vocabulary.eos_ids]):
+        raise InvalidRequest("candidates need a line break or an EOS token to end with", "candidates")
+    return TokenTree(sequences, ends, runtime.max_num_seqs, most_tokens, branches=not runtime.is_recurrent)
 
 
 def _past_forced_token(request: Request) -> Request:

@@ -44,7 +44,7 @@ class Runtime:
         self._admission = Admission(self.tokenizer, self._constraints, self.inputs, options.max_num_seqs)
         self.catalogs = self._constraints.catalogs
         self.num_slots, self.max_num_seqs = backend.num_slots, options.max_num_seqs
-        self.is_recurrent = False
+        self.is_recurrent = backend.num_states > 0
         self.engine = Engine(backend, options)
         self.close = weakref.finalize(self, _close, self.engine, self._constraints)  # also when dropped, and at exit
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from logitry.api.defaults import model_defaults, with_defaults
-from logitry.api.ranking import Ranking
+from logitry.api.ranking import Ranking, Trees
 from logitry.api.runtime import Runtime
 from logitry.batch.records import Line, Task
 from logitry.contract.errors import InvalidRequest
@@ -63,7 +63,7 @@ class Asker:
     """Puts one question to one model."""
 
     def __init__(self, runtime: Runtime, question: Question, options: BatchOptions) -> None:
-        self._runtime, self._question = runtime, question
+        self._runtime, self._question, self._trees = runtime, question, Trees(runtime)
         self._defaults: dict[str, Any] = {"disable_additional_properties": options.disable_additional_properties}
         if options.generation_config == "auto" and not question.candidates:
             self._defaults |= model_defaults(runtime, question.fields) | {"n": 1}
@@ -80,7 +80,7 @@ class Asker:
     def _task(self, number: int, cells: list[str]) -> Task:
         question, prompts = self._question, [self._prompt(cells)]
         if question.candidates:
-            ranking = Ranking(self._runtime, prompts, question.candidates, question.fields.get("length_penalty", 0))
+            ranking = Ranking(self._runtime, prompts, question.candidates, trees=self._trees, **question.fields)
             return Task(ranking.requests, 1, lambda _: _record(number, _best(ranking)))
         # With its number as its seed, a row draws the same answer in a job that was resumed.
         params = with_defaults(self._defaults | {"seed": number}, question.fields)
