@@ -22,17 +22,15 @@ _SHAPE = {
 }
 _LLAMA_SHAPE = {"intermediate_size": 64, "num_key_value_heads": 2, "head_dim": 8, "tie_word_embeddings": True}
 _TOWER = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+_QWEN_TOWER = {"hidden_size": 16, "intermediate_size": 16, "depth": 1, "num_heads": 2}
 _VISION = {
     "gemma3": _TOWER,
     "gemma4": None,
     "mistral3": _TOWER | {"model_type": "pixtral", "head_dim": 8},
-    "qwen3_vl": {
-        "hidden_size": 16,
-        "intermediate_size": 16,
-        "depth": 1,
-        "num_heads": 2,
-        "deepstack_visual_indexes": [],
-    },
+    "lfm2_vl": _TOWER | {"model_type": "siglip2_vision_model"},
+    "qwen3_vl": _QWEN_TOWER | {"deepstack_visual_indexes": []},
+    "qwen3_5": _QWEN_TOWER,
+    "qwen3_5_moe": _QWEN_TOWER,
 }
 
 
@@ -58,6 +56,11 @@ def save_tiny_model(folder, family="llama", *, dtype="float32", max_shard_size="
     for name, buffer in model.named_buffers():
         if name.endswith("layer_scalar"):
             buffer.normal_(1, 0.1, generator=random)
+        if name.endswith("expert_bias"):
+            buffer.normal_(0, 0.2, generator=random)
+    for name, weight in model.named_parameters():
+        if name.endswith("A_log"):  # or a delta net would forget each token by the next
+            weight.data -= 4
     model.to(getattr(torch, dtype)).save_pretrained(folder, max_shard_size=max_shard_size)
     _save_tokenizer(Path(folder), settings["vocab_size"])
     return str(folder)

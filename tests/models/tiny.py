@@ -43,6 +43,24 @@ _GRANITE4 = {
     "position_embedding_type": "rope",
     "mamba_n_heads": 4,
 }
+_LFM2 = {"num_hidden_layers": 4, "layer_types": ["conv", FULL, "conv", "conv"], "block_multiple_of": 8}
+_LFM2_EXPERTS = {"num_experts": 6, "num_experts_per_tok": 2, "moe_intermediate_size": 24, "num_dense_layers": 1}
+_QWEN3_5 = {
+    "num_hidden_layers": 3,
+    "layer_types": ["linear_attention", FULL, "linear_attention"],
+    "head_dim": 32,
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 6,
+    "linear_key_head_dim": 12,
+    "linear_value_head_dim": 40,
+}
+_WIDE_DELTAS = {"linear_num_value_heads": 2, "linear_key_head_dim": 128, "linear_value_head_dim": 128}
+_SHARED = {
+    "num_experts": 6,
+    "num_experts_per_tok": 2,
+    "moe_intermediate_size": 8,
+    "shared_expert_intermediate_size": 24,
+}
 
 # name: (model_type, the keywords of save_tiny_model)
 TINY = {
@@ -70,6 +88,14 @@ TINY = {
     "granite": ("granite", {**_GRANITE, "attention_bias": True, "mlp_bias": True}),
     "granite 4": ("granitemoehybrid", {**_GRANITE, **_GRANITE4}),
     "gpt_oss": ("gpt_oss", {**_ALTERNATING, "num_local_experts": 5, "num_experts_per_tok": 2, "swiglu_limit": 1.0}),
+    "lfm2, biases": ("lfm2", {**_LFM2, "conv_bias": True, "conv_L_cache": 4}),
+    "lfm2_moe": ("lfm2_moe", {**_LFM2_EXPERTS, "layer_types": ["conv", FULL], "routed_scaling_factor": 1.5}),
+    "lfm2_vl": ("lfm2", {**_LFM2, "wrapper": "lfm2_vl"}),
+    "qwen3_5": ("qwen3_5_text", {**_QWEN3_5, "attention_bias": True}),
+    "multimodal qwen3_5": ("qwen3_5_text", {**_QWEN3_5, **_WIDE_DELTAS, "wrapper": "qwen3_5", **_UNTIED}),
+    "qwen3_5_moe": ("qwen3_5_moe_text", {**_QWEN3_5, **_SHARED}),
+    "multimodal qwen3_5_moe": ("qwen3_5_moe_text", {**_QWEN3_5, **_SHARED, "wrapper": "qwen3_5_moe"}),
+    "qwen3_next": ("qwen3_next", {**_QWEN3_5, **_SHARED, "mlp_only_layers": [1], "norm_topk_prob": False}),
     "gpt2, odd sizes": ("gpt2", {"hidden_size": 45, "num_attention_heads": 3, "n_inner": 77}),
 }
 

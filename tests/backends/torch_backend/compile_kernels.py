@@ -5,11 +5,14 @@ Prints each kernel's name, with the size of its cubin and of its shared memory.
 
 import json
 import sys
+from dataclasses import replace
 from unittest.mock import Mock, patch
 
+import numpy as np
 import triton
 from triton.backends.compiler import GPUTarget
 
+from logitry.backends.protocol import StateIds
 from logitry.backends.torch.backend import TorchBackend
 from logitry.contract.options import EngineOptions
 from logitry.models.config import Config
@@ -31,7 +34,16 @@ CONFIGS = [
     {"model_type": "ministral3", "num_key_value_heads": 4, "head_dim": 128},
     # Its heads are 256 and 512 wide.
     {"model_type": "gemma4_text", "num_key_value_heads": 2, **_GEMMA4, "layer_types": [SLIDING, FULL, FULL]},
+    {"model_type": "lfm2", "num_hidden_layers": 2, "full_attn_idxs": [1], "head_dim": 128, "conv_bias": True},
+    {"model_type": "qwen3_5_text", "num_hidden_layers": 2, "num_key_value_heads": 2, "full_attention_interval": 2},
 ]
+
+
+class OneStateDriver(Driver):
+    def window(self, groups, steps):
+        window, fresh = super().window(groups, steps)
+        ids = (np.zeros(shape, np.int32) for shape in ((len(window.spans), 2), len(window.sums), len(window.sums)))
+        return replace(window, states=StateIds(*ids)), fresh
 
 
 def main(capability):
@@ -48,11 +60,11 @@ def main(capability):
         patch.object(triton.JITFunction, "run", compile_only),
         patch("logitry.backends.torch.backend.runs_triton", return_value=True),
     ):
-        for config, width in zip(CONFIGS, (20, 2, 2, 2, 2), strict=True):
+        for config, width in zip(CONFIGS, [20] + [2] * len(CONFIGS), strict=False):
             model = describe(Config({"vocab_size": VOCABULARY, **_SIZES, **config}))
-            options = EngineOptions(dtype="bfloat16", kv_cache_tokens=100, threads=1)
+            options = EngineOptions(dtype="bfloat16", kv_cache_tokens=100, recurrent_states=2, threads=1)
             backend = TorchBackend(subject.setup._replace(model=model, weights=DummyWeights()), options, "cpu")
-            Driver(backend, subject, check=False).run(beams([1, 2], width), steps=1)
+            OneStateDriver(backend, subject, check=False).run(beams([1, 2], width), steps=1)
     print(json.dumps(list(compiled.values())))
 
 

@@ -32,6 +32,7 @@ from tests.backends.plain import Row
 from tests.backends.subjects import STATES, table_subject, tied, tied_table, transformers_subject
 from tests.backends.test_conformance import assert_drawn_from
 from tests.checkpoints import load_oracle, oracle_beams
+from tests.models.tiny import save_case
 
 INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
 DEVICE = "cpu" if INTERPRETED else "cuda"
@@ -232,3 +233,14 @@ def test_logits_through_the_kernels_are_those_of_transformers(family, tmp_path):
     groups[0].prompt.scored = True
     Driver(backend, subject).run(groups, steps=3)
     assert groups[0].generated == 3
+
+
+@pytest.mark.parametrize("name", ["qwen3_5", "lfm2, biases"])
+def test_a_hybrid_searches_as_transformers_does(name, tmp_path):
+    """The prompt is cut by a snapshot, so one span reads what another has written in the same step."""
+    model, prompt = save_case(name, tmp_path), list(range(5, 31))
+    options = {"dtype": "float32", "kv_cache_tokens": 100, "recurrent_states": 8, "threads": 1}
+    with kernels(True), LLM(model, backend="torch", device=DEVICE, **options) as llm:
+        [search] = llm.generate(prompt, SamplingParams(max_tokens=4, n=3, beam_width=3))
+    found = [(list(output.token_ids), pytest.approx(output.score, abs=1e-4)) for output in search.outputs]
+    assert found == oracle_beams(load_oracle(model), prompt, 3, max_new_tokens=4, use_cache=False)

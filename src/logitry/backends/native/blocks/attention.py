@@ -47,7 +47,7 @@ def add(plan: Plan, op: Attention, inputs: Inputs, target: ops.Rows) -> None:
         over_source=op.over_source,
         partials=plan.shared("partials", lambda: allocate(_PARTIAL_FLOATS, np.float32)),
         capacity=_PARTIAL_FLOATS,
-        target=mixed,
+        target=plan.rows("ungated", mixed.width) if op.gated else mixed,
     )
     if op.relative_bias:
         table = _bias_table(plan, op.relative_bias) / np.float32(op.scale)
@@ -56,6 +56,8 @@ def add(plan: Plan, op: Attention, inputs: Inputs, target: ops.Rows) -> None:
         )
     plan.reserve_scratch(_scratch_bytes(plan, op))
     plan.phases += [("attend", attention), ("fold_stretches", attention)]
+    if op.gated:
+        _gate(plan, op, inputs, attention.target, mixed)
     output = Matrix.of(op.output)
     if closes_gaps:
         gap = np.setdiff1d(np.arange(heads.head_stride), columns)[0]  # which holds a zero
@@ -66,12 +68,12 @@ def add(plan: Plan, op: Attention, inputs: Inputs, target: ops.Rows) -> None:
     plan.multiply(output, mixed, target=target)
 
 
-def matrix_of_heads(op: Attention, linears: list[Linear]) -> Matrix:
-    """With a unit for each padded head. A third Linear makes values, which are not rotated."""
+def matrix_of_heads(op: Attention, linears: list[Linear], rotated: int = 0) -> Matrix:
+    """With a unit for each padded head. The first `rotated` Linears are laid out for the rope."""
     parts, stride, outputs = [], padded(op.head_width), 0
-    for linear, rope in zip(linears, (op.rope, op.rope, None), strict=False):
+    for index, linear in enumerate(linears):
         count = linear.outputs // op.head_width
-        parts.append((linear, outputs + _places(op, count, rope)))
+        parts.append((linear, outputs + _places(op, count, op.rope if index < rotated else None)))
         outputs += count * stride
     return Matrix(parts, outputs, padded(linears[0].inputs), stride // PANEL)
 
@@ -81,11 +83,19 @@ def _bias_table(plan: Plan, bias: RelativeBias) -> np.ndarray:
     return np.ascontiguousarray(read_floats(plan.weights, bias.weight)[buckets].T)
 
 
+def _gate(plan: Plan, op: Attention, inputs: Inputs, source: ops.Rows, target: ops.Rows) -> None:
+    gates = plan.rows("gates", target.width)
+    plan.multiply(matrix_of_heads(op, op.gates), inputs, target=gates)
+    plan.phases.append(("gate_rows", ops.Gating(row_count=plan.row_count, source=source, gates=gates, target=target)))
+
+
 def _project(plan: Plan, op: Attention, source: Inputs, heads: ops.Heads) -> None:
-    matrix = matrix_of_heads(op, [linear for linear in (op.query, op.key, op.value) if linear])
+    pieces = len(op.queries)
+    matrix = matrix_of_heads(op, [linear for linear in (*op.queries, op.key, op.value) if linear], rotated=pieces + 1)
     count, factors, normed_kinds = matrix.outputs // heads.head_stride, np.zeros(matrix.outputs, np.float32), 0
     norms = op.query_norm, op.key_norm, op.value_norm
-    for kind, (norm, (_, places)) in enumerate(zip(norms, matrix.parts, strict=False)):
+    rows = [places for _, places in matrix.parts]
+    for kind, (norm, places) in enumerate(zip(norms, [np.concatenate(rows[:pieces]), *rows[pieces:]], strict=False)):
         if norm:
             factors[places] = np.resize(norm_factors(plan.weights, norm, op.head_width), len(places))
             normed_kinds |= 1 << kind

@@ -18,6 +18,7 @@ def add(plan: Plan, op: Experts, inputs: Inputs, target: Rows) -> None:
     count, width, pairs = len(op.experts), plan.stack.width, plan.settings.token_capacity * op.chosen
     logits = _router_logits(plan, op, inputs)
     experts, weights, places = plan.shared(("pairs", pairs), lambda: allocate((3, pairs), np.int32))
+    scales = read_floats(plan.weights, op.expert_scales) if op.expert_scales else np.ones(count, np.float32)
     routing = Routing(
         step=plan.step,
         row_count=plan.row_count,
@@ -25,7 +26,8 @@ def add(plan: Plan, op: Experts, inputs: Inputs, target: Rows) -> None:
         experts=count,
         chosen=op.chosen,
         renormalised=op.renormalised,
-        expert_scales=read_floats(plan.weights, op.expert_scales) if op.expert_scales else np.ones(count, np.float32),
+        choice_bias=_choice_bias(plan, op) if op.by_sigmoid else None,
+        expert_scales=scales * np.float32(op.scale),
         pair_experts=experts,
         pair_weights=weights.view(np.float32),
         pair_places=places,
@@ -34,7 +36,7 @@ def add(plan: Plan, op: Experts, inputs: Inputs, target: Rows) -> None:
         sorted_outputs=plan.rows("sorted outputs", width, per_token=op.chosen),
         target=target,
     )
-    plan.reserve_scratch(max(8 * padded(count), 4 * padded(width)))  # for `choose_experts` and `combine`
+    plan.reserve_scratch(max(12 * padded(count), 4 * padded(width)))  # for `choose_experts` and `combine`
     plan.phases += [("choose_experts", routing), ("sort_by_expert", routing)]
 
     @functools.cache
@@ -43,9 +45,22 @@ def add(plan: Plan, op: Experts, inputs: Inputs, target: Rows) -> None:
         plan.phases.append(("dispatch", routing.copy().set(source=inputs(encoding), sorted_inputs=rows)))
         return rows
 
+    if op.shared and op.shared_gate:
+        routing.set(
+            has_shared=True, shared_logits=plan.rows("shared logit", 1), shared_outputs=plan.rows("shared", width)
+        )
+        gate = plan.matmul([Matrix.of(op.shared_gate)], inputs, plan.unquantised_format)
+        plan.phases.append(("multiply", gate.set(target=routing.shared_logits)))
+        mlp.add(plan, op.shared, inputs, routing.shared_outputs)
     matmuls = mlp.matmuls(plan, op.experts, sorted_inputs, routing.sorted_outputs, op.chosen)
     plan.phases += [("multiply_experts", ExpertMatmul(matmul=matmul, routing=routing)) for matmul in matmuls]
     plan.phases.append(("combine", routing))
+
+
+def _choice_bias(plan: Plan, op: Experts) -> np.ndarray:
+    bias = np.full(padded(len(op.experts)), -np.inf, np.float32)
+    bias[: len(op.experts)] = read_floats(plan.weights, op.choice_bias) if op.choice_bias else 0
+    return bias
 
 
 def _router_logits(plan: Plan, op: Experts, inputs: Inputs) -> Rows:

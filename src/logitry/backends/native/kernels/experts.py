@@ -4,12 +4,33 @@ import math
 
 from logitry.backends.native.constants import COUNT_TASKS, PANEL, TASK_ROWS
 from logitry.backends.native.kernels.encoding import floats_of, write_panel
+from logitry.backends.native.kernels.gating import gated
 from logitry.backends.native.kernels.language import LANES, as_floats, as_longs, copy_bytes, f32, kernel
 from logitry.backends.native.kernels.matmul import multiply_unit, unit_weights
 from logitry.backends.native.kernels.ranking import best_keys, key_index, log_total, sort_keys
 from logitry.backends.native.kernels.rows import row_tasks, scratch_of, task_rows
 from logitry.backends.native.kernels.vectors import fma, load, splat, store
+from logitry.backends.native.memory import Floats, Ints
 from logitry.backends.native.records.ops import ExpertMatmul, Routing
+
+
+@kernel
+def _weigh_by_softmax(routing: Routing, logits: Floats, columns: int, experts: Ints, weights: Floats) -> float:
+    """Returns what the weights must be divided by."""
+    total = f32(0)
+    for rank in range(routing.chosen):
+        weights[rank] = math.exp(logits[experts[rank]] - logits[experts[0]])
+        total += weights[rank]
+    return total if routing.renormalised else math.exp(log_total(logits, columns, logits[experts[0]]))
+
+
+@kernel
+def _weigh_by_sigmoids(routing: Routing, logits: Floats, experts: Ints, weights: Floats) -> float:
+    total = f32(1e-6)
+    for rank in range(routing.chosen):
+        weights[rank] = f32(1) / (f32(1) + math.exp(-logits[experts[rank]]))
+        total += weights[rank]
+    return total if routing.renormalised else f32(1)
 
 
 @kernel
@@ -21,15 +42,19 @@ def choose_experts(routing: Routing, task: int, thread: int) -> int:
     for row in range(first_row, end_row):
         logits = floats_of(routing.logits, row)
         experts, weights = routing.pair_experts + row * chosen, routing.pair_weights + row * chosen
-        found = best_keys(logits, columns, 0, -math.inf, 0, chosen, keys)
+        scores = logits
+        if routing.choice_bias:
+            scores = as_floats(keys + columns)
+            for i in range(0, columns, LANES):
+                store(scores + i, gated(splat(1), load(logits + i)) + load(routing.choice_bias + i))
+        found = best_keys(scores, columns, 0, -math.inf, 0, chosen, keys)
         sort_keys(keys, found)
-        total = f32(0)
         for rank in range(chosen):
             experts[rank] = key_index(keys[rank]) if rank < found else rank  # a NaN must still lead to an expert
-            weights[rank] = math.exp(logits[experts[rank]] - logits[experts[0]])
-            total += weights[rank]
-        if not routing.renormalised:
-            total = math.exp(log_total(logits, columns, logits[experts[0]]))
+        if routing.choice_bias:
+            total = _weigh_by_sigmoids(routing, logits, experts, weights)
+        else:
+            total = _weigh_by_softmax(routing, logits, columns, experts, weights)
         for rank in range(chosen):
             weights[rank] *= routing.expert_scales[experts[rank]] / total
     return 0
@@ -95,8 +120,14 @@ def combine(routing: Routing, task: int, thread: int) -> int:
     sums, (first_row, end_row) = as_floats(scratch_of(routing.step, thread)), task_rows(routing.row_count, task)
     panels = -(-routing.target.width // PANEL)
     for row in range(first_row, end_row):
-        for i in range(0, panels * PANEL, LANES):
-            store(sums + i, splat(0))
+        if routing.has_shared:
+            shared, weight = floats_of(routing.shared_outputs, row), splat(floats_of(routing.shared_logits, row)[0])
+            weight = gated(splat(1), weight)
+            for i in range(0, panels * PANEL, LANES):
+                store(sums + i, load(shared + i) * weight)
+        else:
+            for i in range(0, panels * PANEL, LANES):
+                store(sums + i, splat(0))
         for pair in range(row * routing.chosen, (row + 1) * routing.chosen):
             output, weight = (
                 floats_of(routing.sorted_outputs, routing.pair_places[pair]),

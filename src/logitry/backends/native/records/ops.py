@@ -153,6 +153,15 @@ class Attention(Record):
     target: Rows
 
 
+class Gating(Record):
+    """source * sigmoid(gates)"""
+
+    row_count: Longs
+    source: Rows  # of floats, which it overwrites
+    gates: Rows
+    target: Rows
+
+
 class Routing(Record):
     """A step's rows on their way through a mixture. A pair is a row with one of its chosen experts."""
 
@@ -162,6 +171,7 @@ class Routing(Record):
     experts: int
     chosen: int
     renormalised: int
+    choice_bias: Floats  # [padded experts] to route by sigmoids, or else null
     expert_scales: Floats
     pair_experts: Ints  # [rows, chosen], best first
     pair_weights: Floats
@@ -172,6 +182,9 @@ class Routing(Record):
     source: Rows
     sorted_inputs: Rows  # [places]
     sorted_outputs: Rows
+    has_shared: int
+    shared_logits: Rows
+    shared_outputs: Rows
     target: Rows
 
 

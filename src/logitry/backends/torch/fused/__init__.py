@@ -6,6 +6,17 @@ Every length and control is read from device memory, so that one graph serves al
 from logitry.backends.torch.fused.attention import Attention
 from logitry.backends.torch.fused.experts import Groups
 from logitry.backends.torch.fused.layers import activate, add_and_norm, norm, rotate_and_store
+from logitry.backends.torch.fused.recurrent import convolve, delta_rule
 from logitry.backends.torch.fused.selection import Selector
 
-__all__ = ["Attention", "Groups", "Selector", "activate", "add_and_norm", "norm", "rotate_and_store"]
+__all__ = [
+    "Attention",
+    "Groups",
+    "Selector",
+    "activate",
+    "add_and_norm",
+    "convolve",
+    "delta_rule",
+    "norm",
+    "rotate_and_store",
+]
