@@ -4,7 +4,7 @@ MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet
 
-.PHONY: run serve test test-models test-gguf lint bench test-gpu bench-gpu
+.PHONY: run serve test test-models test-gguf test-seq2seq lint bench test-gpu bench-gpu
 
 run: .venv/has-base
 	$(BIN)/python examples/tour.py
@@ -28,6 +28,10 @@ test-models: .venv/has-tests
 # GGUF against llama.cpp's converter and test vocabularies. This downloads its source.
 test-gguf: .venv/has-tests
 	$(BIN)/python -m pytest tests/gguf_files/llama_cpp_checks.py $(ARGS)
+
+# T5 and BART against transformers, on real text. This downloads 2 GB, and takes five minutes.
+test-seq2seq: .venv/has-tests
+	$(BIN)/python -m pytest -s tests/encoder_decoder/real_weights.py $(ARGS)
 
 bench: .venv/has-tests
 	$(BIN)/python -m benchmarks.compare $(ARGS)

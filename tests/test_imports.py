@@ -14,7 +14,13 @@ LAYERS = [
 HOMES = {
     "numba": ("backends/native/kernels",),
     "llvmlite": ("backends/native",),
-    "torch": ("backends/torch", "backends/choice", "models/borrowed/code", "models/borrowed/survey"),
+    "torch": (
+        "backends/torch",
+        "backends/choice",
+        "models/borrowed/code",
+        "models/borrowed/survey",
+        "models/files/pickles",
+    ),
     "triton": ("backends/torch",),
     "llguidance": ("constraints",),
     "fastapi": ("server", "cluster"),

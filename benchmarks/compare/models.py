@@ -16,6 +16,7 @@ SMALL, LARGE, GEMMA, MIXTURE = "smollm2-135m", "qwen2.5-1.5b-shape", "gemma3-1b-
 QWEN_HYBRID, LFM2 = "qwen3.5-0.8b-shape", "lfm2-350m-shape"
 GPT2 = "gpt2"
 _ON_THE_HUB = {SMALL: MODEL, GPT2: "openai-community/gpt2"}
+_ON_THE_HUB |= {"t5-small": "google-t5/t5-small", "bart-large-cnn": "facebook/bart-large-cnn"}
 
 
 def llama_cpp_source() -> Path:

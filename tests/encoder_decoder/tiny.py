@@ -105,6 +105,7 @@ def oracle_outputs(model, source, decoder_prompt=(), **settings):
         decoder_input_ids=torch.tensor([opening]),
         return_dict_in_generate=True,
         output_scores=True,
+        use_cache=False,  # which fails where a T5 has more layers in its decoder
         **settings,
     )
     rows = found.sequences[:, len(opening) :].tolist()

@@ -66,6 +66,9 @@ class Admission:
         stops = StopStrings(tuple(params.stop)) if params.stop else None
         constraints = self._constraints.compile(params, len(inputs))
         shared = self._controls(params, stops, constraints[0].trie if constraints[0] else None)
+        hides_space = self._inputs.hides_space(opening, params)
+        if hides_space and " " in params.stop:  # which must not stop at the hidden one
+            shared = replace(shared, min_tokens=max(shared.min_tokens, 1 if shared.first_token == NO_TOKEN else 2))
         controls = functools.cache(lambda max_tokens, seed: replace(shared, max_tokens=max_tokens, seed=seed))
         unseeded = params.seed is None and shared.temperature > 0
         return [
@@ -82,6 +85,7 @@ class Admission:
                 stops=stops,
                 vocabulary=self._vocabulary,
                 stream=stream,
+                hides_space=hides_space,
             )
             for (source, prompt, budget), constraint in zip(inputs, constraints, strict=True)
         ]

@@ -17,7 +17,7 @@ _RENAMED = {
     "num_beams": "beam_width",
     "stop_strings": "stop",
     **{key: key for key in ("temperature", "top_k", "top_p", "min_p", "repetition_penalty", "no_repeat_ngram_size")},
-    **{key: key for key in ("length_penalty", "early_stopping")},
+    **{key: key for key in ("length_penalty", "early_stopping", "encoder_no_repeat_ngram_size")},
 }
 # The values at which a key does nothing, besides null and an empty list.
 _NEUTRAL = {
@@ -44,6 +44,7 @@ def model_defaults(runtime: Runtime, given: Mapping[str, Any]) -> Values:
     config = _in_effect(runtime.generation_config)
     if given.get("max_tokens") is not None:
         config.pop("max_length", None)
+    lengths = _decoder_lengths(runtime, config, given) if runtime.decoder_tokens else {}
     values: Values = {"top_k": _TOP_K_WHEN_SAMPLING} if "do_sample" in config else {"temperature": 0}
     for key, value in config.items():
         try:
@@ -55,7 +56,7 @@ def model_defaults(runtime: Runtime, given: Mapping[str, Any]) -> Values:
             message = f"generation_config.json has {key[:100]}, which cannot be honoured: {error}"
             raise InvalidRequest(message, key) from None
         values |= fields
-    return values | ({"include_stop_str_in_output": True} if "stop" in values else {})
+    return lengths | values | ({"include_stop_str_in_output": True} if "stop" in values else {})
 
 
 def with_defaults(defaults: Mapping[str, Any], given: Mapping[str, Any]) -> SamplingParams:
@@ -80,6 +81,20 @@ def _in_effect(config: Mapping[str, Any]) -> Values:
     idle |= set() if "do_sample" in active else _ONLY_WHEN_SAMPLING
     idle |= set() if "num_beams" in active else _ONLY_WITH_BEAMS
     return {key: value for key, value in active.items() if key not in idle}
+
+
+def _decoder_lengths(runtime: Runtime, config: Values, given: Mapping[str, Any]) -> Values:
+    """Takes out of an encoder-decoder's config what the model always honours, and the lengths of the decoder's whole
+    sequence, which it returns as fields.
+    """
+    opening = runtime.inputs.decoder_prompt(SamplingParams(decoder_prompt=given.get("decoder_prompt")))
+    assert opening is not None
+    honoured = ["forced_bos_token_id", "forced_eos_token_id"]
+    for key in honoured + (["renormalize_logits", "bad_words_ids"] if runtime.has_absent_tokens else []):
+        config.pop(key, None)
+    most, least = (checks.integer(key, config.pop(key, 0), low=0) for key in ("max_length", "min_length"))
+    fields = {"min_tokens": max(min(least, most or least) - len(opening), 0)} if least else {}
+    return fields | ({"max_tokens": max(most - len(opening), 1)} if 0 < most < runtime.max_model_len else {})
 
 
 def _sampling(runtime: Runtime, config: Values) -> Values:

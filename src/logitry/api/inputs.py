@@ -8,9 +8,9 @@ from logitry.api.prompts import Prompt
 from logitry.backends.controls import NO_TOKEN
 from logitry.contract import checks
 from logitry.contract.errors import InvalidRequest
-from logitry.contract.params import SamplingParams
-from logitry.models.encoder_decoder import DecoderTokens
+from logitry.contract.params import SamplingParams, constraint_field
 from logitry.text.tokenizer import Tokenizer
+from logitry.text.two_sided import TwoSidedTokenizer
 
 _NO_SOURCE = np.zeros(0, np.int32)
 _ADVICE = "; truncate_prompt_tokens=-1 keeps as much as fits"
@@ -25,18 +25,16 @@ class Input(NamedTuple):
 class Inputs:
     """An encoder and its decoder have `max_model_len` positions each."""
 
-    def __init__(
-        self, tokenizer: Tokenizer, max_model_len: int, num_slots: int, decoder_tokens: DecoderTokens | None = None
-    ) -> None:
+    def __init__(self, tokenizer: Tokenizer, max_model_len: int, num_slots: int) -> None:
         self._tokenizer = tokenizer
         self.max_model_len = max_model_len
         self._num_slots = num_slots
-        self._decoder_tokens = decoder_tokens
+        self._two_sided = tokenizer if isinstance(tokenizer, TwoSidedTokenizer) else None
 
     def decoder_prompt(self, params: SamplingParams) -> np.ndarray | None:
         """With its start token. None on a model that has no encoder."""
         given, name = params.decoder_prompt, "decoder_prompt"
-        if self._decoder_tokens is None:
+        if self._two_sided is None:
             if given is not None:
                 raise InvalidRequest(f"{name} is for encoder-decoder models: add it to the prompt instead", name)
             return None
@@ -44,13 +42,22 @@ class Inputs:
             raise InvalidRequest("prompt_logprobs cannot be had: an encoder predicts no tokens", "prompt_logprobs")
         if isinstance(given, str):
             self._refuse_if_plainly_long(given, name)
-            given = self._tokenizer.encode_output(given, name)
-        return self._checked(name, [self._decoder_tokens.start, *(given or ())])
+            given = self._two_sided.encode_output(given, name)
+        return self._checked(name, [self._two_sided.decoder_tokens.start, *(given or ())])
 
     def forced_tokens(self, params: SamplingParams) -> tuple[int, int]:
         """An output's first and last, or NO_TOKEN. As in transformers, a decoder_prompt takes the first one's place."""
-        _, first, last = self._decoder_tokens or (None, None, None)
+        _, first, last = self._two_sided.decoder_tokens if self._two_sided else (None, None, None)
         return NO_TOKEN if first is None or params.decoder_prompt else first, NO_TOKEN if last is None else last
+
+    def hides_space(self, opening: np.ndarray | None, params: SamplingParams) -> bool:
+        """Whether a space before an output's first word is left out of its text, as it is unless the output continues
+        the text of a decoder_prompt.
+        """
+        if opening is None or not self._tokenizer.opening_space:
+            return False
+        pieces = self._tokenizer.vocabulary.visible_pieces
+        return constraint_field(params) is not None or not any(pieces[token] for token in opening[1:])
 
     def fit(self, given: Prompt, opening: np.ndarray | None, params: SamplingParams, add_special_tokens: bool) -> Input:
         """`opening` is the result of `decoder_prompt`."""
@@ -80,9 +87,9 @@ class Inputs:
         return self._checked(name, ids)
 
     def _truncated(self, ids: list[int], most: int) -> list[int]:
-        if self._decoder_tokens is None:
+        if self._two_sided is None:
             return ids[-most:]
-        closing = min(self._tokenizer.closing_length(ids), most)
+        closing = min(self._two_sided.closing_length(ids), most)
         return ids[: most - closing] + ids[len(ids) - closing :]
 
     def _refuse_if_plainly_long(self, text: str, name: str) -> None:

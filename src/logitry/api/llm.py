@@ -96,14 +96,16 @@ class _BaseLLM:
                 requests += self._runtime.prepare([prompt], params)
         return requests
 
-    def _chat_prompts(self, conversations: Any, template: Mapping[str, Any]) -> list[list[int]]:
+    def _chat_prompts(self, conversations: Any, params: Params, template: Mapping[str, Any]) -> list[list[int]]:
+        listed = params if isinstance(params, Sequence) else [params]
+        will_truncate = any(isinstance(each, SamplingParams) and each.truncate_prompt_tokens for each in listed)
         conversations = checks.listed("messages", conversations)
         if conversations and isinstance(conversations[0], Mapping):
             conversations = [conversations]
         prompts = []
         for place, conversation in enumerate(conversations):
             with one_of_many("conversation", place, len(conversations)):
-                prompts.append(self.render_chat(conversation, **template))
+                prompts.append(self._runtime.render_chat(conversation, will_truncate, **template))
         return prompts
 
 
@@ -130,7 +132,9 @@ class LLM(_BaseLLM):
         progress: bool | None = None,
         **template: Any,
     ) -> list[RequestOutput]:
-        return self.generate(self._chat_prompts(conversations, template), sampling_params, progress=progress)
+        return self.generate(
+            self._chat_prompts(conversations, sampling_params, template), sampling_params, progress=progress
+        )
 
     def rank(
         self,
@@ -194,7 +198,7 @@ class AsyncLLM(_BaseLLM):
         progress: bool | None = None,
         **template: Any,
     ) -> list[RequestOutput]:
-        prompts = await asyncio.to_thread(self._chat_prompts, conversations, template)
+        prompts = await asyncio.to_thread(self._chat_prompts, conversations, sampling_params, template)
         return await self.generate(prompts, sampling_params, progress=progress)
 
     async def rank(

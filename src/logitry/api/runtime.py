@@ -19,8 +19,10 @@ from logitry.contract.params import SamplingParams
 from logitry.engine.core import Engine
 from logitry.engine.request import Request
 from logitry.models import Checkpoint, open_checkpoint
+from logitry.models.spec import Model
 from logitry.text.chat import ChatTemplate
 from logitry.text.tokenizer import Tokenizer
+from logitry.text.two_sided import TwoSidedTokenizer
 
 __all__ = ["Prompt", "Runtime"]
 
@@ -32,15 +34,18 @@ class Runtime:
         checkpoint = open_model(model, options)
         self.max_model_len = context_length(checkpoint, options)
         self.generation_config, self.decoder_tokens = checkpoint.generation_config, checkpoint.decoder_tokens
+        self.has_absent_tokens = isinstance(checkpoint.model, Model) and bool(checkpoint.model.absent_tokens)
         refuse_unless_it_fits(checkpoint.model, options)
-        self.tokenizer = Tokenizer(checkpoint)
+        self.tokenizer = (
+            TwoSidedTokenizer(checkpoint, self.decoder_tokens) if self.decoder_tokens else Tokenizer(checkpoint)
+        )
         self.chat_template = ChatTemplate(checkpoint, options.chat_template)
         for note in checkpoint.notes:
             logging.getLogger("logitry").warning("%s", note)
         setup = ModelSetup(*checkpoint.fetch_weights(), self.max_model_len, self.tokenizer.vocabulary.known)
         backend = load_backend(setup, options)
         self._constraints = ConstraintCompiler(self.tokenizer)
-        self.inputs = Inputs(self.tokenizer, self.max_model_len, backend.num_slots, self.decoder_tokens)
+        self.inputs = Inputs(self.tokenizer, self.max_model_len, backend.num_slots)
         self._admission = Admission(self.tokenizer, self._constraints, self.inputs, options.max_num_seqs)
         self.catalogs = self._constraints.catalogs
         self.num_slots, self.max_num_seqs = backend.num_slots, options.max_num_seqs
@@ -61,8 +66,10 @@ class Runtime:
             raise checks.refusal("sampling_params", "a SamplingParams", params)
         return self._admission.requests(prompts, params or SamplingParams(), stream, add_special_tokens)
 
-    def render_chat(self, conversation: Any, **template: Any) -> list[int]:
+    def render_chat(self, conversation: Any, will_truncate: bool = False, /, **template: Any) -> list[int]:
         text = self.chat_template.render(conversation, template)
+        if will_truncate:
+            return self.tokenizer.encode(checks.text("messages", text), False, "messages")
         return self.inputs.tokens(text, add_special_tokens=False, name="messages").tolist()
 
     def tokenize(self, text: str, add_special_tokens: bool = True) -> list[int]:

@@ -51,7 +51,8 @@ class ConstraintCompiler:
             ).select()
         elif field is not None:
             # A ban may hit the usual spelling of a text that the grammar forces. Then every spelling must stay open.
-            bans = params.allowed_token_ids or params.bad_words or params.no_repeat_ngram_size or params.stop_token_ids
+            ngrams = params.no_repeat_ngram_size or params.encoder_no_repeat_ngram_size
+            bans = params.allowed_token_ids or params.bad_words or ngrams or params.stop_token_ids
             compiler = self._grammar_compiler(field, has_markers=_KEYWORD in str(getattr(params, field)))
             constraint = grammar = compiler.compile(field, params, prompts, any_spelling=bool(bans))
             if compiler.tokens.first_marker:

@@ -6,6 +6,7 @@ Copies of a matcher share its lexer, whose states pile up, and all of them fail 
 
 import functools
 import hashlib
+import itertools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -80,19 +81,20 @@ class _Tokens:
         if b"".join(self.text_pieces[token] for token in tokens if token < len(self.tokens)) == text.encode():
             return tokens
         # The tokenizer normalised the text, or took a part of it for a special token.
-        return [self._byte_tokens[byte] for byte in forced if byte in self._byte_tokens]
+        return [self._byte_tokens[byte] for byte in itertools.takewhile(self._byte_tokens.__contains__, forced)]
 
 
 class GrammarCompiler:
     def __init__(self, tokenizer: Tokenizer, has_markers: bool = False) -> None:
         self.tokens = _Tokens(tokenizer, has_markers)
         self.ll_tokenizer = LLTokenizer(TokenizerWrapper(self.tokens))
+        self._opens_with_space = bool(tokenizer.opening_space)
         self.masks: ByteLimitedCache[_Mask] = ByteLimitedCache(_CACHE_BYTES)
         self._grammars: ByteLimitedCache[Grammar] = ByteLimitedCache(_CACHE_BYTES)
 
     def compile(self, field: str, params: SamplingParams, prompts: int, any_spelling: bool) -> "GrammarConstraint":
         text = SchemaSource.of(params) if field == "guided_json" else getattr(params, field)
-        source = Source(field, text, any_spelling)
+        source = Source(field, text, any_spelling, opens_with_space=self._opens_with_space)
         try:
             return self._constraint(source, prompts)
         except InvalidRequest as error:

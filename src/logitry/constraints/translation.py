@@ -56,6 +56,7 @@ class Source(NamedTuple):
     text: str | SchemaSource
     any_spelling: bool  # whether a forced text may be spelled in other ways than the tokenizer's
     greedy: bool = False
+    opens_with_space: bool = False  # whether a space comes before the text
 
     @property
     def is_gbnf(self) -> bool:
@@ -87,6 +88,8 @@ def translated(source: Source, names: TokenNames) -> Grammar:
     lark, catalogs = with_markers(lark, names.first_marker, field) if names.first_marker else (lark, ())
     if any_spelling:
         lark += _NO_FORCING
+    if source.opens_with_space:
+        lark, places = f'start: " " %lark {{\n{lark}\n}}' + _NO_FORCING * any_spelling, None
     # llguidance's own limits miss some of its work, so the caller repeats only what has been seen to end here.
     tokenizer, started = _stand_in(names if "<" in lark else TokenNames()), time.process_time()
     matcher = new_matcher(tokenizer, lark, allowance)

@@ -94,6 +94,10 @@ class Output:
         if len(self.tokens) == request.controls.max_tokens:
             self.finish("length")
 
+    @property
+    def _hidden_bytes(self) -> int:
+        return int(self._request.hides_space and self._text.startswith(b" "))
+
     def finish(self, reason: FinishReason, stop_reason: str | int | None = None) -> None:
         self.finish_reason, self._stop_reason = reason, stop_reason
 
@@ -102,7 +106,7 @@ class Output:
         assert self._decoder is not None
         stops, final = self._request.stops, self.finish_reason is not None
         safe = len(self._text) - (0 if final or stops is None else stops.held(self._stop_state))
-        text = self._decoder.decode(self._text[self._sent_bytes : safe], final)
+        text = self._decoder.decode(self._text[max(self._sent_bytes, self._hidden_bytes) : safe], final)
         new = slice(self._sent_tokens, None)
         self._sent_tokens, self._sent_bytes = len(self.tokens), safe
         logprobs = None if self.logprobs is None else self.logprobs[new]
@@ -119,7 +123,7 @@ class Output:
         request.outputs.append(
             CompletionOutput(
                 index=index,
-                text=self._text.decode(errors="replace"),
+                text=self._text[self._hidden_bytes :].decode(errors="replace"),
                 token_ids=self.tokens,
                 logprobs=self.logprobs,
                 cumulative_logprob=self.total_logprob if request.controls.normalise else None,

@@ -41,6 +41,7 @@ class Request:
     vocabulary: Vocabulary
     stream: bool
     tree: TokenTree | None = None  # to score after the prompt, in place of any output
+    hides_space: bool = False  # whether a space at the start of an output is left out of its text
 
     prompt_logprobs: list[TokenLogprobs | None] | None = None
     tree_totals: dict[int, np.ndarray] = field(default_factory=dict)  # by part

@@ -16,6 +16,7 @@ from logitry.models import encoder_decoder, families
 from logitry.models.borrowed import BorrowedModel, describe_borrowed
 from logitry.models.config import Config
 from logitry.models.files.hub import is_gguf, model_folder, read_json, tokenizer_folder, weight_files
+from logitry.models.files.pickles import PickledWeights
 from logitry.models.files.safetensors import StoredWeights
 from logitry.models.files.weights import DummyWeights, Weights
 from logitry.models.parts import HEAD
@@ -59,7 +60,8 @@ class _Safetensors(Checkpoint):
     commit: str  # of a hub model, so that its weights go with the config that was read
 
     def _fetch_stored(self) -> tuple[Model | BorrowedModel, Weights]:
-        weights = StoredWeights(weight_files(model_folder(self.name, self.commit, with_weights=True)))
+        files = weight_files(model_folder(self.name, self.commit, with_weights=True))
+        weights = PickledWeights(files) if files[0].suffix == ".bin" else StoredWeights(files)
         if isinstance(self.model, BorrowedModel):
             return self.model, weights
         model = encoder_decoder.as_stored(self.model, weights) if self.model.encoder else self.model

@@ -1,7 +1,7 @@
 """The parts that most families share, under the config keys and weight names that they took from Llama."""
 
 import math
-from collections.abc import Callable, Container, Iterable
+from collections.abc import Callable, Container, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -28,7 +28,8 @@ HEAD, HEAD_BIAS = "lm_head.weight", "final_logits_bias"
 _ACTIVATIONS = dict.fromkeys(("silu", "swish"), Activation("silu")) | dict.fromkeys(
     ("gelu_new", "gelu_pytorch_tanh", "gelu_fast"), Activation("gelu")
 )
-_ACTIVATIONS |= {"gelu": Activation("exact_gelu"), "relu": Activation("relu")}
+# Only for the families that are known to mean them so: Gemma's "gelu" has meant the approximation.
+OLDER_ACTIVATIONS = _ACTIVATIONS | {"gelu": Activation("exact_gelu"), "relu": Activation("relu")}
 # What an encoder-decoder's config.json may hold beside its sizes. Older ones keep their generation settings there.
 ENCODER_DECODER_KEYS = (
     *("is_encoder_decoder", "dropout", "init_std", "*_layerdrop", "prefix", "early_stopping", "min_length"),
@@ -70,9 +71,9 @@ def rope(config: Config, layer_type: str | None = None, theta_key: str = "rope_t
     return read_rope(config, rope_settings(config, layer_type, theta_key), head_width(config))
 
 
-def activation(config: Config, key: str = "hidden_act") -> Activation:
-    config.require(key, *_ACTIVATIONS)
-    return _ACTIVATIONS[config.get(key, "silu")]
+def activation(config: Config, key: str = "hidden_act", known: Mapping[str, Activation] = _ACTIVATIONS) -> Activation:
+    config.require(key, *known)
+    return known[config.get(key, "silu")]
 
 
 def linear(path: str, outputs: int, inputs: int, biased: bool = False) -> Linear:

@@ -4,6 +4,7 @@ import codecs
 import re
 from collections.abc import Callable, Sequence
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 import tokenizers
@@ -27,17 +28,22 @@ _FALLBACK_BYTE = re.compile(r"<0x([0-9A-F]{2})>")
 class Tokenizer:
     """A model may come with no tokenizer. Then every id is known and adds nothing to a text."""
 
+    opening_space = ""  # a space, where every output begins with one that is no part of its text
+
     def __init__(self, checkpoint: Checkpoint) -> None:
         size, folder = checkpoint.vocab_size, checkpoint.folder
         self._loaded: tokenizers.Tokenizer | None = None
-        if folder and any(folder.glob("tokenizer.json" if checkpoint.is_dummy else "tokenizer*")):
-            self._loaded, named_tokens = load_tokenizer(folder)
+        if folder and (found := self._load(folder, checkpoint.is_dummy)):
+            self._loaded, named_tokens = found
             self.vocabulary = _vocabulary(self._loaded, named_tokens, checkpoint)
         elif not folder and has_tokenizer(checkpoint.metadata):
             self._loaded, named_tokens = gguf_tokenizer(checkpoint.metadata)
             self.vocabulary = _vocabulary(self._loaded, named_tokens, checkpoint)
         else:
             self.vocabulary = Vocabulary([b""] * size, np.ones(size, bool), (), checkpoint.eos_ids)
+
+    def _load(self, folder: Path, is_dummy: bool) -> tuple[tokenizers.Tokenizer, dict[str, str]] | None:
+        return load_tokenizer(folder) if any(folder.glob("tokenizer.json" if is_dummy else "tokenizer*")) else None
 
     def require(self, param: str) -> tokenizers.Tokenizer:
         """Refuse `param` if there is no tokenizer to serve it."""
@@ -47,14 +53,6 @@ class Tokenizer:
 
     def encode(self, text: str, add_special_tokens: bool = True, param: str = "prompt") -> list[int]:
         return _encoded(self.require(param), [text], add_special_tokens)[0]
-
-    def encode_output(self, text: str, param: str) -> list[int]:
-        """As an output that begins with the text would have it."""
-        return self.encode(text, False, param)
-
-    def closing_length(self, ids: list[int]) -> int:
-        """How many of these last tokens close a text, as `encode` does."""
-        return int(ids[-1] in self.vocabulary.eos_ids)
 
     def plainly_exceeds(self, text: str, limit: int, param: str) -> bool:
         """Whether a mere beginning of the text has over `limit` tokens. The time depends on the limit alone."""
@@ -69,6 +67,10 @@ class Tokenizer:
         """Each text as it would stand in an output: with no BOS and no added space."""
         self.require(param)
         return _encoded(self._unspaced, texts, False)
+
+    def spell_whole(self, texts: Sequence[str], param: str) -> list[list[int]]:
+        """Each text as a whole output."""
+        return self.spell(texts, param)
 
     def decode(self, ids: list[int]) -> str:
         return "" if self._loaded is None else self._loaded.decode(ids, skip_special_tokens=False)

@@ -97,7 +97,7 @@ def _unspaced(stage: Any) -> Any:
         return [kept for part in stage if (kept := _unspaced(part)) is not None]
     if not isinstance(stage, dict):
         return stage
-    if stage.get("type") == "Prepend":
+    if stage.get("type") in ("Prepend", "Strip", "WhitespaceSplit"):
         return None
     switched_off = {"add_prefix_space": False, "prepend_scheme": "never"}
     return {key: switched_off.get(key, _unspaced(value)) for key, value in stage.items()}

@@ -26,7 +26,7 @@ class Spelling(enum.Enum):
 
     def tokens(self, texts: list[str], tokenizer: Tokenizer, param: str) -> list[list[int]]:
         if self is Spelling.AS_GIVEN:
-            return tokenizer.spell(texts, param)
+            return tokenizer.spell_whole(texts, param)
         if self is Spelling.SPACED:
             texts = [f" {text}" if text[:1].strip() else text for text in texts]
         elif self is Spelling.IN_JSON:

@@ -106,4 +106,4 @@ def _attention(config: Config, stack: str, path: str, store: int) -> Attention:
 def _mlp(config: Config, stack: str, path: str) -> Mlp:
     width, inner = config.size("d_model"), config.size(f"{stack}_ffn_dim")
     up, down = parts.linear(f"{path}.fc1", inner, width, True), parts.linear(f"{path}.fc2", width, inner, True)
-    return Mlp(up=up, down=down, activation=parts.activation(config, "activation_function"))
+    return Mlp(up=up, down=down, activation=parts.activation(config, "activation_function", parts.OLDER_ACTIVATIONS))

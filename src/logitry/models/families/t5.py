@@ -95,7 +95,10 @@ def _mlp(config: Config, path: str) -> Mlp:
         parts.linear(f"{path}.{name}", inner, width)
         for name in (["wi_0", "wi_1"] if config.flag("is_gated_act") else ["wi"])
     )
-    down, activation = parts.linear(f"{path}.wo", width, inner), parts.activation(config, "dense_act_fn")
+    down, activation = (
+        parts.linear(f"{path}.wo", width, inner),
+        parts.activation(config, "dense_act_fn", parts.OLDER_ACTIVATIONS),
+    )
     return Mlp(gate=gate[0] if gate else None, up=up, down=down, activation=activation)
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from logitry.contract.errors import InvalidRequest, LogitryError
+from logitry.models.files.pickles import require_torch
 
 _SMALL_FILES = [
     "config.json",
@@ -20,7 +21,9 @@ _SMALL_FILES = [
     "chat_template.json",
     "additional_chat_templates/*.jinja",
 ]
+_VOCABULARY_FILES = ["vocab.json", "merges.txt", "source.spm", "target.spm", "spiece.model", "sentencepiece.bpe.model"]
 _WHOLE, _INDEX = "model.safetensors", "model.safetensors.index.json"
+_PICKLE, _PICKLE_INDEX = "pytorch_model.bin", "pytorch_model.bin.index.json"
 
 
 def read_json(path: Path) -> dict[str, Any]:
@@ -37,8 +40,12 @@ def read_json(path: Path) -> dict[str, Any]:
 
 
 def weight_files(folder: Path) -> list[Path]:
-    shards = {} if (folder / _WHOLE).exists() else read_json(folder / _INDEX).get("weight_map", {})
-    return [folder / name for name in sorted(set(shards.values())) or [_WHOLE]]
+    first = next((name for name in (_WHOLE, _INDEX, _PICKLE, _PICKLE_INDEX) if (folder / name).exists()), _WHOLE)
+    if first.endswith(".json"):
+        return [
+            folder / name for name in sorted(set(read_json(folder / first).get("weight_map", {}).values())) or [_WHOLE]
+        ]
+    return [folder / first]
 
 
 def is_gguf(model: str | os.PathLike[str], revision: str | None) -> bool:
@@ -122,6 +129,11 @@ def model_folder(model: str | os.PathLike[str], revision: str | None, with_weigh
     with hub_errors(name, revision):
         patterns = [*_SMALL_FILES, _WHOLE, _INDEX] if with_weights else _SMALL_FILES
         folder = Path(hub.snapshot_download(name, revision=revision, allow_patterns=patterns))
+        if not (folder / "tokenizer.json").exists():
+            hub.snapshot_download(name, revision=revision, allow_patterns=_VOCABULARY_FILES)
+        if with_weights and not any((folder / file).exists() for file in (_WHOLE, _INDEX)):
+            require_torch(name)
+            hub.snapshot_download(name, revision=revision, allow_patterns=[_PICKLE, _PICKLE_INDEX])
         if with_weights and not _is_complete(folder, with_weights):
             hub.snapshot_download(name, revision=revision, allow_patterns=[f.name for f in weight_files(folder)])
         return folder
@@ -148,5 +160,6 @@ def hub_errors(model: str, revision: str | None) -> Iterator[None]:
 
 
 def _is_complete(folder: Path, with_weights: bool) -> bool:
-    needed = [folder / "tokenizer.json", folder / "tokenizer_config.json"]
-    return all(path.exists() for path in needed + (weight_files(folder) if with_weights else []))
+    needed = [folder / "tokenizer_config.json", *(weight_files(folder) if with_weights else [])]
+    vocabularies = "tokenizer.json", "target.spm", "spiece.model", "sentencepiece.bpe.model"
+    return all(path.exists() for path in needed) and any((folder / name).exists() for name in vocabularies)

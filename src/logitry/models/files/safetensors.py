@@ -18,7 +18,7 @@ _PREFIXES = ("", "model.", "transformer.", "model.language_model.", "language_mo
 _STACKED = {"gate_up_proj": ("gate_proj", "up_proj"), "down_proj": ("down_proj",)}
 
 
-class _Entry(NamedTuple):
+class Entry(NamedTuple):
     path: Path
     offset: int
     dtype: str
@@ -52,14 +52,14 @@ class StoredWeights(Weights):
         path, offset, dtype, shape = self._entry(tensor.name)
         return tensor.within(np.asarray(np.memmap(path, FLOAT_TYPES[dtype], "r", offset, shape)))
 
-    def _entry(self, name: str) -> _Entry:
+    def _entry(self, name: str) -> Entry:
         for prefix in _PREFIXES:
             if prefix + name in self._entries:
                 return self._entries[prefix + name]
         raise LogitryError(f"the weight files hold no {name}")
 
 
-def _unstacked(name: str, entry: _Entry) -> Iterator[tuple[str, _Entry]]:
+def _unstacked(name: str, entry: Entry) -> Iterator[tuple[str, Entry]]:
     """A mixture's experts may be stored one by one or stacked. This gives the stacked ones their own names too."""
     path, _, kind = name.rpartition(".")
     if kind not in _STACKED or len(entry.shape) != 3 or entry.dtype not in FLOAT_TYPES:
@@ -71,14 +71,14 @@ def _unstacked(name: str, entry: _Entry) -> Iterator[tuple[str, _Entry]]:
         yield f"{path}.{expert}.{part}.weight", entry._replace(offset=entry.offset + index * size, shape=shape)
 
 
-def _entries(path: Path) -> dict[str, _Entry]:
+def _entries(path: Path) -> dict[str, Entry]:
     """The library checks the file. It hands out only copies, so the tensors' places come from the header."""
     try:
         with safe_open(path, "numpy") as checked, path.open("rb") as file:
             header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
             listed = {name: header[name] for name in checked.keys()}  # noqa: SIM118
             return {
-                name: _Entry(path, file.tell() + entry["data_offsets"][0], entry["dtype"], tuple(entry["shape"]))
+                name: Entry(path, file.tell() + entry["data_offsets"][0], entry["dtype"], tuple(entry["shape"]))
                 for name, entry in listed.items()
             }
     except FileNotFoundError:

@@ -1,0 +1,1 @@
+"""Translation and summaries on real weights and real text."""
