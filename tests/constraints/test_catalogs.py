@@ -1,5 +1,6 @@
 """Filters, updates and x-catalog, as a caller meets them."""
 
+import itertools
 import json
 
 import jsonschema
@@ -97,6 +98,17 @@ def test_a_search_finds_each_text_in_json_and_no_other(llm):
     assert sorted(json.loads(output.text) for output in outputs) == [AWKWARD[0], AWKWARD[4]]
 
 
+@pytest.mark.parametrize(("least", "most"), [(0, 9), (2, 2)])
+def test_an_array_of_distinct_items_has_each_arrangement_and_no_repeat(llm, least, most):
+    llm.add_catalog("nested", texts := ["the", "the cat", ""])
+    array = {"type": "array", "items": ITEM | {"x-catalog": "nested"}, "uniqueItems": True}
+    outputs = run(llm, guided_json=array | {"minItems": least, "maxItems": most}, beam_width=128, n=128, max_tokens=40)
+    expected = [list(each) for size in range(least, most + 1) for each in itertools.permutations(texts, size)]
+    assert sorted(json.loads(output.text) for output in outputs) == sorted(expected)
+    for output in run(llm, guided_json={"type": "array", "items": array, "maxItems": 2}, n=16, seed=0, temperature=9):
+        jsonschema.validate(json.loads(output.text), {"items": {"uniqueItems": True, "items": {"enum": texts}}})
+
+
 def test_a_union_has_all_its_branches(llm):
     schema = {"anyOf": [ITEM, ITEM | {"x-catalog": "plain"}, {"enum": ["caf", "teas", None]}]}
     outputs = run(llm, guided_json=schema, beam_width=128, n=128, max_tokens=30)
@@ -125,7 +137,7 @@ def test_catalogues_stand_anywhere_in_a_schema(llm, search, more):
         (ITEM | {"enum": ["5"]}, "only condition"),
         ({"type": "string", "not": ITEM}, "only condition"),
         ({"allOf": [ITEM, ITEM | {"x-catalog": "plain"}]}, "only condition"),
-        ({"type": "array", "items": ITEM, "uniqueItems": True}, "uniqueItems"),
+        ({"type": "array", "items": {"anyOf": [ITEM, {"type": "null"}]}, "uniqueItems": True}, "uniqueItems"),
     ],
 )
 def test_what_cannot_go_with_a_catalogue_is_refused(llm, schema, saying):

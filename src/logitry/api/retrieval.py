@@ -41,7 +41,7 @@ class Retrieval:
         for bare in bare_requests(runtime, prompts, {}):
             has_texts = self._catalog.has_texts
             selection = select(spelling_after(bare, runtime.tokenizer) if has_texts else Spelling.AS_GIVEN)
-            self._searches.append((selection, None if selection.is_empty else self._search(bare, selection)))
+            self._searches.append((selection, None if selection.trie.is_empty else self._search(bare, selection)))
         self.requests = [request for _, request in self._searches if request]
 
     def results(self) -> list[list[Ranked]]:

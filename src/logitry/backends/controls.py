@@ -4,7 +4,7 @@ its own copy of each in a WeakKeyDictionary: equal biases and a catalogue's trie
 docs/reference.md states what each control does, and tests/backends/plain.py restates that in numpy.
 """
 
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from dataclasses import dataclass
 from typing import Any
 
@@ -49,6 +49,20 @@ class Trie:
     edges: Edges
     satisfied: np.ndarray  # an item ends here
     goes_on: np.ndarray  # a child is open
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._is_open(0)
+
+    def without(self, node: int) -> "Trie":
+        """With no item at this node."""
+        rest = Trie(self.edges, self.satisfied.copy(), self.goes_on.copy())
+        _clear_bit(rest.satisfied, node)
+        while node and not rest._is_open(node):
+            node = bisect_right(self.edges.first_child.data, node) - 1
+            if not len(rest._open_children(node)):
+                _clear_bit(rest.goes_on, node)
+        return rest
 
     def next_tokens(self, node: int) -> np.ndarray:
         return self.edges.tokens[self._open_children(node)]
@@ -145,3 +159,7 @@ def bit_mask(flags: np.ndarray) -> np.ndarray:
 def has_bits(mask: np.ndarray, places: Any) -> Any:
     """For one place, or an array of them."""
     return mask[places >> 5] >> (places & 31) & 1 != 0
+
+
+def _clear_bit(mask: np.ndarray, place: int) -> None:
+    mask.view(np.uint8)[place >> 3] &= 255 - (1 << (place & 7))

@@ -18,9 +18,9 @@ from logitry.constraints.guards import brief, new_matcher
 from logitry.constraints.places import Place
 from logitry.constraints.protocol import Found
 from logitry.constraints.schema import SchemaSource
+from logitry.constraints.schema.catalogs import MARKERS
 from logitry.constraints.translation import Grammar, Source, TokenNames, refusal, translated
 from logitry.constraints.workers import WORKERS
-from logitry.contract import limits
 from logitry.contract.errors import InvalidRequest
 from logitry.contract.params import SamplingParams
 from logitry.resources.lru import ByteLimitedCache
@@ -55,7 +55,7 @@ class _Tokens:
         self.tokens = vocabulary.pieces
         self.first_marker = -(-vocabulary.size // 32) * 32 if has_markers else 0
         if has_markers:
-            markers = [b"<|catalog %d|>" % number for number in range(limits.MAX_CATALOGS_PER_SCHEMA)]
+            markers = [b"<|marker %d|>" % number for number in range(MARKERS)]
             self.tokens = self.tokens + [b""] * (self.first_marker - vocabulary.size) + markers
             self.special_token_ids += range(self.first_marker, len(self.tokens))
         self.text_pieces = self.tokens.copy()

@@ -37,7 +37,7 @@ class Catalogs:
         catalog = self.named(name, param)
         if spelling is Spelling.IN_JSON and not catalog.has_texts:
             raise InvalidRequest(f"{param} {name[:100]!r} needs texts, and has items given as token ids", param)
-        if not (selection := catalog.select(spelling, wanted)).is_empty:
+        if not (selection := catalog.select(spelling, wanted)).trie.is_empty:
             return selection
         if wanted and len(catalog):
             raise InvalidRequest(f"no item of the catalog {name[:100]!r} passes {wanted.param}", wanted.param)

@@ -37,10 +37,6 @@ class Selection:
         """Beyond the index, which all of a catalogue's selections share."""
         return 2 * self.trie.satisfied.nbytes + (0 if self._passing is None else self._passing.nbytes)
 
-    @property
-    def is_empty(self) -> bool:
-        return not has_bits(self.trie.satisfied, 0) and not has_bits(self.trie.goes_on, 0)
-
     @cached_property
     def lengths(self) -> tuple[int, int]:
         """Of the shortest item and of the longest, in tokens."""

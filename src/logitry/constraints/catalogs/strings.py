@@ -4,6 +4,7 @@ In the grammar such a string is a marker between two quotes: a token beyond the 
 Where llguidance allows a marker, a row walks that catalogue's trie instead. So no item is ever compiled.
 """
 
+import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ from logitry.backends.controls import Trie, bit_mask, has_bits
 from logitry.backends.protocol import Guidance
 from logitry.constraints.grammar import GrammarConstraint, GrammarMatcher
 from logitry.constraints.protocol import Found
+from logitry.constraints.schema.catalogs import ANOTHER, FIRST_CATALOG
 from logitry.resources.lru import ByteLimitedCache
 
 _MASK_CACHE_BYTES = 4 << 20
@@ -23,7 +25,7 @@ class CatalogGrammar:
     trie = None
 
     def __init__(self, grammar: GrammarConstraint, tries: Sequence[Trie]) -> None:
-        """`tries` has one entry for each marker."""
+        """`tries` has one entry for each catalogue that the grammar names."""
         self.tries = tries
         self.first_marker = grammar.compiler.tokens.first_marker
         self._grammar = grammar
@@ -43,11 +45,13 @@ class CatalogGrammar:
         return Found()
 
     def allow_children(self, trie: Trie, node: int, words: np.ndarray) -> None:
-        if trie.edges.first_child[node + 1] - trie.edges.first_child[node] > _FEW_CHILDREN:
+        if trie.edges.first_child[node + 1] - trie.edges.first_child[node] <= _FEW_CHILDREN:
+            for token in trie.next_tokens(node).tolist():
+                words.view(np.uint8)[token >> 3] |= 1 << (token & 7)
+        elif trie in self.tries:
             words |= self._masks.get((trie, node), lambda: self._children_mask(trie, node))
-            return
-        for token in trie.next_tokens(node).tolist():
-            words.view(np.uint8)[token >> 3] |= 1 << (token & 7)
+        else:  # one array's own, which a key in the cache would keep alive
+            words |= self._children_mask(trie, node)
 
     def _children_mask(self, trie: Trie, node: int) -> np.ndarray:
         allowed = np.zeros(self.first_marker, bool)
@@ -55,14 +59,21 @@ class CatalogGrammar:
         return bit_mask(allowed)
 
 
+class _Item(NamedTuple):
+    """A place in a catalogue."""
+
+    trie: Trie
+    node: int
+
+
 class _Outside(NamedTuple):
     matcher: GrammarMatcher
+    last: _Item | None = None  # the item before; past SOME_LEFT, the root of what is left without it
     allowed: Guidance | None = None  # of one row, once it has been worked out
 
 
 class _Inside(NamedTuple):
-    trie: Trie
-    node: int
+    item: _Item
     afterwards: GrammarMatcher  # past the marker; shared, so only its copies advance
 
 
@@ -75,34 +86,29 @@ class CatalogMatcher:
         self._failure: str | None = None
 
     def copy(self) -> "CatalogMatcher":
-        outside = [_Outside(matcher.copy(), allowed) for matcher, allowed in self._outside]
+        outside = [reading._replace(matcher=reading.matcher.copy()) for reading in self._outside]
         copied = CatalogMatcher(self._constraint, outside, self._inside.copy())
         copied._is_expanded, copied._failure = self._is_expanded, self._failure
         return copied
 
     def allows(self, token: int) -> bool:
-        self._expand()
-        return bool(self._outside_taking(token)) or any(trie.child(node, token) for trie, node, _ in self._inside)
+        return any(self._taking(token))
 
     def advance(self, token: int) -> None:
-        self._expand()
-        taking = self._outside_taking(token)
-        for matcher in taking:
-            matcher.advance(token)
-        children = [(reading, reading.trie.child(reading.node, token)) for reading in self._inside]
-        self._inside = [reading._replace(node=child) for reading, child in children if child is not None]
-        self._outside, self._is_expanded = [_Outside(matcher) for matcher in taking], False
+        (self._outside, self._inside), self._is_expanded = self._taking(token), False
+        for reading in self._outside:
+            reading.matcher.advance(token)
 
     def fill(self, guidance: Guidance, row: int) -> str | None:
         self._expand()
         words, satisfied = guidance.masks[row], False
         words[:] = 0
-        for _, allowed in self._outside:
+        for _, _, allowed in self._outside:
             assert allowed is not None
             words |= allowed.masks[0, :-1]
             satisfied |= bool(allowed.satisfied[0])
-        for trie, node, _ in self._inside:
-            self._constraint.allow_children(trie, node, words)
+        for item, _ in self._inside:
+            self._constraint.allow_children(*item, words)
         guidance.satisfied[row], guidance.exhausted[row] = satisfied, satisfied and not words.any()
         return self._failure
 
@@ -110,36 +116,52 @@ class CatalogMatcher:
         if len(self._outside) + len(self._inside) != 1:
             return []
         if self._inside:
-            return self._inside[0].trie.only_path(self._inside[0].node)
-        forced = [*self._outside[0].matcher.forced_tokens(), self._constraint.first_marker]
-        return forced[: next(place for place, token in enumerate(forced) if token >= self._constraint.first_marker)]
+            trie, node = self._inside[0].item
+            return trie.only_path(node)
+        forced = self._outside[0].matcher.forced_tokens()
+        return list(itertools.takewhile(lambda token: token < self._constraint.first_marker, forced))
 
     def is_satisfied_after(self, tokens: list[int]) -> bool:
         self._expand()
-        return any(matcher.is_satisfied_after(tokens) for matcher, _ in self._outside)
+        return any(reading.matcher.is_satisfied_after(tokens) for reading in self._outside)
 
-    def _outside_taking(self, token: int) -> list[GrammarMatcher]:
-        return [matcher for matcher, allowed in self._outside if allowed and has_bits(allowed.masks[0], token)]
+    def _taking(self, token: int) -> tuple[list[_Outside], list[_Inside]]:
+        """The readings that allow the token. Those inside a catalogue have taken it."""
+        self._expand()
+        children = [(trie, trie.child(node, token), afterwards) for (trie, node), afterwards in self._inside]
+        return (
+            [reading for reading in self._outside if reading.allowed and has_bits(reading.allowed.masks[0], token)],
+            [_Inside(_Item(trie, child), afterwards) for trie, child, afterwards in children if child is not None],
+        )
 
     def _expand(self) -> None:
-        """Add the readings that take no token to reach: into a catalogue at a marker, and out of one after an item."""
+        """Add the readings that take no token to reach: past a marker, and out of a catalogue after an item."""
         if self._is_expanded:
             return
-        self._is_expanded = True
-        self._outside = [self._looked(matcher) for matcher, _ in self._outside]
-        first_marker = self._constraint.first_marker
-        for matcher, allowed in self._outside:
-            assert allowed is not None
-            markers = int(allowed.masks[0, -1])
-            for number, trie in enumerate(self._constraint.tries):
-                if markers >> number & 1:
-                    self._inside.append(_Inside(trie, 0, afterwards := matcher.copy()))
-                    afterwards.advance(first_marker + number)
-        self._outside += [
-            self._looked(afterwards.copy()) for trie, node, afterwards in self._inside if has_bits(trie.satisfied, node)
-        ]
+        outside, inside = self._outside, self._inside
+        self._outside, self._inside, self._is_expanded = [], [], True
+        for matcher, last, _ in outside:
+            self._add_outside(matcher, last)
+        for item, afterwards in inside:
+            self._add_inside(item, afterwards)
 
-    def _looked(self, matcher: GrammarMatcher) -> _Outside:
-        allowed = Guidance.of_one_row(self._constraint.first_marker // 32 + 1)
+    def _add_outside(self, matcher: GrammarMatcher, last: _Item | None) -> None:
+        tries, first_marker = self._constraint.tries, self._constraint.first_marker
+        allowed = Guidance.of_one_row(first_marker // 32 + 1)
         self._failure = matcher.fill(allowed, 0) or self._failure
-        return _Outside(matcher, allowed)
+        self._outside.append(_Outside(matcher, last, allowed))
+        markers = int(allowed.masks[0, -1])
+        for marker in (each for each in range(FIRST_CATALOG + len(tries)) if markers >> each & 1):
+            afterwards = matcher.copy()
+            afterwards.advance(first_marker + marker)
+            if marker >= FIRST_CATALOG:
+                self._add_inside(_Item(tries[marker - FIRST_CATALOG], 0), afterwards)
+            elif last is not None and marker == ANOTHER:
+                self._add_inside(last, afterwards)
+            elif last is not None and not (others := last.trie.without(last.node)).is_empty:
+                self._add_outside(afterwards, _Item(others, 0))
+
+    def _add_inside(self, item: _Item, afterwards: GrammarMatcher) -> None:
+        self._inside.append(_Inside(item, afterwards))
+        if has_bits(item.trie.satisfied, item.node):
+            self._add_outside(afterwards.copy(), item)

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from logitry.constraints.schema.algebra import all_of, complement
+from logitry.constraints.schema.catalogs import distinct_items, is_of_one_catalog
 from logitry.constraints.schema.distinct import partitions
 from logitry.constraints.schema.lark import Alternative, Alternatives, repeated
 from logitry.constraints.schema.shapes import ANY, Array, Count, Node, within
@@ -34,6 +35,11 @@ class Arrays:
         tally = (0,) * len(shape.counts)
         if not shape.unique or shape.most in (0, 1):
             yield from self._from(shape, 0, tally, ())
+            return
+        if is_of_one_catalog(shape):
+            yield from distinct_items(
+                shape, self._writer.grammar, self._writer.marks.comma, self._writer.marks.close_array
+            )
             return
         items = tuple(each for item in (*shape.prefix, shape.rest) for each in self._writer.shapes(item))
         yield from (Alternative(doubt=each.doubt) for each in items if each.doubt)

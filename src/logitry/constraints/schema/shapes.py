@@ -18,7 +18,7 @@ def unenforceable(why: str) -> InvalidRequest:
 
 
 def catalog_with_others() -> InvalidRequest:
-    others = "a length, a pattern, a format, enum, uniqueItems, not, oneOf among strings, or another catalog"
+    others = "a length, a pattern, a format, enum, not, another catalog, or oneOf or uniqueItems with other values"
     return unenforceable(f"x-catalog must be the only condition on its string, and cannot go with {others}")
 
 
