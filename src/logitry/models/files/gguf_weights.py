@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from logitry.models.files.gguf_header import Entry
-from logitry.models.files.weights import Weights, as_floats, stored_bytes
+from logitry.models.files.weights import FLOAT_TYPES, Weights, as_floats, stored_bytes
 from logitry.models.spec import Tensor
 
 
@@ -16,17 +16,16 @@ class GgufWeights(Weights):
         self._entries, self._paired = entries, paired
 
     def read(self, tensor: Tensor) -> np.ndarray:
-        stored_type = self._entries[tensor.name][1].stored_type
-        if len(tensor.shape) > 1:
-            return as_floats(self.read_blocks(tensor), stored_type)
-        return self._part(tensor, as_floats(self._mapped(tensor.name), stored_type))
+        if (stored_type := self._entries[tensor.name][1].stored_type) in FLOAT_TYPES:
+            return self._part(tensor, as_floats(self._mapped(tensor), stored_type))
+        return as_floats(self.read_blocks(tensor), stored_type)
 
     def read_blocks(self, tensor: Tensor) -> np.ndarray:
-        return self._part(tensor, self._mapped(tensor.name))
+        return self._part(tensor, self._mapped(tensor))
 
-    def _mapped(self, name: str) -> np.ndarray:
-        path, (offset, stored_type, shape) = self._entries[name]
-        return np.asarray(np.memmap(path, np.uint8, "r", offset, (*shape[:-1], stored_bytes(stored_type, shape[-1:]))))
+    def _mapped(self, tensor: Tensor) -> np.ndarray:
+        (path, entry), (*rows, width) = self._entries[tensor.name], tensor.stored_shape
+        return np.asarray(np.memmap(path, np.uint8, "r", entry.offset, (*rows, stored_bytes(entry.stored_type, (width,)))))
 
     def _part(self, tensor: Tensor, stored: np.ndarray) -> np.ndarray:
         if tensor.name not in self._paired:

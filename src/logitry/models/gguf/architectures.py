@@ -17,7 +17,6 @@ class Architecture(NamedTuple):
 
 def config_values(architecture: Architecture, settings: Settings) -> Values:
     common = settings.renamed(
-        num_hidden_layers="block_count",
         hidden_size="embedding_length",
         intermediate_size="feed_forward_length",
         max_position_embeddings="context_length",
@@ -33,6 +32,7 @@ def config_values(architecture: Architecture, settings: Settings) -> Values:
     )
     common |= {
         "model_type": architecture.family,
+        "num_hidden_layers": len(settings.layers),
         "vocab_size": settings.shape("token_embd.weight")[0],
         "head_dim": settings.head_width,
         "sliding_window": settings.get("attention.sliding_window", 0),
@@ -146,6 +146,39 @@ def _granite(settings: Settings) -> Values:
     }
 
 
+def _lfm2(settings: Settings) -> Values:
+    settings.ignore("attention.layer_norm_epsilon", "expert_gating_func")
+    attending = settings.layers_holding("attn_output.weight")
+    return settings.renamed(
+        norm_eps="attention.layer_norm_rms_epsilon",
+        conv_L_cache="shortconv.l_cache",
+        num_dense_layers="leading_dense_block_count",
+        routed_scaling_factor="expert_weights_scale",
+    ) | {
+        "layer_types": None,
+        "full_attn_idxs": attending,
+        "num_key_value_heads": max(settings.by_layer("attention.head_count_kv"), key=bool),
+        "block_auto_adjust_ff_dim": False,
+        "conv_bias": bool(settings.layers_holding("shortconv.conv.bias")),
+        "use_expert_bias": bool(settings.layers_holding("exp_probs_b.bias")),
+    }
+
+
+def _qwen3_5(settings: Settings) -> Values:
+    settings.ignore("full_attention_interval", "attention.recurrent_layers")
+    recurrent = set(settings.layers_holding("ssm_a"))
+    return settings.renamed(
+        linear_conv_kernel_dim="ssm.conv_kernel",
+        linear_key_head_dim="ssm.state_size",
+        linear_num_key_heads="ssm.group_count",
+        linear_num_value_heads="ssm.time_step_rank",
+        shared_expert_intermediate_size="expert_shared_feed_forward_length",
+    ) | {
+        "linear_value_head_dim": settings.size("ssm.inner_size") // settings.size("ssm.time_step_rank"),
+        "layer_types": ["linear_attention" if layer in recurrent else FULL for layer in settings.layers],
+    }
+
+
 def _olmo(settings: Settings) -> Values:
     every_layer_full = (
         {} if settings.get("attention.sliding_window") else {"layer_types": [FULL for _ in settings.layers]}
@@ -186,6 +219,8 @@ ARCHITECTURES = {
     "gpt-oss": Architecture("gpt_oss", _gpt_oss),
     "gpt2": Architecture("gpt2", _gpt2),
     "granite": Architecture("granite", _granite, pairs_rotations=True),
+    "lfm2": Architecture("lfm2", _lfm2),
+    "lfm2moe": Architecture("lfm2_moe", _lfm2),
     "llama": Architecture("llama", _llama, pairs_rotations=True),
     "mistral3": Architecture("ministral3", pairs_rotations=True),
     "olmo2": Architecture("olmo3", _olmo),
@@ -193,6 +228,9 @@ ARCHITECTURES = {
     "qwen2": Architecture("qwen2"),
     "qwen3": Architecture("qwen3"),
     "qwen3moe": Architecture("qwen3_moe", lambda settings: {"norm_topk_prob": True}),
+    "qwen35": Architecture("qwen3_5_text", _qwen3_5),
+    "qwen35moe": Architecture("qwen3_5_moe_text", _qwen3_5),
+    "qwen3next": Architecture("qwen3_next", _qwen3_5),
     "qwen3vl": Architecture("qwen3"),
     "smollm3": Architecture(
         "smollm3", lambda settings: settings.renamed(no_rope_layers="attention.rope_pattern"), pairs_rotations=True

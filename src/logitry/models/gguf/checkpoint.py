@@ -1,6 +1,7 @@
 """A GGUF file as a checkpoint."""
 
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,9 +15,10 @@ from logitry.models.files.gguf_files import GgufFile, find_gguf
 from logitry.models.files.gguf_weights import GgufWeights
 from logitry.models.files.weights import Weights, read_floats
 from logitry.models.gguf.architectures import ARCHITECTURES, config_values
-from logitry.models.gguf.binding import Binding
+from logitry.models.gguf.binding import bound_to
 from logitry.models.gguf.metadata import end_tokens, generation_config
 from logitry.models.gguf.settings import Settings
+from logitry.models.gguf.tensors import Tensors
 from logitry.models.spec import Attention, Model, Tensor, find_all, stored_shapes
 
 _DIVISORS, _SHORT, _LONG = "rope_freqs.weight", "rope_factors_short.weight", "rope_factors_long.weight"
@@ -50,8 +52,8 @@ def open_gguf(
         stored, entries = _architecture(metadata), file.entries
         architecture, settings = ARCHITECTURES[stored], Settings(stored, metadata, entries)
         config = Config(config_values(architecture, settings), max_model_len)
-        model = Binding(entries).model(families.describe(config))
-        _refuse_unused_tensors(model, file)
+        model = bound_to(Tensors(entries), families.describe(config))
+        _refuse_unused_tensors(model, entries, settings)
     except LogitryError as error:
         raise LogitryError(f"cannot load {file.label}: {str(error).replace('config.json', 'its metadata')}") from None
     for key in settings.unknown_keys():
@@ -89,12 +91,13 @@ def _architecture(metadata: dict[str, Any]) -> str:
     return architecture
 
 
-def _refuse_unused_tensors(model: Model, file: GgufFile) -> None:
+def _refuse_unused_tensors(model: Model, stored: Iterable[str], settings: Settings) -> None:
     """One that we left out would change the results. A layer that shares another's KV may still carry its own."""
     used = {*stored_shapes(model), _DIVISORS, _SHORT, _LONG, _NEVER_USED}
     sharers = [op.query.weight.name.partition("attn_")[0] for op in find_all(Attention, model) if not op.key]
-    idle = tuple(f"{layer}attn_{part}" for layer in sharers for part in "kv")
-    for name in file.entries:
+    drafting = (f"blk.{layer}." for layer in range(len(settings.layers), settings.size("block_count")))
+    idle = (*drafting, *(f"{layer}attn_{part}" for layer in sharers for part in "kv"))
+    for name in stored:
         if name not in used and not name.startswith(idle):
             raise LogitryError(f"its tensor {name!r:.100} is not implemented for this architecture")
 

@@ -27,7 +27,10 @@ class Settings:
 
     @property
     def layers(self) -> range:
-        return range(checks.integer(self._prefix + "block_count", self.get("block_count"), 1, _MOST_LAYERS))
+        """Without those at the end that draft further tokens."""
+        total = checks.integer(self._prefix + "block_count", self.get("block_count"), 1, _MOST_LAYERS)
+        drafting = self.get("nextn_predict_layers", 0)
+        return range(total - checks.integer(self._prefix + "nextn_predict_layers", drafting, 0, total - 1))
 
     @property
     def head_width(self) -> int:
@@ -54,6 +57,9 @@ class Settings:
 
     def unknown_keys(self) -> list[str]:
         return [self._prefix + key for key, value in self._values.items() if value and key not in self._known]
+
+    def layers_holding(self, tensor: str) -> list[int]:
+        return [layer for layer in self.layers if self.holds(f"blk.{layer}.{tensor}")]
 
     def holds(self, tensor: str) -> bool:
         return tensor in self._entries
