@@ -16,8 +16,8 @@ def mean_loss(model: Llama, passage: list[int]) -> float:
 
 def main() -> None:
     asked = json.load(sys.stdin)
-    longest = max(map(len, asked["passages"]), default=0)
-    model = Llama(asked["file"], n_ctx=longest, logits_all=bool(longest), vocab_only=not longest, verbose=False)
+    longest = max(map(len, asked["passages"]), default=512)
+    model = Llama(asked["file"], n_ctx=longest, logits_all=True, vocab_only=not asked["passages"], verbose=False)
     ids = [model.tokenize(line.encode(), add_bos=True, special=True) for line in asked["lines"]]
     json.dump({"ids": ids, "losses": [mean_loss(model, passage) for passage in asked["passages"]]}, sys.stdout)
 
