@@ -3,6 +3,7 @@
 import io
 
 import pytest
+import regex
 import sentencepiece
 import tokenizers
 
@@ -56,8 +57,8 @@ def test_sentencepiece_bpe_gives_its_own_ids():
 
 
 def test_unigram_gives_its_own_pieces():
-    """Rounding decides between `a aa` and `aa a`. Several accents on one letter are normalised as transformers does."""
-    (model, keys), lines = trained("t5"), [line for line in LINES if not {"\u0301", "\u0308"}.intersection(line)]
+    """Rounding decides between `a aa` and `aa a`. Combining marks are normalised as transformers does."""
+    (model, keys), lines = trained("t5"), [line for line in LINES if not regex.search(r"[\p{M}\u200d]", line)]
     ours, _ = gguf_tokenizer(keys)
     assert [sorted(ours.encode(line).ids) for line in lines] == list(map(sorted, model.encode(lines, add_eos=True)))
 

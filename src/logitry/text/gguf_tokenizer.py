@@ -91,7 +91,8 @@ def _unigram(metadata: Metadata, ids: Ids) -> Built:
     pieces = list(zip(listed(metadata, "tokens", str), _scores(metadata), strict=True))
     tokenizer = Tokenizer(models.Unigram(pieces[: max(ids.values()) + 1], token_id(metadata, "unknown")))
     table = bytes(byte & 255 for byte in listed(metadata, "precompiled_charsmap", int))
-    stages: list[normalizers.Normalizer] = [normalizers.Precompiled(table)] if table else []
+    # The library reads the table letter by letter, and would lose some accents unless they were composed first.
+    stages: list[normalizers.Normalizer] = [normalizers.NFC(), normalizers.Precompiled(table)] if table else []
     if metadata.get("tokenizer.ggml.remove_extra_whitespaces"):
         stages.append(normalizers.Replace(Regex(r"\A +| +\z|(?<= ) +"), ""))
     scheme = "always" if metadata.get("tokenizer.ggml.add_space_prefix") else "never"
