@@ -17,6 +17,7 @@ for folder in folders:
     try:
         settings = conversion.ModelBase.load_hparams(folder, False)
         kind = conversion.get_model_class(conversion.get_model_architecture(settings, conversion.ModelType.TEXT))
+        kind.no_mtp = not settings.get("mtp_num_hidden_layers")  # or it insists on layers that draft
         model = kind(folder, gguf.LlamaFileType.ALL_F32, folder / "model.gguf")
         writing = getattr(model, "impl", model)
         writing.set_vocab = writing._set_vocab_none

@@ -38,7 +38,7 @@ def _parser() -> argparse.ArgumentParser:
     def command(name: str, usage: str, summary: str) -> argparse.ArgumentParser:
         usage = f"%(prog)s {usage} [flags]"
         added = commands.add_parser(name, usage=usage, help=summary, description=summary, allow_abbrev=False)
-        added.add_argument("model", metavar="MODEL", help="A hub name or a folder.")
+        added.add_argument("model", metavar="MODEL", help="A hub name, a folder, a GGUF file, or REPO:Q4_K_M.")
         return added
 
     generate = command("generate", "MODEL PROMPT", "Stream the answer to one prompt.")
