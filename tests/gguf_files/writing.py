@@ -1,5 +1,6 @@
 """A tiny Llama checkpoint as GGUF, written by the `gguf` package as llama.cpp's converter lays it out."""
 
+import itertools
 import json
 from pathlib import Path
 
@@ -22,7 +23,7 @@ def vocabulary_keys(folder):
 
 
 def write_gguf(folder, path, keys=None, tensors=None, *, architecture="llama", stored_type="F32", split_every=0):
-    """`keys` and `tensors` are added or replaced, and None leaves one out."""
+    """`keys` and `tensors` are added or replaced, and None leaves one out. Matrices take a list of types in turn."""
     config = json.loads(Path(folder, "config.json").read_bytes())
     own = {
         "block_count": config["num_hidden_layers"],
@@ -38,9 +39,10 @@ def write_gguf(folder, path, keys=None, tensors=None, *, architecture="llama", s
     for key, value in ({f"llama.{key}": own[key] for key in own} | vocabulary_keys(folder) | (keys or {})).items():
         if value is not None:
             writer.add_key_value(key, value, gguf.GGUFValueType.get_type(value))
+    types = itertools.cycle([stored_type] if isinstance(stored_type, str) else stored_type)
     for name, values in (_tensors(folder, config) | (tensors or {})).items():
         if values is not None:
-            kind = gguf.GGMLQuantizationType[stored_type if values.ndim > 1 else "F32"]
+            kind = gguf.GGMLQuantizationType[next(types) if values.ndim > 1 else "F32"]
             writer.add_tensor(name, gguf.quantize(values, kind), raw_dtype=kind)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()

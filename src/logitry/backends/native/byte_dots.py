@@ -16,7 +16,7 @@ Columns = Callable[[int], list[Any]]  # a step's weights
 def sum_registers(target: Target, is_signed: bool, keeps_floats: bool) -> tuple[int, int]:
     """The lanes of one, and how many may hold sums."""
     if target.has_vnni or target.has("dotprod"):
-        return target.lanes, 12 if keeps_floats else target.registers * 3 // 4
+        return target.lanes, 12 if keeps_floats else max(target.registers // 2, 12)
     if target.has("avx2"):
         return 8, 8 if is_signed else 12
     return 4, 6

@@ -152,10 +152,10 @@ class Block:
         self.e, self.b, self.kind, self._output = e, e.b, kind, output
         self.words, self.floats = vector(I32, lanes), vector(F32, lanes)
         self._group_blocks = kind.group_squares * PANEL // kind.block
-        self.number = e.b.urem(index, I64(self._group_blocks))  # in its group
+        self._number = e.b.urem(index, I64(self._group_blocks))  # in its group
         group = e.b.udiv(index, I64(self._group_blocks))
         self._group = e.offset(panel, e.b.mul(group, I64(kind.group_squares * kind.square_bytes)))
-        self._levels = self._address(kind.layout[1], 4, e.b.mul(self.number, I64(kind.block_words)))
+        self._levels = self._address(kind.layout[1], 4, e.b.mul(self._number, I64(kind.block_words)))
 
     def integer(self, name: str) -> Any:
         is_signed = self.kind.layout[0][name].dtype.kind == "i"
@@ -164,8 +164,8 @@ class Block:
     def half(self, name: str) -> Any:
         return self.e.widen_float16(self._field(name))
 
-    def multiple(self, name: str, integer: Any) -> Any:
-        return self.b.fmul(self.half(name), self.b.sitofp(integer, self.floats))
+    def multiple(self, half: str, integer: str) -> Any:
+        return self.b.fmul(self.half(half), self.b.sitofp(self.integer(integer), self.floats))
 
     def moved(self, words: Any, from_bit: int, to_bit: int, mask: int) -> Any:
         shift = self.b.lshr if from_bit > to_bit else self.b.shl
@@ -196,7 +196,7 @@ class Block:
 
     def _field(self, name: str) -> Any:
         start, dtype, items = self.kind.layout[0][name]
-        address = self._address(start, dtype.itemsize, self.b.udiv(self.number, I64(self._group_blocks // items)))
+        address = self._address(start, dtype.itemsize, self.b.udiv(self._number, I64(self._group_blocks // items)))
         return self.e.load(vector(ir.IntType(8 * dtype.itemsize), self.words.count), address)
 
     def _address(self, start: int, size: int, item: Any) -> Any:
@@ -252,12 +252,14 @@ class _IntegerTile(Tile):
             self.prefetch_share(step, self.blocks * steps)
             return [block.levels(step) for block in blocks]
 
+        # After a short block's sums, there would be a wait for its scales.
+        scales = self.pinned(list(map(kind.scale, blocks))) if kind.block == 16 else []
         exact = [self.words(None)] * len(sums)
         if kind.zero:
             negated = self._from_rows(block_sums, I32, NEGATED_SUMS_AT[kind.block])
             exact = [b.mul(each, filled(self.words, kind.zero)) for each in negated]
         exact = add_products(self, exact, rows, columns, range(steps), kind.largest)
-        parts, scales = [b.sitofp(each, self.floats) for each in exact], list(map(kind.scale, blocks))
+        parts, scales = [b.sitofp(each, self.floats) for each in exact], scales or list(map(kind.scale, blocks))
         if scales[0] is None:
             return parts
         terms = zip(parts, scales * self.rows, sums, strict=True)

@@ -19,4 +19,4 @@ class IQ4_XS(BlockFormat):
         return {"scale": stored["scale"], "multiples": multiples.astype(np.int8) - 32}, spread(stored["nibbles"], 4)
 
     def scale(self, block: Block) -> Any:
-        return block.multiple("scale", block.integer("multiples"))
+        return block.multiple("scale", "multiples")

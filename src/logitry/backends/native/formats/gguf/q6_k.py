@@ -17,4 +17,4 @@ class Q6_K(BlockFormat):
         return stored, levels
 
     def scale(self, block: Block) -> Any:
-        return block.multiple("scale", block.integer("multiples"))
+        return block.multiple("scale", "multiples")

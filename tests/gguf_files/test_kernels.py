@@ -1,0 +1,49 @@
+"""Packed blocks in whole models, against the torch backend, which multiplies what `gguf` dequantises."""
+
+import gguf
+import numpy as np
+import pytest
+
+from logitry import LLM, SamplingParams
+from logitry.backends.native.formats import BlockFormat, formats_for
+from logitry.backends.native.target import host_target
+from logitry.models.files.weights import PACKED_TYPES
+from tests.checkpoints import save_tiny_model
+from tests.gguf_files.writing import write_gguf
+
+TOKENS = np.random.default_rng(0).integers(3, 500, 70).tolist()
+WIDE = {"hidden_size": 256, "intermediate_size": 256, "head_dim": 64}
+CASES = {
+    "heads and widths that are not whole panels": (
+        ["Q4_0"],
+        {"hidden_size": 96, "intermediate_size": 160, "head_dim": 24},
+    ),
+    "a type of its own for each matrix": (
+        ["Q8_0", "F16", "Q4_1", "BF16", "Q4_0"],
+        WIDE | {"tie_word_embeddings": False},
+    ),
+    "a tied head in F16": (["F16"], {}),
+    "a type with no tile": (["TQ2_0"], WIDE),
+}
+
+
+def scores(path, **options):
+    with LLM(path, device="cpu", kv_cache_tokens=256, **options) as llm:
+        [result] = llm.generate(TOKENS, SamplingParams(max_tokens=0, prompt_logprobs=0))
+    return [entry[token].logprob for token, entry in zip(TOKENS[1:], result.prompt_logprobs[1:], strict=True)]
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_packed_weights_score_as_their_values_do(case, tmp_path):
+    types, shape = CASES[case]
+    folder = save_tiny_model(tmp_path / "checkpoint", vocab_size=500, **shape)
+    path = write_gguf(folder, tmp_path / "model.gguf", stored_type=types)
+    assert {tensor.tensor_type.name for tensor in gguf.GGUFReader(path).tensors} == {"F32", *types}
+    found = scores(path, backend="native", threads=1)
+    assert found == scores(path, backend="native", threads=2, max_num_batched_tokens=5)
+    assert np.abs(np.subtract(found, scores(path, backend="torch", dtype="float32"))).mean() < 0.04
+
+
+def test_the_footprint_knows_which_types_stay_packed():
+    formats = formats_for(host_target())
+    assert {name for name in formats if isinstance(formats[name], BlockFormat)} == set(PACKED_TYPES)
