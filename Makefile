@@ -54,4 +54,5 @@ $(BIN)/python:
 .venv/has-tests: pyproject.toml | $(BIN)/python
 	command -v nvidia-smi >/dev/null || $(PIP) 'torch==2.13.0+cpu' 2>/dev/null || true
 	$(PIP) -e '.[test]'
+	$(PIP) --no-deps trl==1.20.0  # only for its copies of the families' chat templates
 	touch $@

@@ -16,6 +16,7 @@ import openai
 from prometheus_client.parser import text_string_to_metric_families
 
 COMPLETIONS, CHAT = "/v1/completions", "/v1/chat/completions"
+RESPONSES, MESSAGES = "/v1/responses", "/v1/messages"
 HELLO = [{"role": "user", "content": "Say hi."}]
 PATIENCE = 180  # seconds; the first start compiles the kernels
 
@@ -72,7 +73,8 @@ class Server:
         return self._log_path.read_text()
 
     def body(self, route, **fields):
-        start = {"messages": HELLO} if route == CHAT else {"prompt": "The capital of France is"}
+        start = {"messages": HELLO} if route in (CHAT, MESSAGES) else {"prompt": "The capital of France is"}
+        start = {"input": HELLO} if route == RESPONSES else start
         return start | {"temperature": 0, "max_tokens": 8} | fields
 
     def post(self, route=COMPLETIONS, **fields):

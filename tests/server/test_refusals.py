@@ -11,9 +11,8 @@ from hypothesis import strategies as st
 
 from logitry.contract.errors import InvalidRequest
 from logitry.server import limits, wire
-from logitry.server.chat import Chat
-from logitry.server.completions import Completion
-from tests.server.serving import CHAT, COMPLETIONS, HELLO, strict_json, wait_until
+from logitry.server.dialects import Chat, Completion, Messages, Responses
+from tests.server.serving import CHAT, COMPLETIONS, HELLO, MESSAGES, RESPONSES, strict_json, wait_until
 from tests.server.test_tools import WEATHER
 
 
@@ -57,12 +56,12 @@ def error_of(response, status=400):
         (CHAT, {"max_tokens": None, "max_completion_tokens": 600}, "max_completion_tokens", "512"),
         (CHAT, {"top_logprobs": 2}, "top_logprobs", "logprobs"),
         (CHAT, {"logprobs": True, "top_logprobs": 21}, "top_logprobs", "20"),
-        (CHAT, {"reasoning_effort": "low"}, "reasoning_effort", "not supported"),
+        (CHAT, {"reasoning_effort": "some"}, "reasoning_effort", "low"),
+        (CHAT, {"verbosity": "low"}, "verbosity", "not supported"),
         (CHAT, {"messages": [{"role": "user", "content": "\udc00"}]}, "messages", "surrogate"),
         (CHAT, {"messages": []}, "messages", "empty"),
         (CHAT, {"messages": [{"role": "user", "content": "word " * 600}]}, "messages", "512"),
         (CHAT, {"messages": [{"role": "user", "content": [{"type": "image_url"}]}]}, "messages", "image_url"),
-        (CHAT, {"tools": [WEATHER]}, "tool_choice", "<tool_call>"),
         (CHAT, {"tool_choice": "required"}, "tool_choice", "no tools"),
         (CHAT, {"tools": [WEATHER] * 2, "tool_choice": "required"}, "tools[1].function.name", "weather"),
         (CHAT, {"tools": [WEATHER], "tool_choice": "required", "guided_regex": "a"}, "guided_regex", "tools"),
@@ -161,7 +160,32 @@ CONVERSATION = {
     "tool_choice": {"type": "function", "function": {"name": "weather"}},
 }
 SCHEMA = {"type": "json_schema", "json_schema": {"name": "a", "schema": WEATHER["function"]["parameters"]}}
+FLAT_TOOL = {"type": "function", **WEATHER["function"]}
+ITEMS = [
+    {"role": "user", "content": [{"type": "input_text", "text": "Hi"}]},
+    {"type": "reasoning", "content": [{"type": "reasoning_text", "text": "Hm"}]},
+    {"type": "function_call", "call_id": "a", "name": "weather", "arguments": "{}"},
+    {"type": "function_call_output", "call_id": "a", "output": "Rain"},
+]
+ALLOWED = {"type": "allowed_tools", "mode": "auto", "tools": [{"type": "function", "name": "weather"}]}
+USE = {"type": "tool_use", "id": "a", "name": "weather", "input": {"a": 1}}
+TURNS = {
+    "messages": [
+        *HELLO,
+        {"role": "assistant", "content": [{"type": "thinking", "thinking": "Hm"}, USE]},
+        {"role": "user", "content": [{"type": "tool_result", "tool_use_id": "a", "content": "Rain"}]},
+    ],
+    "tools": [{"name": "weather", "input_schema": WEATHER["function"]["parameters"]}],
+    "tool_choice": {"type": "tool", "name": "weather"},
+    "thinking": {"type": "enabled", "budget_tokens": 1},
+}
 STARTS = [
+    (
+        RESPONSES,
+        {"input": ITEMS, "tools": [FLAT_TOOL], "tool_choice": ALLOWED, "max_tokens": 3},
+        Responses.known_fields,
+    ),
+    (MESSAGES, TURNS | {"max_tokens": 3}, Messages.known_fields),
     (COMPLETIONS, {"prompt": ["a", [5]], "max_tokens": 3, "echo": True, "logprobs": 1}, Completion.known_fields),
     (COMPLETIONS, {"prompt": "a", "max_tokens": 3, "stream": True, "response_format": SCHEMA}, Completion.known_fields),
     (CHAT, {"messages": HELLO, "max_tokens": 3, "stream": True, "beam_width": 2}, Chat.known_fields),
@@ -190,7 +214,9 @@ def test_generated_requests_never_get_a_5xx(server, start, data):
     else:
         body = body | data.draw(st.dictionaries(st.sampled_from(sorted(known)), VALUES, min_size=1, max_size=2))
     response = server.http.post(route, content=json.dumps(body))
-    if response.status_code != 200:
+    if route in (RESPONSES, MESSAGES):
+        assert response.status_code in (200, 400, 404)
+    elif response.status_code != 200:
         error_of(response, 404 if "model_not_found" in response.text else 400)
     elif response.headers["content-type"] == "text/event-stream":
         assert response.text.endswith("data: [DONE]\n\n")

@@ -4,7 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from logitry.server.tool_parser import CallParser
+from logitry.server.events import Event, merged
+from logitry.server.tools.json_parser import JsonParser
 
 TRICKY = {"text": 'a } " </tool_call> \\', "list": [{"é": 1}]}
 CALL = json.dumps({"name": "f", "arguments": TRICKY}, ensure_ascii=False)
@@ -14,16 +15,10 @@ F = ("f", json.dumps(TRICKY, ensure_ascii=False))
 
 
 def parse(pieces, tagged, several=True):
-    parser, content, calls = CallParser({"f", "g"}, tagged, several), "", []
-    for place, piece in enumerate(pieces, 1):
-        text, deltas = parser.feed(piece, last=place == len(pieces))
-        content += text
-        for delta in deltas:
-            assert ("id" in delta) == (delta["index"] == len(calls))
-            if "id" in delta:
-                calls.append((delta["function"]["name"], ""))
-            calls[-1] = (calls[-1][0], calls[-1][1] + delta["function"]["arguments"])
-    return content, calls
+    parser = JsonParser({"f", "g"}, tagged, several)
+    events = merged(each for n, piece in enumerate(pieces, 1) for each in parser.feed(piece, last=n == len(pieces)))
+    content = "".join(event.text for event in events if event.kind == "text")
+    return content, [(event.name, event.text) for event in events if event.kind == "call"]
 
 
 @pytest.mark.parametrize(
@@ -68,11 +63,11 @@ def test_what_is_not_a_call_stays_text(tagged, text):
 
 
 def test_text_and_arguments_are_passed_on_as_they_come():
-    parser = CallParser({"f"}, tagged=True, several=True)
-    assert parser.feed("Sure. <tool", last=False) == ("Sure.", [])
-    _, [first] = parser.feed('_call>{"name": "f", "arguments": {"a', last=False)
-    assert first["function"] == {"name": "f", "arguments": '{"a'} and not parser.has_called
-    assert parser.feed('": 1}}', last=False) == ("", [{"index": 0, "function": {"arguments": '": 1}'}}])
+    parser = JsonParser({"f"}, tagged=True, several=True)
+    assert parser.feed("Sure. <tool", last=False) == [Event("text", "Sure.")]
+    [first] = parser.feed('_call>{"name": "f", "arguments": {"a', last=False)
+    assert (first.name, first.text) == ("f", '{"a') and not parser.has_called
+    assert parser.feed('": 1}}', last=False) == [Event("call", '": 1}')]
     assert parser.has_called
 
 

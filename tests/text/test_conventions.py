@@ -13,6 +13,8 @@ LISTS_TOOLS = """{{ '{"name": "' + tool.name + '", "parameters": ' + tool.parame
         ("<tool_call><function={{ call.name }}>", conventions.TAGGED_XML_CALLS),
         ("<tool_call>{{ call.name }}<arg_key>{{ key }}</arg_key>", conventions.TAGGED_KEY_VALUE_CALLS),
         ("[TOOL_CALLS]{{ call.name }}[ARGS]", conventions.MISTRAL_CALLS),
+        ("[TOOL_CALLS]{{ calls | tojson }}", conventions.MISTRAL_LISTED_CALLS),
+        ("Answer with <|tool_call|> and a list", conventions.GRANITE_CALLS),
         ("<|tool_call>call:{{ call.name }}<tool_call|>", conventions.GEMMA_CALLS),
         ("to={{ 'functions.' + call.name }}<|channel|>commentary", conventions.GPT_OSS_CHANNELS),
         ("<|tool_call_start|>[{{ call.name }}()]", conventions.LFM_CALLS),

@@ -16,6 +16,7 @@ BLOCK_BYTES = 256  # about 60 tokens; a shorter prefix is not worth following
 _MOST_BLOCKS = 256
 _MOST_REMEMBERED = 2**17
 _OVERLOAD_FACTOR, _OVERLOAD_MARGIN = 1.25, 4
+_BEFORE_THE_TURNS = ("tools", "system", "instructions")
 Replica = TypeVar("Replica", bound=Hashable)
 
 
@@ -37,7 +38,9 @@ def _prompt_text(body: bytes) -> bytes:
                 prompt = prompt[0]
             if isinstance(prompt, str | list):
                 prompt = prompt[: _MOST_BLOCKS * BLOCK_BYTES]
-            return pydantic_core.to_json([request.get("tools"), prompt or request.get("messages")])
+            return pydantic_core.to_json(
+                [*map(request.get, _BEFORE_THE_TURNS), prompt or request.get("messages") or request.get("input")]
+            )
     return b""
 
 

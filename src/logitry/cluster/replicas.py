@@ -90,10 +90,10 @@ class ReplicatedService:
                 streamed = piece.streamed
                 yield piece
         except BackPressureError:
-            yield error_piece(Refusal(429, "queue_full", "the queue for a replica is full"))
+            yield error_piece(route, Refusal(429, "queue_full", "the queue for a replica is full"))
         except (RayError, RayServeException) as error:
             message = f"the replica stopped before it had answered ({type(error).__name__}): send the request again"
-            yield error_piece(LogitryError(message), streamed)
+            yield error_piece(route, LogitryError(message), streamed)
         finally:
             pieces.cancel()
 

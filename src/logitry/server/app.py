@@ -13,7 +13,8 @@ from starlette.types import Receive, Scope, Send
 from logitry.contract.errors import LogitryError
 from logitry.server import limits, metrics, wire
 from logitry.server.endpoints import ROUTES
-from logitry.server.errors import Refusal
+from logitry.server.errors import Refusal, check_model
+from logitry.server.json_fields import Json
 from logitry.server.middleware import RequestLog, key_check
 from logitry.server.options import ServeOptions
 from logitry.server.service import Piece, Service, error_piece
@@ -36,7 +37,7 @@ _FILE_HEADERS = {
 def create_app(service: Service, model: str, options: ServeOptions) -> FastAPI:
     app = FastAPI(openapi_url=None)
     check_key = key_check(options.api_key)
-    started = int(time.time())
+    served, started = options.served_model_name or model, int(time.time())
     files = {file.name: file.read_bytes() for file in (resources.files(__package__) / "playground").iterdir()}
 
     async def post(request: Request) -> Response:
@@ -46,12 +47,20 @@ def create_app(service: Service, model: str, options: ServeOptions) -> FastAPI:
     for route in ROUTES:
         app.post(route)(post)
 
+    async def card() -> Json:
+        length = await service.max_model_len()
+        return {"id": served, "object": "model", "created": started, "owned_by": "logitry", "max_model_len": length}
+
     @app.get("/v1/models")
     async def models(request: Request) -> Response:
         check_key(request)
-        card = {"id": options.served_model_name or model, "object": "model", "created": started, "owned_by": "logitry"}
-        listing = {"object": "list", "data": [card | {"max_model_len": await service.max_model_len()}]}
-        return Response(wire.encoded(listing), media_type=_JSON)
+        return Response(wire.encoded({"object": "list", "data": [await card()]}), media_type=_JSON)
+
+    @app.get("/v1/models/{name:path}")
+    async def one_model(request: Request, name: str) -> Response:
+        check_key(request)
+        check_model(name, served)
+        return Response(wire.encoded(await card()), media_type=_JSON)
 
     @app.get("/health")
     async def health() -> Response:
@@ -74,13 +83,13 @@ def create_app(service: Service, model: str, options: ServeOptions) -> FastAPI:
         return Response(files[name], headers=_FILE_HEADERS, media_type=_FILE_TYPES[name.rpartition(".")[2]])
 
     @app.exception_handler(LogitryError)
-    async def refused(_: Request, error: LogitryError) -> Response:
-        return _whole(error_piece(error))
+    async def refused(request: Request, error: LogitryError) -> Response:
+        return _whole(error_piece(request.scope["path"], error))
 
     @app.exception_handler(HTTPException)
     async def unrouted(request: Request, error: HTTPException) -> Response:
         message = f"{error.detail}: {request.method} {request.scope['path'][:200]}"
-        response = _whole(error_piece(Refusal(error.status_code, None, message)))
+        response = _whole(error_piece(request.scope["path"], Refusal(error.status_code, None, message)))
         response.headers.update(error.headers or {})
         return response
 
@@ -112,7 +121,7 @@ class _Relay(Response):
         try:
             body = await _body(scope, receive)
         except Refusal as error:
-            return await _whole(error_piece(error))(scope, receive, send)
+            return await _whole(error_piece(self._route, error))(scope, receive, send)
         if body is None:
             return None
         async with asyncio.TaskGroup() as tasks:

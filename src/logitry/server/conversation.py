@@ -1,47 +1,106 @@
-"""From OpenAI's messages to the text of a prompt."""
+"""A conversation, in whichever dialect it came: its prompt, the controls that it needs, and the model's turn."""
 
 import contextlib
-import json
 from typing import Any
 
 from logitry.api.runtime import Runtime
 from logitry.contract import checks
 from logitry.contract.errors import InvalidRequest
+from logitry.contract.outputs import Delta
 from logitry.server import wire
-from logitry.server.json_fields import Fields, json_object
-from logitry.server.tools import Tools
+from logitry.server.events import Event, merged
+from logitry.server.fields import ParamsBuilder
+from logitry.server.json_fields import Fields, Json, json_object
+from logitry.server.tools.calling import Calling, Parser
+from logitry.server.tools.declared import Tools
 
-_TEMPLATE_FIELDS = ("add_generation_prompt", "continue_final_message", "chat_template_kwargs")
-CONVERSATION_FIELDS = frozenset({"messages", "tools", "tool_choice", "parallel_tool_calls", *_TEMPLATE_FIELDS})
-
-
-def rendered(runtime: Runtime, fields: Fields, tools: Tools) -> str:
-    messages = [_message(message, tools.template) for message in fields.required("messages", checks.listed)]
-    options = {name: fields.given[name] for name in _TEMPLATE_FIELDS if name in fields.given}
-    if tools.listed and "tools" in tools.template:
-        options["tools"] = tools.listed
-    elif tools.callable and messages:
-        messages[0]["content"] = _joined(tools.instructions(), "\n\n", messages[0].get("content", ""))
-    return runtime.chat_template.render(messages, options)
+TEMPLATE_FIELDS = ("add_generation_prompt", "continue_final_message", "chat_template_kwargs", "reasoning_effort")
 
 
-def _message(given: Any, source: str) -> dict[str, Any]:
-    """Templates ask whether a key is present, and take a call's arguments as an object."""
-    if not isinstance(given, dict):
-        raise checks.refusal("messages", "a list of objects", given)
-    message = {key: value for key, value in given.items() if value is not None}
-    if message.get("role") == "developer" and "developer" not in source:
-        message["role"] = "system"
-    calls = [_call(call) for call in checks.listed("messages.tool_calls", message.pop("tool_calls", []))]
-    if calls and "tool_calls" in source:
-        message["tool_calls"] = calls
-    elif calls:
-        text = "\n".join(json.dumps(call["function"], ensure_ascii=False) for call in calls)
-        message["content"] = _joined(message["content"], "\n", text) if message.get("content") else text
-    return message
+class Conversation:
+    def __init__(self, runtime: Runtime, fields: Fields, messages: list[Any], tools: Tools) -> None:
+        """`messages` are in the shape of chat completions."""
+        self._runtime = runtime
+        self._calling = Calling(runtime, tools)
+        self._shows_thinking_as_text = False
+        self.messages, self.tools = messages, tools
+        self.options = {name: fields.given[name] for name in TEMPLATE_FIELDS if name in fields.given}
+
+    @property
+    def can_think(self) -> bool:
+        return self._runtime.chat_template.reasoning is not None
+
+    def prompt(self) -> str:
+        messages = [self._message(message) for message in self.messages]
+        if (instructions := self._calling.instructions()) and messages:
+            messages[0]["content"] = _joined(instructions, "\n\n", messages[0].get("content", ""))
+        tools = self.tools.listed if self.tools.listed and self._calling.template.shows_tools else None
+        return self._runtime.chat_template.render(messages, self.options | {"tools": tools})
+
+    def steer(self, builder: ParamsBuilder) -> None:
+        if not self.tools.callable:
+            return
+        self._calling.constrain(builder)
+        values = builder.defaults | builder.values
+        separates = checks.boolean("separate_reasoning", values.get("separate_reasoning", False))
+        if self.can_think and not separates and "thinking_token_budget" not in values:
+            # A call inside the thinking is no call, so the two are told apart all the same.
+            self._shows_thinking_as_text = builder.values["separate_reasoning"] = True
+            if not self.tools.is_optional:
+                builder.values["thinking_token_budget"] = 0
+
+    def new_turn(self) -> "Turn":
+        return Turn(self._calling.parser() if self.tools.callable else None, self._shows_thinking_as_text)
+
+    def _message(self, given: Any) -> Json:
+        """Templates ask whether a key is present, and take a call's arguments as an object."""
+        if not isinstance(given, dict):
+            raise checks.refusal("messages", "a list of objects", given)
+        template = self._calling.template
+        message = {key: value for key, value in given.items() if value is not None}
+        if message.get("role") == "developer" and "developer" not in template.source:
+            message["role"] = "system"
+        if "refusal" in message and not message.get("content"):
+            message["content"] = message["refusal"]
+        calls = [_call(call) for call in checks.listed("messages.tool_calls", message.pop("tool_calls", []))]
+        if calls and template.calls_shown:
+            message["tool_calls"] = calls
+        elif calls:
+            text = self._calling.written([call["function"] for call in calls])
+            message["content"] = _joined(message["content"], "\n", text) if message.get("content") else text
+        if thought := message.get("reasoning") or message.get("reasoning_content"):
+            message["reasoning_content"] = thought
+            if not (calls and message.get("content")):  # gpt-oss's template would refuse the three together
+                message.setdefault("thinking", thought)
+        return message
 
 
-def _call(given: Any) -> dict[str, Any]:
+class Turn:
+    """Reads one output's deltas as events."""
+
+    def __init__(self, parser: Parser | None, shows_thinking_as_text: bool) -> None:
+        self._parser = parser
+        self._shows_thinking_as_text = shows_thinking_as_text
+        self._is_in_tags = False
+
+    @property
+    def has_called(self) -> bool:
+        """Whether the turn holds calls, with none cut short."""
+        return self._parser is not None and self._parser.has_called
+
+    def read(self, delta: Delta) -> list[Event]:
+        last = delta.finish_reason is not None
+        answer = merged([Event("text", delta.text)]) if self._parser is None else self._parser.feed(delta.text, last)
+        thought = Event("thought", delta.reasoning)
+        if self._shows_thinking_as_text:
+            opens = bool(delta.reasoning) and not self._is_in_tags
+            closes = (opens or self._is_in_tags) and bool(answer or delta.finish_reason == "stop")
+            thought = Event("text", "<think>" * opens + delta.reasoning + "</think>\n\n" * closes)
+            self._is_in_tags = (opens or self._is_in_tags) and not closes
+        return merged([thought, *answer])
+
+
+def _call(given: Any) -> Json:
     name = "messages.tool_calls.function"
     function = json_object(name, json_object("messages.tool_calls", given).get("function"))
     arguments = function.get("arguments") or {}

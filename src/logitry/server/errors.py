@@ -14,6 +14,13 @@ class Refusal(InvalidRequest):
         self.code = code
 
 
+def check_model(asked: str, served: str) -> None:
+    if asked != served:
+        raise Refusal(
+            404, "model_not_found", f"the model {asked[:200]!r} is not served here, but {served!r} is", "model"
+        )
+
+
 def described(error: LogitryError) -> tuple[int, dict[str, Any]]:
     """The status and the body. An error that is not the request's fault means that the engine is gone."""
     status = getattr(error, "status", 400 if isinstance(error, InvalidRequest) else 503)

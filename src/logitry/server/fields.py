@@ -54,12 +54,30 @@ class ParamsBuilder:
         known = (*_STRUCTURED_OUTPUTS, *_STRUCTURED_WITH_NO_EFFECT, "json_object", "structural_tag")
         self._read_structured_outputs(fields.nested("structured_outputs", known))
         self._read_response_format(fields)
+        self.picks_an_item = bool(self.values.keys() & {"guided_choice", "guided_catalog"})
+        if self.picks_an_item:  # which no default may cut short
+            self.defaults.pop("max_tokens", None)
 
     def set(self, name: str, value: Any, spelling: str) -> None:
         if name in self.values and self.values[name] != value:
             raise InvalidRequest(f"{spelling} conflicts with {self.spellings.get(name, name)}", spelling)
         self.values[name] = value
         self.spellings[name] = spelling
+
+    def take(self, fields: Fields, spelling: str, name: str) -> None:
+        if spelling in fields.given:
+            self.set(name, fields.given[spelling], spelling)
+
+    def read_logprobs_switch(self, fields: Fields) -> None:
+        """OpenAI has a switch and a count where SamplingParams has a count, and a route may take either."""
+        wanted = self.values.get("logprobs", False)
+        if isinstance(wanted, bool):
+            self.values.pop("logprobs", None)
+        if wanted is not False:
+            self.take(fields, "top_logprobs", "logprobs")
+            self.values.setdefault("logprobs", 0)
+        elif fields.given.get("top_logprobs", 0) != 0:
+            raise InvalidRequest("top_logprobs needs logprobs to be true", "top_logprobs")
 
     def layout(self) -> SamplingParams:
         """With only the fields that bear on how a schema is written."""

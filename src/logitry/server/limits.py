@@ -7,4 +7,6 @@ MAX_PROMPTS = 2048
 MAX_ROWS = 65_536
 MAX_TOOLS = 1024
 MAX_TOKENIZE_LENGTH = 2**20  # characters for /tokenize, tokens for /detokenize
+MAX_STORED_BYTES = 128 * 2**20  # of all the conversations behind previous_response_id
+MAX_STORED_HISTORY_BYTES = 8 * 2**20
 MAX_STALL_SECONDS = 30  # for a client that has stopped sending or reading

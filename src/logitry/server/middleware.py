@@ -23,10 +23,12 @@ def key_check(key: str | None) -> Callable[[Request], None]:
     def check(request: Request) -> None:
         if not expected:
             return
-        scheme, _, given = request.headers.get("authorization", "").partition(" ")
-        digest = hashlib.sha256(given.strip().encode("latin-1")).digest()
-        if not hmac.compare_digest(digest, expected) or scheme.lower() != "bearer":
-            raise Refusal(401, "invalid_api_key", "the API key is missing or wrong: send `Authorization: Bearer KEY`")
+        scheme, _, bearer = request.headers.get("authorization", "").partition(" ")
+        keys = (bearer if scheme.lower() == "bearer" else "", request.headers.get("x-api-key", ""))
+        digests = (hashlib.sha256(given.strip().encode("latin-1")).digest() for given in keys)
+        if not any(hmac.compare_digest(digest, expected) for digest in digests):
+            message = "the API key is missing or wrong: send `Authorization: Bearer KEY` or `x-api-key: KEY`"
+            raise Refusal(401, "invalid_api_key", message)
 
     return check
 

@@ -79,6 +79,9 @@ class BatchOptions(ModelOptions):
         partial(checks.one_of, allowed=("none", "auto")),
         "With auto, the fields that a request leaves out come from the model's generation_config.json.",
     )
+    separate_reasoning: bool = option(
+        False, checks.boolean, "Keep thinking apart from answers unless a request opts out."
+    )
     replicas: int | None = option(None, _positive, "Run this many engines on Ray.")
     ray_address: str | None = option(None, _word, "The Ray cluster to use. Default: start a local one.")
 

@@ -10,11 +10,11 @@ from logitry.api.feed import AsyncFeed
 from logitry.contract.errors import LogitryError
 from logitry.engine.request import Update
 from logitry.server import wire
+from logitry.server.dialects import dialect_of
 from logitry.server.endpoints import Endpoints
-from logitry.server.errors import Refusal, described
+from logitry.server.errors import Refusal
 from logitry.server.generation import Generation
 
-_DONE = b"data: [DONE]\n\n"
 _MOST_TOKENS_ON_THE_LOOP = 512
 _PREPARERS = 32
 
@@ -41,11 +41,13 @@ class Service(Protocol):
     async def max_model_len(self) -> int: ...
 
 
-def error_piece(error: LogitryError, streamed: bool = False) -> Piece:
+def error_piece(path: str, error: LogitryError, streamed: bool = False, chunks_sent: int = 0) -> Piece:
     """The whole reply to a failed request or, once a stream has started, its end."""
-    status, body = described(error)
+    dialect = dialect_of(path)
+    status, body = dialect.error_reply(error)
     if streamed:
-        return Piece(wire.event(body) + _DONE, streamed=True, note=f"error={status}")
+        end = dialect.framed(dialect.error_chunk(error, chunks_sent)) + dialect.stream_end
+        return Piece(end, streamed=True, note=f"error={status}")
     return Piece(wire.encoded(body), status)
 
 
@@ -61,7 +63,7 @@ class LocalService:
         self._preparers = ThreadPoolExecutor(_PREPARERS, "logitry-prepare")
 
     async def respond(self, route: str, body: bytes) -> AsyncGenerator[Piece, None]:
-        streamed = False
+        streamed, chunks_sent = False, 0
         try:
             work = await self._prepared(route, body)
             if isinstance(work, bytes):
@@ -69,10 +71,10 @@ class LocalService:
                 return
             async with contextlib.aclosing(self._generated(work)) as pieces:
                 async for piece in pieces:
-                    streamed = piece.streamed
+                    streamed, chunks_sent = piece.streamed, work.chunks_sent
                     yield piece
         except LogitryError as error:
-            yield error_piece(error, streamed)
+            yield error_piece(route, error, streamed, chunks_sent)
 
     async def failure(self) -> str | None:
         return self._engine.failure
@@ -104,11 +106,13 @@ class LocalService:
 
     async def _generated(self, work: Generation) -> AsyncGenerator[Piece, None]:
         def written(updates: list[Update]) -> Piece:
-            events = b"".join(map(wire.event, work.take(updates)))
+            events = b"".join(map(work.framed, work.take(updates)))
             if not work.finished:
                 return Piece(events, streamed=True)
-            note = "prompt_tokens={prompt_tokens} completion_tokens={completion_tokens}".format_map(work.usage())
-            return Piece(events + _DONE if work.stream else wire.encoded(work.reply()), 200, work.stream, note)
+            note = "prompt_tokens={0.prompt} completion_tokens={0.generated}".format(work.usage)
+            return Piece(
+                events + work.stream_end if work.stream else wire.encoded(work.reply()), 200, work.stream, note
+            )
 
         with AsyncFeed(self._engine, work.requests) as feed:
             if work.stream:

@@ -7,12 +7,14 @@ from logitry.contract import checks
 from logitry.contract.errors import InvalidRequest, unknown_name
 from logitry.models import Checkpoint
 from logitry.models.gguf import metadata
+from logitry.text.conventions import reasoning_convention
 from logitry.text.messages import checked_messages
 from logitry.text.template import Template
 from logitry.text.template_files import given_template, stored_templates
 from logitry.text.tokenizer_config import TokenizerConfig
 
-_OPTIONS = ("tools", "add_generation_prompt", "continue_final_message", "chat_template_kwargs")
+_OPTIONS = ("tools", "add_generation_prompt", "continue_final_message", "chat_template_kwargs", "reasoning_effort")
+_EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 _CUT_MARK = "LOGITRY_CONTINUES_HERE "  # its space shows whether the template trims a message
 
 
@@ -29,6 +31,10 @@ class ChatTemplate:
         self.tool_source = sources.get("tool_use", self.source)
         self._template = Template(self.source, named_tokens)
         self._tool_template = Template(self.tool_source, named_tokens)
+        self.reasoning = reasoning_convention(self.source or "")
+
+    def chosen(self, *, with_tools: bool) -> Template:
+        return self._tool_template if with_tools else self._template
 
     def render(self, messages: Any, options: Mapping[str, Any]) -> str:
         for name in options:
@@ -47,8 +53,19 @@ class ChatTemplate:
         extra = _template_variables(given.get("chat_template_kwargs", {}), fixed)
         if fixed["tools"] and self.tool_source and "tools" not in self.tool_source:
             raise InvalidRequest("this model's chat template has no place for tools", "tools")
-        text = (self._tool_template if fixed["tools"] else self._template).render({**extra, **fixed})
+        template = self.chosen(with_tools=bool(fixed["tools"]))
+        effort = self._effort(template.source, given["reasoning_effort"]) if "reasoning_effort" in given else {}
+        text = template.render({**effort, **extra, **fixed})
         return _cut_at_mark(text) if continues else text
+
+    def _effort(self, source: str, given: Any) -> dict[str, Any]:
+        """On a model that does not think, it can change nothing."""
+        effort = checks.one_of("reasoning_effort", given, _EFFORTS)
+        variables = {"reasoning_effort": effort, "enable_thinking": effort != "none"}
+        if self.reasoning and not any(name in source for name in variables):
+            message = "reasoning_effort has no place in this model's chat template: use thinking_token_budget"
+            raise InvalidRequest(message, "reasoning_effort")
+        return variables
 
 
 def _tools(tools: Any) -> list[Any] | None:

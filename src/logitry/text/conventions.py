@@ -1,5 +1,6 @@
 """How a model writes its tool calls and its reasoning, as told by the source of its chat template."""
 
+import functools
 import re
 
 TAGGED_JSON_CALLS = "<tool_call> tags with JSON"
@@ -7,6 +8,8 @@ TAGGED_XML_CALLS = "<tool_call> tags with XML (Qwen3.5)"
 TAGGED_KEY_VALUE_CALLS = "<tool_call> tags with <arg_key> (GLM)"
 LLAMA_CALLS = "JSON calls (Llama 3)"
 MISTRAL_CALLS = "[TOOL_CALLS] (Mistral)"
+MISTRAL_LISTED_CALLS = "[TOOL_CALLS] with a JSON list (earlier Mistral)"
+GRANITE_CALLS = "<|tool_call|> with a JSON list (Granite 3)"
 GEMMA_CALLS = "<|tool_call> tags (Gemma 4)"
 LFM_CALLS = "<|tool_call_start|> tags (LFM2)"
 DEEPSEEK_CALLS = "tool-call tokens (DeepSeek)"
@@ -21,7 +24,9 @@ _TOOL_PATTERNS = {
     TAGGED_XML_CALLS: ["<tool_call>", "<function="],
     TAGGED_KEY_VALUE_CALLS: ["<tool_call>", "<arg_key>"],
     TAGGED_JSON_CALLS: ["<tool_call>"],
-    MISTRAL_CALLS: [r"\[TOOL_CALLS\]"],
+    MISTRAL_CALLS: [r"\[TOOL_CALLS\]", r"\[ARGS\]"],
+    MISTRAL_LISTED_CALLS: [r"\[TOOL_CALLS\]"],
+    GRANITE_CALLS: [r"<\|tool_call\|>"],
     GEMMA_CALLS: [r"<\|tool_call>"],
     GPT_OSS_CHANNELS: [r"<\|channel\|>", r"functions\."],
     LFM_CALLS: [r"<\|tool_(call|list)_start\|>|List of tools: \["],  # some of LFM2's never write a call
@@ -37,6 +42,7 @@ _REASONING_PATTERNS = {
 }
 
 
+@functools.lru_cache(16)
 def tool_convention(source: str) -> str | None:
     return _first_match(_TOOL_PATTERNS, source)
 

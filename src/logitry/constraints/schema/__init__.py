@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from logitry.constraints import regex
 from logitry.constraints.guards import Allowance, check_length
+from logitry.constraints.schema.arguments import ArgumentsWriter, Syntax
 from logitry.constraints.schema.keywords import read
 from logitry.constraints.schema.lark import has_text
 from logitry.constraints.schema.shapes import unenforceable
@@ -23,8 +24,10 @@ from logitry.contract.schemas import TypeSchema, schema_text
 SCHEMA_ALLOWANCE = Allowance(fuel=5_000_000, items=250_000, items_in_row=10_000)
 
 _DEFAULT_LAYOUT = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
+_TEXT, _FLAG = r'"(?:[^"\\]|\\.)*+"', "(?:true|false)"
+_SYNTAX = rf"\[(?:{_TEXT}, ){{4}}(?:null|{_TEXT}), {_FLAG}, \[(?:\[{_TEXT}, \d+\](?:, )?)*\]\]"
 _EMBEDDED = re.compile(
-    r'^(?P<rule>\w+): %schema (?P<options>\[(?:true|false), (?:null|"(?:[^"\\]|\\.)*+")\]) (?P<schema>.*)', re.MULTILINE
+    rf"^(?P<rule>\w+): %schema (?P<options>\[{_FLAG}, (?:null|{_TEXT})(?:, {_SYNTAX})?\]) (?P<schema>.*)", re.MULTILINE
 )
 
 
@@ -41,30 +44,33 @@ class SchemaSource(NamedTuple):
         return cls(str(params.guided_json), closed, params.guided_whitespace_pattern)
 
 
-def schema_grammar(source: SchemaSource) -> str:
+def schema_grammar(source: SchemaSource, syntax: Syntax | None = None) -> str:
     """The grammar in llguidance's Lark. This can take any time and memory, so it runs in a worker."""
     check_length(source.text, "guided_json")
     schema = json.loads(source.text)
     if schema.get("x-guidance", _DEFAULT_LAYOUT) != _DEFAULT_LAYOUT:
         raise InvalidRequest("guided_json has the keyword x-guidance, which is not supported", "guided_json")
     writer = Writer(None if source.whitespace is None else _whitespace(source.whitespace), source.closed)
+    writer = writer if syntax is None else ArgumentsWriter(syntax, writer)
     try:
-        return writer.grammar.text(writer.value(read(schema)))
+        return writer.grammar.text(writer.top(read(schema)))
     except RecursionError:
         raise unenforceable("it is nested too deeply") from None
 
 
-def embedded(rule: str, schema: dict[str, Any], closed: bool, whitespace: str | None, param: str) -> str:
+def embedded(
+    rule: str, schema: Any, closed: bool, whitespace: str | None, param: str, syntax: Syntax | None = None
+) -> str:
     """A line of Lark that defines `rule` by the schema, once `expand_schemas` has been over it."""
-    return f"{rule}: %schema {json.dumps([closed, whitespace])} {schema_text(param, schema)}"
+    return f"{rule}: %schema {json.dumps([closed, whitespace, *filter(None, [syntax])])} {schema_text(param, schema)}"
 
 
 def expand_schemas(lark: str) -> str:
     def expanded(line: re.Match[str]) -> str:
         try:
-            closed, whitespace = json.loads(line["options"])
+            closed, whitespace, *syntax = json.loads(line["options"])
             source = SchemaSource(schema_text("guided_json", line["schema"]), closed, whitespace)
-            return f"{line['rule']}: %lark {{\n{schema_grammar(source)}\n}}"
+            return f"{line['rule']}: %lark {{\n{schema_grammar(source, *map(Syntax._make, syntax))}\n}}"
         except ValueError as error:
             if getattr(error, "param", None) == "guided_whitespace_pattern":
                 raise

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from logitry.constraints.schema.algebra import all_of, complement, value_at
 from logitry.constraints.schema.distinct import partitions
-from logitry.constraints.schema.lark import Alternative, Alternatives, literal, repeated
-from logitry.constraints.schema.shapes import ANY, NOTHING, Node, Object, Rule, String, spelling
+from logitry.constraints.schema.lark import Alternative, Alternatives, repeated
+from logitry.constraints.schema.shapes import ANY, NOTHING, Node, Object, Rule, String
 
 if TYPE_CHECKING:
     from logitry.constraints.schema.writer import Writer
@@ -90,7 +90,7 @@ class Objects:
             if (shape := family.shapes[number]).most != written:
                 by_value[value_at(shape, name)].append(number)
         by_value.pop(NOTHING, None)
-        key = f"{marks.comma} " * bool(written) + self._writer.grammar.terminal(literal(spelling(name)))
+        key = f"{marks.comma} " * bool(written) + self._writer.key(name)
         for value, fitting in by_value.items():
             rest = self._rule(self._from, _State(family, tuple(fitting), place + 1, min(written + 1, family.horizon)))
             yield f"{key} {marks.colon} {self._writer.value(value)} {rest}"
@@ -129,9 +129,9 @@ class Objects:
             yield f"{comma}{member} {rest or self._rule(self._others, *after)} %if bit_clear({bit})"
 
     def _members(self, others: _Others, keys: Node) -> Alternatives:
-        value = self._writer.value
+        writer = self._writer
         for region in self._regions(others):
-            yield f"{value(all_of(region.keys, keys))} {self._writer.marks.colon} {value(region.value)}"
+            yield f"{writer.keys(all_of(region.keys, keys))} {writer.marks.colon} {writer.value(region.value)}"
 
     def _regions(self, others: _Others) -> list[Rule]:
         """Rules whose keys do not overlap, and which cover all the keys that are allowed."""

@@ -35,21 +35,23 @@ class TooCostly(Exception):
     """llguidance would hit a limit on the way."""
 
 
-def terminal(shape: String, grammar: Grammar) -> str | None:
-    """None if no string has this shape."""
+def terminal(shape: String, grammar: Grammar, raw: bool = False) -> str | None:
+    """None if no string has this shape. A `raw` one has no quotes and no escapes."""
     patterns = [(_with_short_gaps(each, shape.most), False) for each in sorted(shape.matching)]
     patterns += [(each, True) for each in sorted(shape.avoiding)]
     is_plain = not patterns or (
         len(patterns) == len(shape.matching) == 1 and not shape.excluded and _INITIAL.fullmatch(patterns[0][0])
     )
     for alphabet, most in _ever_narrower(shape, patterns):
-        searches = [_searched(*each, alphabet) for each in patterns]
+        searches = [_searched(*each, alphabet, raw) for each in patterns]
         lines = tuple(line for search in searches for line in search.lines)
-        sized = f"{_character(characters.ALL)}{{{min(shape.least, LONGEST)},{'' if most is None else most}}}"
+        sized = f"{_character(characters.ALL, raw)}{{{min(shape.least, LONGEST)},{'' if most is None else most}}}"
         parts = [search.expression for search in searches] + [f"/{sized}/"] * bool(shape.least or most is not None)
         text = f'"\\"" ({" & ".join(parts)}) "\\""' if patterns else f'/"{sized}"/'
+        if raw:
+            text = " & ".join(parts) or f"/{sized}/"
         if shape.excluded:
-            text = f"({text}) & ~({' | '.join(literal(spelling(each)) for each in sorted(shape.excluded))})"
+            text = f"({text}) & ~({' | '.join(literal(each if raw else spelling(each)) for each in sorted(shape.excluded))})"
         found = bool(is_plain and most != 0) or has_text(text, lines)
         if found is not None:
             grammar.add_lines(lines)
@@ -86,13 +88,13 @@ class _Search(NamedTuple):
 
 
 @functools.lru_cache(256)
-def _searched(pattern: str, negated: bool, alphabet: Characters) -> _Search:
+def _searched(pattern: str, negated: bool, alphabet: Characters, raw: bool = False) -> _Search:
     lines: dict[str, None] = {}
     sizes = [0]
 
     def spell(members: Characters) -> str:
         sizes.append(len(members))
-        return _character(characters.common([members, alphabet]))
+        return _character(characters.common([members, alphabet]), raw)
 
     def define(right_side: str) -> str:
         name = f"H{hashlib.sha256(right_side.encode()).hexdigest()[:16].upper()}"
@@ -107,7 +109,9 @@ def _searched(pattern: str, negated: bool, alphabet: Characters) -> _Search:
 
 
 @functools.lru_cache(1024)
-def _character(members: Characters) -> str:
+def _character(members: Characters, raw: bool = False) -> str:
+    if raw:
+        return written_set(members)
     escapes = [text.replace("\\", r"\\") for point, text in _ESCAPED.items() if characters.holds(members, point)]
     plain = written_set(characters.common([members, _UNESCAPED]))
     if len(escapes) == len(_ESCAPED):

@@ -8,7 +8,7 @@ from logitry.constraints.schema.arrays import Arrays
 from logitry.constraints.schema.catalogs import catalog_string
 from logitry.constraints.schema.lark import Alternative, Alternatives, Grammar, literal
 from logitry.constraints.schema.objects import Objects, closed
-from logitry.constraints.schema.shapes import Array, Constants, Node, Number, Object, Shapes, String
+from logitry.constraints.schema.shapes import Array, Constants, Node, Number, Object, Shapes, String, spelling
 
 
 class Punctuation(NamedTuple):
@@ -21,9 +21,9 @@ class Punctuation(NamedTuple):
 
 
 class Writer:
-    def __init__(self, whitespace: str | None, is_closed: bool) -> None:
+    def __init__(self, whitespace: str | None, is_closed: bool, grammar: Grammar | None = None) -> None:
         """`whitespace` is a terminal's definition. With none, the layout is that of json.dumps."""
-        self.grammar = Grammar()
+        self.grammar = grammar or Grammar()
         marks = [literal(mark) for mark in (", ", ": ", *"[]{}")]
         if whitespace:
             marks = [
@@ -32,6 +32,15 @@ class Writer:
         self.marks = Punctuation(*map(self.grammar.terminal, marks))
         self._is_closed = is_closed
         self._arrays, self._objects = Arrays(self), Objects(self)
+
+    def top(self, node: Node) -> str:
+        return self.value(node)
+
+    def key(self, name: str) -> str:
+        return self.grammar.terminal(literal(spelling(name)))
+
+    def keys(self, node: Node) -> str:
+        return self.value(node)
 
     def value(self, node: Node) -> str:
         return self.grammar.rule(self._value, node)
@@ -72,7 +81,10 @@ class Writer:
                 catalog_string(shape)  # refuses now what has_scalar's callers would leave out in silence
                 yield Alternative(self.grammar.rule(catalog_string, shape))
             elif isinstance(shape, String):
-                try:
-                    yield from filter(None, [strings.terminal(shape, self.grammar)])
-                except strings.TooCostly:
-                    yield Alternative(doubt="a pattern that is too complex")
+                yield from self._string(shape)
+
+    def _string(self, shape: String, raw: bool = False) -> Iterator[str | Alternative]:
+        try:
+            yield from filter(None, [strings.terminal(shape, self.grammar, raw)])
+        except strings.TooCostly:
+            yield Alternative(doubt="a pattern that is too complex")

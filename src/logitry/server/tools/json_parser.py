@@ -1,59 +1,52 @@
-"""Finding tool calls in a model's text as it arrives.
+"""Finding the calls that are JSON objects, whose arguments are passed on as they arrive.
 
-A call is a JSON object with a name and arguments, in <tool_call> tags or else at the start of the text. The parser
+A call has a name and arguments, in <tool_call> tags or else at the start of the text. The parser
 reads one character at a time, so its result does not depend on where the text was split.
 """
 
 import contextlib
 import json
 import re
-import secrets
-import string
 from collections.abc import Collection
-from typing import Any
 
 from logitry.server import wire
+from logitry.server.events import Event, merged, new_call
 
-OPENING_TAG, CLOSING_TAG = "<tool_call>", "</tool_call>"
+_OPENING_TAG, _CLOSING_TAG = "<tool_call>", "</tool_call>"
 _PYTHON_TAG = "<|python_tag|>"
 _HEAD = re.compile(r'\{\s*"name"\s*:\s*"([^"\\]*)"\s*,\s*"(?:arguments|parameters)"\s*:\s*\{')
 _MOST_HELD = 256  # characters that wait to learn whether a call follows them
 
 
-class CallParser:
+class JsonParser:
     def __init__(self, names: Collection[str], tagged: bool, several: bool) -> None:
         self._names = names
         self._tagged = tagged
         self._several = several
-        self._openers: tuple[str, ...] = (OPENING_TAG,) if tagged else ("", _PYTHON_TAG)
+        self._openers: tuple[str, ...] = (_OPENING_TAG,) if tagged else ("", _PYTHON_TAG)
         self._held = ""  # what may turn out to lead into a call, or out of one
         self._after_call = False
         self._object: _Object | None = None
-        self._count = 0
-        self._text: list[str] = []
-        self._calls: dict[int, dict[str, Any]] = {}
-        self._arguments: list[str] = []
+        self._has_announced = False
+        self._events: list[Event] = []
 
     @property
     def has_called(self) -> bool:
         """Whether the text so far holds calls, with none cut short."""
-        return self._count > 0 and not (self._object and self._object.announced)
+        return self._has_announced and not (self._object and self._object.announced)
 
-    def feed(self, text: str, last: bool) -> tuple[str, list[dict[str, Any]]]:
-        """What `text` adds to the content, and to the calls as OpenAI's deltas."""
+    def feed(self, text: str, last: bool) -> list[Event]:
         for character in text:
             if self._object:
                 self._inside(self._object, character)
             else:
                 self._outside(character)
         if last and self._object and not self._object.announced:
-            self._text += [self._held, *self._object.characters]
+            self._release(self._held + "".join(self._object.characters))
         elif last and not self._after_call:
-            self._text.append(self._held)
-        self._flush_arguments()
-        result = "".join(self._text), list(self._calls.values())
-        self._text, self._calls = [], {}
-        return result
+            self._release(self._held)
+        events, self._events = self._events, []
+        return merged(events)
 
     def _outside(self, character: str) -> None:
         if character == "{" and self._held.strip() in self._openers:
@@ -61,21 +54,21 @@ class CallParser:
             self._object.add(character)
             return
         self._held += character
-        if self._after_call and self._held.strip() == (CLOSING_TAG if self._tagged else ";"):
+        if self._after_call and self._held.strip() == (_CLOSING_TAG if self._tagged else ";"):
             self._held = ""
         while self._held and not self._may_be_markup():
             self._release(self._held[0])
             self._held = self._held[1:]
 
     def _may_be_markup(self) -> bool:
-        markup = [*self._openers, CLOSING_TAG] if self._after_call else self._openers
+        markup = [*self._openers, _CLOSING_TAG] if self._after_call else self._openers
         started = self._held.lstrip()
         return len(self._held) <= _MOST_HELD and any(
             mark.startswith(started) or mark == started.rstrip() for mark in markup
         )
 
     def _release(self, text: str) -> None:
-        self._text.append(text)
+        self._events.append(Event("text", text))
         self._after_call = False
         if not self._tagged:
             self._openers = ()
@@ -90,7 +83,7 @@ class CallParser:
                 self._announce(head[1])
                 found.announced = found.in_arguments = True
         if found.in_arguments:
-            self._arguments.append(character)
+            self._events.append(Event("call", character))
             found.in_arguments = found.depth > 1
         if found.depth == 0:
             self._object = None
@@ -106,27 +99,16 @@ class CallParser:
             name, arguments = call.get("name"), call.get("arguments", call.get("parameters", {}))
             if isinstance(name, str) and name in self._names and isinstance(arguments, dict):
                 self._announce(name)
-                self._arguments.append(json.dumps(arguments, ensure_ascii=False))
+                self._events.append(Event("call", json.dumps(arguments, ensure_ascii=False)))
                 return True
         return False
 
     def _announce(self, name: str) -> None:
-        self._flush_arguments()
-        # Mistral's templates refuse any id but nine letters and digits.
-        call_id = "".join(secrets.choice(string.ascii_letters + string.digits) for _ in range(9))
-        function = {"name": name, "arguments": ""}
-        self._calls[self._count] = {"index": self._count, "id": call_id, "type": "function", "function": function}
-        self._count += 1
+        self._events.append(new_call(name))
+        self._has_announced = True
         self._held, self._after_call = "", True
         if not self._several:
             self._openers = ()
-
-    def _flush_arguments(self) -> None:
-        if self._arguments:
-            index = self._count - 1
-            call = self._calls.setdefault(index, {"index": index, "function": {}})
-            call["function"]["arguments"] = "".join(self._arguments)
-            self._arguments = []
 
 
 class _Object:

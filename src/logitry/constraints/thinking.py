@@ -1,0 +1,122 @@
+"""A matcher that leaves the thinking free, closes it at its budget, and holds only the answer to the constraint."""
+
+import copy
+
+import numpy as np
+
+from logitry.backends.controls import NO_ITEM, Trie
+from logitry.backends.protocol import Guidance
+from logitry.constraints.protocol import Constraint, Matcher
+from logitry.text.reasoning import Phase, Reasoning
+
+
+class ThinkingMatcher:
+    def __init__(self, reasoning: Reasoning, budget: int | None, constraint: Constraint | None) -> None:
+        self._markers, self._stage = reasoning
+        self._budget = budget  # what is left of it
+        self._constraint = constraint
+        # While tokens are held, they are followed as an answer too, unless only a marker allows them.
+        self._answer: Matcher | None = self._new_answer()
+        self._only_as_marker: list[int] = []
+
+    def copy(self) -> "ThinkingMatcher":
+        twin = copy.copy(self)
+        twin._answer = self._answer and self._answer.copy()
+        return twin
+
+    def advance(self, token: int) -> None:
+        if self._stage.phase is not Phase.ANSWER:
+            was_thinking = self._stage.phase is Phase.THINKING
+            split = self._markers.split(self._stage, token, self._markers.vocabulary.pieces)
+            self._stage = split.stage
+            if was_thinking and self._budget is not None:
+                self._budget -= 1
+            if not (split.stage.tokens or split.answer_tokens):  # the answer is still to begin
+                self._answer = None if split.stage.phase is Phase.THINKING else self._new_answer()
+                return
+            if token in self._only_as_marker:
+                self._answer = None
+        if self._answer is not None:
+            self._answer.advance(token)
+
+    def fill(self, guidance: Guidance, row: int) -> str | None:
+        stage, words = self._stage, guidance.masks[row]
+        is_spent = self._budget is not None and self._budget <= 0
+        if stage.phase is Phase.THINKING and not is_spent:
+            _Anything().fill(guidance, row)
+            if self._constraint is not None:
+                guidance.satisfied[row] = False
+                _forbid(words, [*self._markers.overshooting[stage.held], *self._markers.vocabulary.eos_ids])
+            return None
+        if stage.phase is Phase.THINKING or self._answer is None:
+            words[:], guidance.satisfied[row], guidance.exhausted[row] = 0, False, False
+        elif (failure := self._answer.fill(guidance, row)) or stage.phase is Phase.ANSWER:
+            return failure
+        self._only_as_marker = [token for token in self._markers.next_tokens(stage) if not _allows(words, token)]
+        _allow(words, self._only_as_marker)
+        return None
+
+    def forced_tokens(self) -> list[int]:
+        return self._answer.forced_tokens() if self._answer and self._stage.phase is Phase.ANSWER else []
+
+    def _new_answer(self) -> Matcher:
+        if self._constraint is None:
+            return _Anything()
+        if self._constraint.trie is not None:
+            return _TrieMatcher(self._constraint.trie, 0)
+        matcher = self._constraint.start()
+        assert matcher is not None
+        return matcher
+
+
+class _Anything:
+    def copy(self) -> "_Anything":
+        return self
+
+    def advance(self, token: int) -> None:
+        pass
+
+    def fill(self, guidance: Guidance, row: int) -> None:
+        guidance.masks[row], guidance.satisfied[row], guidance.exhausted[row] = -1, True, False
+
+    def forced_tokens(self) -> list[int]:
+        return []
+
+
+class _TrieMatcher:
+    """A backend walks a trie from an output's first token, so one that begins later is walked here."""
+
+    def __init__(self, trie: Trie, node: int) -> None:
+        self._trie, self._node = trie, node
+
+    def copy(self) -> "_TrieMatcher":
+        return _TrieMatcher(self._trie, self._node)
+
+    def advance(self, token: int) -> None:
+        self._node = int(self._trie.first_child[self._node] + np.searchsorted(self._children(), token))
+
+    def fill(self, guidance: Guidance, row: int) -> None:
+        children, guidance.masks[row] = self._children(), 0
+        _allow(guidance.masks[row], children)
+        guidance.satisfied[row], guidance.exhausted[row] = self._trie.items[self._node] != NO_ITEM, not len(children)
+
+    def forced_tokens(self) -> list[int]:
+        return []
+
+    def _children(self) -> np.ndarray:
+        first, last = self._trie.first_child[self._node : self._node + 2]
+        return self._trie.tokens[first:last]
+
+
+def _allows(words: np.ndarray, token: int) -> bool:
+    return bool(words[token >> 5] >> (token & 31) & 1)
+
+
+def _allow(words: np.ndarray, tokens: list[int] | np.ndarray) -> None:
+    tokens = np.asarray(tokens, np.int32)
+    np.bitwise_or.at(words, tokens >> 5, 1 << (tokens & 31))
+
+
+def _forbid(words: np.ndarray, tokens: list[int]) -> None:
+    ids = np.array(tokens, np.int32)
+    np.bitwise_and.at(words, ids >> 5, ~(1 << (ids & 31)))

@@ -1,0 +1,126 @@
+"""POST /v1/messages: Anthropic's Messages API."""
+
+import secrets
+from collections.abc import Iterator
+from functools import partial
+
+import pydantic_core
+
+from logitry.contract import checks
+from logitry.contract.errors import LogitryError
+from logitry.contract.outputs import Delta
+from logitry.server import wire
+from logitry.server.dialects.messages_input import CONVERSATION_FIELDS, output_config, read_conversation, thinking
+from logitry.server.dialects.parts import Part, Parts
+from logitry.server.errors import described
+from logitry.server.events import Event
+from logitry.server.fields import GENERATION_FIELDS, ParamsBuilder
+from logitry.server.generation import Served, as_delta
+from logitry.server.json_fields import Fields, Json, json_object
+
+_ERROR_TYPES = {
+    401: "authentication_error",
+    404: "not_found_error",
+    413: "request_too_large",
+    429: "rate_limit_error",
+    503: "api_error",
+}
+_DELTAS = {
+    "thought": ("thinking_delta", "thinking"),
+    "text": ("text_delta", "text"),
+    "call": ("input_json_delta", "partial_json"),
+}
+
+
+class Messages(Parts):
+    known_fields = GENERATION_FIELDS - {"stream_options"} | CONVERSATION_FIELDS | {"stop_sequences"}
+
+    def __init__(self, served: Served, fields: Fields) -> None:
+        builder = ParamsBuilder(fields, served.defaults)
+        builder.spellings |= {"prompt": "messages", "reasoning_effort": "output_config.effort"}
+        builder.take(fields, "stop_sequences", "stop")
+        conversation = read_conversation(served.runtime, fields)
+        if "format" in (output := output_config(fields)).given:
+            form = output.nested("format", ("type", "schema"))
+            form.only("type", "json_schema")
+            builder.set("guided_json", form.required("schema", json_object), "output_config.format")
+        config = thinking(fields)
+        budget = (
+            0 if config.given.get("type") == "disabled" else config.get("budget_tokens", partial(checks.integer, low=0))
+        )
+        if budget is not None and conversation.can_think:
+            builder.set("thinking_token_budget", budget, "thinking")
+        self._shows_thinking = config.given.get("display") != "omitted"
+        self._begin(served, fields, builder, conversation)
+        self._head = {
+            "id": f"msg_{secrets.token_hex(12)}",
+            "type": "message",
+            "role": "assistant",
+            "model": served.model,
+        }
+
+    @classmethod
+    def error_reply(cls, error: LogitryError) -> tuple[int, Json]:
+        status = described(error)[0]
+        details = {"type": _ERROR_TYPES.get(status, "invalid_request_error"), "message": str(error)}
+        return status, {"type": "error", "error": details}
+
+    def _events(self, delta: Delta) -> list[Event]:
+        return [event for event in super()._events(delta) if self._shows_thinking or event.kind != "thought"]
+
+    def _started(self) -> Iterator[Json]:
+        usage = {"input_tokens": len(self._request.given_prompt), "output_tokens": 0}
+        message = self._head | {"content": [], "stop_reason": None, "stop_sequence": None, "usage": usage}
+        yield {"type": "message_start", "message": message}
+
+    def _opened(self, part: Part) -> Iterator[Json]:
+        yield {"type": "content_block_start", "index": part.index, "content_block": _block(part)}
+
+    def _grown(self, part: Part, text: str) -> Iterator[Json]:
+        kind, key = _DELTAS[part.kind]
+        yield {"type": "content_block_delta", "index": part.index, "delta": {"type": kind, key: text}}
+
+    def _closed(self, part: Part) -> Iterator[Json]:
+        yield {"type": "content_block_stop", "index": part.index}
+
+    def _ended(self) -> Iterator[Json]:
+        yield {"type": "message_delta", "delta": self._ending(), "usage": self._usage()} | self._report()
+        yield {"type": "message_stop"}
+
+    def _whole(self) -> Json:
+        content = list(map(_block, self._parts))
+        return self._head | {"content": content, **self._ending(), "usage": self._usage()} | self._report()
+
+    def _report(self) -> Json:
+        logprobs = {} if self.params.logprobs is None else {"logprobs": self._logprobs(as_delta(self._output))}
+        return super()._report() | logprobs
+
+    def _ending(self) -> Json:
+        output = self._output
+        if output.finish_reason == "length":
+            return {"stop_reason": "max_tokens", "stop_sequence": None}
+        if self._turn.has_called or not isinstance(output.stop_reason, str):
+            return {"stop_reason": "tool_use" if self._turn.has_called else "end_turn", "stop_sequence": None}
+        return {"stop_reason": "stop_sequence", "stop_sequence": output.stop_reason}
+
+    def _usage(self) -> Json:
+        usage = self.usage
+        details = {"thinking_tokens": usage.thinking}
+        return {"input_tokens": usage.prompt, "output_tokens": usage.generated, "output_tokens_details": details}
+
+
+def _block(part: Part) -> Json:
+    if part.kind == "call":
+        return {"type": "tool_use", "id": part.call_id, "name": part.name, "input": _arguments(part.text)}
+    if part.kind == "thought":
+        return {"type": "thinking", "thinking": part.text, "signature": ""}
+    return {"type": "text", "text": part.text}
+
+
+def _arguments(text: str) -> Json:
+    """Of a call that was cut short, the members that are whole. Of one that is not JSON, none."""
+    try:
+        wire.encoded(arguments := pydantic_core.from_json(text, allow_partial=True))
+    except ValueError:
+        return {}
+    return dict(arguments)

@@ -1,0 +1,184 @@
+"""POST /v1/responses: OpenAI's Responses API."""
+
+import secrets
+import time
+from collections.abc import Iterator
+from typing import Any
+
+from logitry.contract import checks
+from logitry.contract.errors import InvalidRequest, LogitryError
+from logitry.contract.outputs import Delta
+from logitry.server import wire
+from logitry.server.conversation import TEMPLATE_FIELDS
+from logitry.server.dialects.parts import Part, Parts
+from logitry.server.dialects.responses_input import add_items, read_conversation, read_history
+from logitry.server.events import Event
+from logitry.server.fields import GENERATION_FIELDS, ParamsBuilder
+from logitry.server.generation import Served
+from logitry.server.json_fields import Fields, Json
+
+_UNSUPPORTED = ("access_programs", "background_options", "context_management", "conversation", "moderation", "prompt")
+_WITH_NO_EFFECT = ("client_metadata", "image", "max_tool_calls", "storage_routing")  # the third is for hosted tools
+# The reply repeats these, with their defaults.
+_REPEATED = {
+    **dict.fromkeys(["instructions", "max_output_tokens", "metadata", "previous_response_id", "reasoning"]),
+    **{"parallel_tool_calls": True, "tool_choice": "auto", "tools": [], "truncation": "disabled", "background": False},
+    "text": {"format": {"type": "text"}},
+}
+_ID_PREFIXES = {"thought": "rs", "text": "msg", "call": "fc"}
+_EVENT_NAMES = {"thought": "reasoning_text", "text": "output_text", "call": "function_call_arguments"}
+
+
+class Responses(Parts):
+    known_fields = GENERATION_FIELDS.union(
+        TEMPLATE_FIELDS, _UNSUPPORTED, _WITH_NO_EFFECT, _REPEATED, ("input", "include", "top_logprobs")
+    )
+
+    def __init__(self, served: Served, fields: Fields) -> None:
+        fields.refuse(_UNSUPPORTED)
+        fields.only("background", False)
+        fields.only("truncation", "disabled")
+        fields.nested("stream_options", ("include_obfuscation", "include_usage"))
+        builder = _controls(served, fields)
+        self._history = read_history(served, fields)
+        self._histories = served.histories if fields.flag("store", True) else None
+        conversation = read_conversation(served, fields, self._history)
+        reasoning = fields.nested("reasoning", ("effort", "summary", "generate_summary", "context", "mode"))
+        reasoning.only("context", "auto")
+        reasoning.only("mode", "standard")
+        if "effort" in reasoning.given:
+            conversation.options["reasoning_effort"] = reasoning.given["effort"]
+            builder.spellings["reasoning_effort"] = "reasoning.effort"
+        self._begin(served, fields, builder, conversation)
+        self._head = {
+            "id": f"resp_{secrets.token_hex(24)}",  # whoever has it can read the conversation
+            "object": "response",
+            "created_at": int(time.time()),
+            "model": served.model,
+            "temperature": self.params.temperature,
+            "top_p": self.params.top_p,
+            "store": self._histories is not None,
+            "error": None,
+            **{name: fields.get(name, _repeatable, default) for name, default in _REPEATED.items()},
+        }
+        self._item_ids: list[str] = []
+        self._unsent_logprobs: list[Json] = []
+        self._part_logprobs: list[Json] = []
+        self._items: list[Json] = []
+
+    @classmethod
+    def error_chunk(cls, error: LogitryError, chunks_sent: int) -> Json:
+        """The event's type has the details at the top, and the official client raises only if they are nested."""
+        body = cls.error_reply(error)[1]
+        return body["error"] | body | {"type": "error", "sequence_number": chunks_sent}
+
+    def _events(self, delta: Delta) -> list[Event]:
+        if self.params.logprobs is not None:
+            self._unsent_logprobs += self._logprobs(delta)["content"]
+        return super()._events(delta)
+
+    def _event(self, name: str, **body: Any) -> Json:
+        return {"type": f"response.{name}", "sequence_number": self.chunks_sent, **body}
+
+    def _started(self) -> Iterator[Json]:
+        response = self._head | {"status": "in_progress", "incomplete_details": None, "output": [], "usage": None}
+        yield self._event("created", response=response)
+        yield self._event("in_progress", response=response)
+
+    def _opened(self, part: Part) -> Iterator[Json]:
+        self._item_ids.append(f"{_ID_PREFIXES[part.kind]}_{secrets.token_hex(12)}")
+        self._part_logprobs = []
+        yield self._event("output_item.added", output_index=part.index, item=self._item(part, "in_progress", []))
+        if part.kind != "call":
+            yield self._event("content_part.added", **self._place(part), part=self._content(part))
+
+    def _grown(self, part: Part, text: str) -> Iterator[Json]:
+        logprobs = {"logprobs": self._take_logprobs()} if part.kind == "text" else {}
+        yield self._event(f"{_EVENT_NAMES[part.kind]}.delta", **self._place(part), delta=text, **logprobs)
+
+    def _closed(self, part: Part) -> Iterator[Json]:
+        done, place, content = f"{_EVENT_NAMES[part.kind]}.done", self._place(part), []
+        if part.kind == "call":
+            yield self._event(done, **place, name=part.name, arguments=part.text)
+        else:
+            if part.kind == "text":
+                self._take_logprobs()
+            content = [self._content(part)]
+            logprobs = {"logprobs": self._part_logprobs} if part.kind == "text" else {}
+            yield self._event(done, **place, text=part.text, **logprobs)
+            yield self._event("content_part.done", **place, part=content[0])
+        self._items.append(self._item(part, "incomplete" if part.is_cut_short else "completed", content))
+        yield self._event("output_item.done", output_index=part.index, item=self._items[-1])
+
+    def _ended(self) -> Iterator[Json]:
+        response = self._whole()
+        yield self._event(response["status"], response=response)
+
+    def _whole(self) -> Json:
+        if self._histories is not None:
+            add_items(self._history, self._items)
+            self._histories.keep(self._head["id"], self._history)
+        usage, is_complete = self.usage, self._output.finish_reason == "stop"
+        return {
+            **self._head,
+            "status": "completed" if is_complete else "incomplete",
+            "incomplete_details": None if is_complete else {"reason": "max_output_tokens"},
+            "output": self._items,
+            "usage": {
+                "input_tokens": usage.prompt,
+                "input_tokens_details": {"cached_tokens": usage.cached, "cache_write_tokens": 0},
+                "output_tokens": usage.generated,
+                "output_tokens_details": {"reasoning_tokens": usage.thinking},
+                "total_tokens": usage.prompt + usage.generated,
+            },
+            **self._report(),
+        }
+
+    def _take_logprobs(self) -> list[Json]:
+        """A text has those of every token up to its end, as in chat completions."""
+        taken, self._unsent_logprobs = self._unsent_logprobs, []
+        self._part_logprobs += taken
+        return taken
+
+    def _place(self, part: Part) -> Json:
+        place = {"item_id": self._item_ids[part.index], "output_index": part.index}
+        return place if part.kind == "call" else place | {"content_index": 0}
+
+    def _content(self, part: Part) -> Json:
+        if part.kind == "thought":
+            return {"type": "reasoning_text", "text": part.text}
+        return {"type": "output_text", "text": part.text, "annotations": [], "logprobs": list(self._part_logprobs)}
+
+    def _item(self, part: Part, status: str, content: list[Json]) -> Json:
+        item = {"id": self._item_ids[part.index], "status": status}
+        if part.kind == "call":
+            return item | {"type": "function_call", "call_id": part.call_id, "name": part.name, "arguments": part.text}
+        if part.kind == "thought":
+            return item | {"type": "reasoning", "summary": [], "content": content}
+        return item | {"type": "message", "role": "assistant", "content": content}
+
+
+def _controls(served: Served, fields: Fields) -> ParamsBuilder:
+    builder = ParamsBuilder(fields, served.defaults)
+    builder.spellings |= {"prompt": "input", "messages": "input"}
+    builder.take(fields, "max_output_tokens", "max_tokens")
+    included = fields.get("include", lambda name, value: checks.texts(name, value, 100), ())
+    if "message.output_text.logprobs" in included or fields.given.get("top_logprobs"):
+        builder.values.setdefault("logprobs", True)
+    builder.read_logprobs_switch(fields)
+    text = fields.nested("text", ("format", "verbosity"))
+    text.only("verbosity", "medium")
+    if "format" in text.given:
+        form = text.nested("format", ("type", "name", "description", "schema", "strict"))
+        kind = checks.one_of("text.format.type", form.given.get("type"), ("text", "json_object", "json_schema"))
+        if kind != "text":
+            builder.set("guided_json", form.given.get("schema", {"type": "object"}), "text.format")
+    return builder
+
+
+def _repeatable(name: str, value: Any) -> Any:
+    try:
+        wire.encoded(value)
+    except ValueError:
+        raise InvalidRequest(f"{name} holds a number that is not finite", name) from None
+    return value

@@ -1,0 +1,11 @@
+#!/bin/sh
+# Usage: run.sh LOGITRY PYTHON MODEL [pytest's arguments]. The model must have been downloaded.
+# These libraries call outside addresses, so they and the server run in a network namespace that has only loopback.
+set -eu
+export LOGITRY="$1" MODEL="$3" HF_HUB_OFFLINE=1 DO_NOT_TRACK=1 OTEL_SDK_DISABLED=true
+export OPENAI_AGENTS_DISABLE_TRACING=1 LANGSMITH_TRACING=false LOGFIRE_SEND_TO_LOGFIRE=false
+export LITELLM_LOCAL_MODEL_COST_MAP=True LITELLM_TELEMETRY=False no_proxy=127.0.0.1 NO_PROXY=127.0.0.1
+python=$2
+shift 3
+exec unshare -rnpf --kill-child --mount-proc sh -c 'ip link set lo up && "$@"; exit $?' - \
+    "$python" -m pytest --noconftest -p no:cacheprovider "$(dirname "$0")/quick_starts.py" "$@"
