@@ -5,15 +5,18 @@ from hypothesis import given, settings
 
 from logitry import LLM, SamplingParams
 from tests.checkpoints import save_tiny_model
+from tests.engine.speculation.liar import lying_llm
 from tests.strategies import GUIDED_OR_NOT, PROMPTS
 
 PLAIN_LOOP = {"num_scheduler_steps": 1, "overlap": False, "enable_prefix_caching": False, "threads": 1}
+PLAIN_LOOP |= {"speculation": "off"}
 MODES = {
     "defaults": {},
     "multi-step": {"num_scheduler_steps": 5, "overlap": False, "threads": 3},
     "overlap, few rows": {"num_scheduler_steps": 3, "max_num_seqs": 7},
     "chunked": {"max_num_batched_tokens": 13, "threads": 1},
     "preempting": {"kv_cache_tokens": 220},
+    "a proposer that lies": {"max_num_seqs": 12},
 }
 
 
@@ -49,7 +52,7 @@ def baseline(request, model, workload):
 @pytest.mark.parametrize("mode", MODES)
 def test_same_bits(model, workload, baseline, mode):
     options, expected = baseline
-    with LLM(model, **options | MODES[mode]) as llm:
+    with (lying_llm if "lies" in mode else LLM)(model, **options | MODES[mode]) as llm:
         for _ in ("cold", "with the prefix cache filled"):
             results = llm.generate(*zip(*workload, strict=True))
             for (_, params), result, alone in zip(workload, results, expected, strict=True):
@@ -59,3 +62,5 @@ def test_same_bits(model, workload, baseline, mode):
     assert (stats["preemptions_total"] > 0) == (mode == "preempting")
     if mode == "multi-step":
         assert stats["steps_total"] > 2 * stats["scheduler_passes_total"]
+    if "lies" in mode:
+        assert stats["tokens_proposed_total"] - 200 > stats["tokens_accepted_total"] > 200

@@ -1,14 +1,14 @@
 """Drives a backend through its protocol alone, and checks each step's log against plain.py."""
 
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.testing import assert_allclose
 from scipy.special import log_softmax
 
 from logitry.backends.controls import Controls
-from logitry.backends.protocol import GROUP, NO_TOKEN, SPAN, Guidance, Window
+from logitry.backends.protocol import GROUP, NO_TOKEN, SPAN, Changes, Extent, Guidance, Writes, ranges
 from tests.backends import plain
 from tests.backends.plain import Row
 
@@ -40,6 +40,14 @@ def _targets(group, position):
     return [group.prompt.tokens[position + 1], *range(position % 3)]
 
 
+def _retiring(window, groups, steps):
+    """Changes that leave all other rows as the backend has advanced them."""
+    lists = "groups", "controls", "sums", "nodes", "stop_states", "spans", "targets"
+    none = {name: getattr(window, name)[:0] for name in lists}
+    none |= {"writes": Writes(*(part[:0] for part in window.writes)), "first_target": window.first_target[:1]}
+    return replace(window, **none, steps=steps, retired=ranges(groups["first_row"], groups["width"]))
+
+
 class Driver:
     def __init__(self, backend, subject, seed=0, check=True):
         self.backend, self.subject, self.check = backend, subject, check
@@ -54,13 +62,16 @@ class Driver:
         window, fresh = self.window(groups, steps)
         layout, spans = window.groups.copy(), window.spans.copy()
         running = {index for index, place in enumerate(layout) if place["live"]}
-        self.backend.begin(window)
-        self.backend.forward([])
+        self.backend.update(replace(window, retired=vars(self.backend).get("rows_of_last_window", window.retired)))
+        self.backend.rows_of_last_window = window.rows
+        self.backend.forward()
         for step in range(stop_after or steps):
             pending = self.backend.select(self.guidance(groups, layout))
             retired = [index for index in sorted(running) if self.rng.random() < retire]
             if step + 1 < (stop_after or steps):
-                self.backend.forward(retired)  # as under overlap: before the last step's log is read
+                if retired:
+                    self.backend.update(_retiring(window, layout[retired], steps - step - 1))
+                self.backend.forward()  # as under overlap: before the last step's log is read
             log = pending()
             if step == 0:
                 self._check_prompt_scores(log.prompt, groups, spans)
@@ -82,7 +93,7 @@ class Driver:
         return [self._free_slots.pop() for _ in range(count)]
 
     def window(self, groups, steps):
-        """The window, and the fresh slots of each group."""
+        """The Changes that fill an empty table, and the fresh slots of each group."""
         layout, spans, fresh = np.zeros(len(groups), GROUP), [], []
         prompt_tokens, prompt_slots, own_tokens, own_slots, rows, candidates = [], [], [], [], [], 0
         for index, group in enumerate(groups):
@@ -108,7 +119,16 @@ class Driver:
             fresh.append(slots)
             follows = ready and not first and group.generated == 0
             places = (len(prompt_tokens) - length, length, len(own_tokens), stride, group.generated, len(rows))
-            layout[index] = (*places, group.width, len(group.rows) * ready, candidates, group.sample_index, follows, 0)
+            layout[index] = (
+                *places,
+                group.width,
+                len(group.rows) * ready,
+                candidates,
+                group.sample_index,
+                follows,
+                0,
+                0,
+            )
             own_tokens += tokens.ravel().tolist()
             own_slots += slots.ravel().tolist()
             rows += group.rows + [Row()] * (group.width - len(group.rows))
@@ -117,16 +137,19 @@ class Driver:
             (groups[index], p) for index, _, start, stop, scored in spans if scored for p in range(start, stop)
         ]
         targets = [_targets(group, position) for group, position in positions]
-        window = Window(
-            steps,
-            layout,
-            [group.controls for group in groups],
-            np.array(spans, SPAN),
-            *(np.array(values, np.int32) for values in (prompt_tokens, prompt_slots, own_tokens, own_slots)),
+        layout["own_start"] += len(prompt_tokens)
+        written = np.array([prompt_tokens + own_tokens, prompt_slots + own_slots], np.int32)
+        window = Changes(
+            steps=steps,
+            extent=Extent(len(rows), candidates, len(written[0])),
+            retired=np.zeros(0, np.int64),
+            groups=layout,
+            controls=[group.controls for group in groups],
+            spans=np.array(spans, SPAN),
+            writes=Writes.of([range(len(written[0]))], *written),
             sums=np.array([row.sum for row in rows], np.float32),
             nodes=np.array([row.node for row in rows], np.int32),
             stop_states=np.array([row.stop_state for row in rows], np.int32),
-            candidates=candidates,
             targets=np.array([token for tokens in targets for token in tokens], np.int32),
             first_target=np.cumsum([0, *map(len, targets)]),
         )

@@ -9,7 +9,7 @@ import numpy as np
 
 from logitry import SamplingParams
 from logitry.backends.controls import Controls
-from logitry.backends.protocol import NO_TOKEN, Alternatives, PromptScores, StepLog
+from logitry.backends.protocol import GROUP, NO_TOKEN, Alternatives, PromptScores, StepLog
 from logitry.engine.request import Request
 from logitry.text.vocabulary import Vocabulary
 
@@ -51,38 +51,65 @@ def _logprobs(sequence, sample_index=0):
     return [-rng.uniform(0, 6 if token == END else 2) for token in range(VOCABULARY.size)]
 
 
+def next_token(sample, proposed):
+    return int(np.argmax(_logprobs([*sample.request.prompt.tolist(), *sample.tokens, *proposed], sample.index)))
+
+
 class NoModel:
     def __init__(self, num_slots, on_step=lambda: None, num_states=0):
         self.num_slots, self.num_states, self.state_bytes = num_slots, num_states, 1000 if num_states else 0
         self.on_step = on_step
-        self.windows = []
+        self.history = []  # of the Changes
+        self.most_rows = 0  # in use at a time, but for those of proposed tokens
         self._kv, self._states = {}, {}
+        self._groups, self._controls, self._owners = {}, {}, {}  # by row
+        self._sums, (self._reads, self._writes) = np.zeros(1000, np.float32), np.zeros((2, 1000), int)
+        self._tokens, self._slots = np.full((2, 100_000), -1)
 
-    def begin(self, window):
-        self._window, self._is_first = window, True
-        self.windows.append((window.steps, window.groups.copy(), window.spans.copy()))
+    def update(self, changes):
+        self.history.append(changes)
+        for row in changes.retired.tolist():
+            self._groups.pop(self._owners.pop(row), None)
+        for group, controls in zip(np.array(changes.groups, GROUP), changes.controls, strict=True):
+            first = int(group["first_row"])
+            self._groups[first], self._controls[first] = group, controls
+            for row in range(first, first + group["width"]):
+                assert self._owners.setdefault(row, first) == first and row < changes.extent.rows
+        self._sums[changes.rows] = changes.sums
+        if changes.states:
+            self._reads[changes.rows], self._writes[changes.rows] = changes.states.reads, changes.states.writes
+        places, tokens, slots = changes.writes
+        assert len(set(places)) == len(places) and (places < changes.extent.places).all()
+        self._tokens[places], self._slots[places] = tokens, slots
+        self._changes, self._spans, self._steps = changes, changes.spans, changes.steps
+        self.most_rows = max(self.most_rows, sum(g["width"] for g in self._groups.values() if g["verifies"] < 2))
 
     def _own(self, array, group):
         size = group["width"] * group["own_stride"]
         return array[group["own_start"] :][:size].reshape(group["width"], -1)
 
     def _row(self, group, beam):
-        window, prompt = self._window, slice(group["prompt_start"], group["prompt_start"] + group["prompt_length"])
+        prompt = slice(group["prompt_start"], group["prompt_start"] + group["prompt_length"])
         return (
-            (*shared[prompt].tolist(), *self._own(own, group)[beam, : group["generated"]].tolist())
-            for shared, own in ((window.prompt_tokens, window.own_tokens), (window.prompt_slots, window.own_slots))
+            (*array[prompt].tolist(), *self._own(array, group)[beam, : group["generated"]].tolist())
+            for array in (self._tokens, self._slots)
         )
 
-    def forward(self, retired):
+    def _live(self):
+        return [group for _, group in sorted(self._groups.items()) if group["live"]]
+
+    def forward(self):
         self.on_step()
-        groups, runs = self._window.groups, []
-        groups["live"][retired] = 0
-        for span in self._window.spans if self._is_first else ():
-            runs.append((*self._row(groups[span["group"]], span["beam"]), span["start"], span["stop"]))
-        for group in groups:
+        self._steps -= 1
+        assert self._steps >= 0
+        runs = [(*self._row(self._changes.groups[s["group"]], s["beam"]), s["start"], s["stop"]) for s in self._spans]
+        for group in self._live():
             length = group["prompt_length"] + group["generated"]
-            start = length if self._is_first and group["follows"] else length - 1
-            runs += [(*self._row(group, beam), start, length) for beam in range(group["live"])]
+            if group["follows"]:
+                assert not self.num_states
+                assert next(self._row(group, 0)) == next(self._row(self._groups[group["first_row"] - 1], 0))
+            runs += [(*self._row(group, beam), length - 1 + group["follows"], length) for beam in range(group["live"])]
+            group["follows"] = 0
         for tokens, slots, start, stop in runs:
             for position in range(start, stop):
                 assert 0 <= slots[position] < self.num_slots
@@ -94,57 +121,56 @@ class NoModel:
             self._recur(runs)
 
     def _recur(self, runs):
-        ids, groups = self._window.states, self._window.groups
-        spans = ids.spans.tolist() if self._is_first else []
-        rows = [group["first_row"] + beam for group in groups for beam in range(group["live"])]
-        assert len(set(ids.writes[rows])) == len(rows) and not groups["follows"].any()
-        pairs, written = [*spans, *zip(ids.reads[rows], ids.writes[rows], strict=True)], {}
-        for index, ((tokens, _, start, stop), (read, write)) in enumerate(zip(runs, pairs, strict=True)):
+        ids = [(read, write, True) for read, write in self._changes.states.spans[: len(self._spans)].tolist()]
+        rows = {group["first_row"] + beam: group for group in self._live() for beam in range(group["live"])}
+        assert len(set(self._writes[list(rows)])) == len(rows)
+        ids += [(self._reads[row], self._writes[row], group["verifies"]) for row, group in rows.items()]
+        written = {}
+        for (tokens, _, start, stop), (read, write, is_in_order) in zip(runs, ids, strict=True):
             assert 0 <= write < self.num_states
             assert start == 0 or self._states.get(read) == tokens[:start], "a state follows another sequence"
-            (self._states if index < len(spans) else written)[write] = tokens[:stop]
-        for group in groups[groups["live"] > 0]:
-            self._states.update(dict.fromkeys(ids.writes[group["first_row"] :][: group["width"]]))
+            (self._states if is_in_order else written)[write] = tokens[:stop]
+        for group in self._live():
+            self._states.update(dict.fromkeys(self._writes[group["first_row"] :][group["live"] : group["width"]]))
         self._states.update(written)
 
     def select(self, guidance):
-        window, scored = self._window, []
-        for span in window.spans[window.spans["scored"] == 1] if self._is_first else ():
-            tokens, _ = self._row(window.groups[span["group"]], 0)
+        scored = []
+        for span in self._spans[self._spans["scored"] == 1]:
+            tokens, _ = self._row(self._changes.groups[span["group"]], 0)
             scored += [_logprobs(tokens[: p + 1])[tokens[p + 1]] for p in range(span["start"], span["stop"])]
-        self._is_first = False
+        self._spans = self._spans[:0]
         nothing = Alternatives(np.zeros((len(scored), 0), np.int32), np.zeros((len(scored), 0)))
         kinds = [np.int32, np.int32, np.float32, bool, np.int32, np.int32, np.float32, np.int32]
         prompt = PromptScores(np.array(scored), np.ones(len(scored)), nothing)
-        log = StepLog(*(np.zeros(window.candidates, kind) for kind in kinds), nothing, prompt)
+        log = StepLog(*(np.zeros(self._changes.extent.candidates, kind) for kind in kinds), nothing, prompt)
         log.tokens[:] = NO_TOKEN
-        for group, controls in zip(window.groups, window.controls, strict=True):
-            if group["live"]:
-                self._advance(group, controls, log)
+        for group, going_on in [(group, self._choose(group, log)) for group in self._live()]:
+            self._advance(group, going_on, log)
         return lambda: log
 
-    def _advance(self, group, controls, log):
-        window, generated = self._window, group["generated"]
-        sums, offers = window.sums[group["first_row"] :], []
+    def _choose(self, group, log):
+        controls, offers, going_on = self._controls[group["first_row"]], [], []
         for beam in range(group["live"]):
             logprobs = _logprobs(next(self._row(group, beam)), group["sample_index"])
-            base = sums[beam] if controls.beams else 0
+            base = self._sums[group["first_row"] + beam] if controls.beams else 0
             offers += [(np.float32(base + value), beam, token, value) for token, value in enumerate(logprobs)]
         offers = sorted(offers, key=lambda offer: -offer[0])[: controls.candidates]
-        going_on = []
         for place, offer in enumerate(offers, group["first_candidate"]):
+            assert log.tokens[place] == NO_TOKEN, "two groups share a candidate"
             log.sums[place], log.parents[place], log.tokens[place], log.logprobs[place] = offer
-            log.ended[place] = offer[2] in controls.end_ids or generated + 1 == controls.max_tokens
+            log.ended[place] = offer[2] in controls.end_ids or group["generated"] + 1 == controls.max_tokens
             going_on += [place] * (not log.ended[place])
-        going_on = going_on[: group["width"]]
-        live = group["live"] = len(going_on)
-        for own in (self._own(window.own_tokens, group), self._own(window.own_slots, group)):
+        return going_on[: group["width"]]
+
+    def _advance(self, group, going_on, log):
+        first, generated, live = group["first_row"], group["generated"], len(going_on)
+        for own in (self._own(self._tokens, group), self._own(self._slots, group)):
             own[:live, :generated] = own[log.parents[going_on], :generated]
-        self._own(window.own_tokens, group)[:live, generated] = log.tokens[going_on]
-        sums[:live] = log.sums[going_on]
-        if ids := window.states:
-            ids.reads[group["first_row"] :][:live] = ids.writes[group["first_row"] + log.parents[going_on]]
-        group["generated"] += 1
+        self._own(self._tokens, group)[:live, generated] = log.tokens[going_on]
+        self._sums[first:][:live] = log.sums[going_on]
+        self._reads[first:][:live] = self._writes[first + log.parents[going_on]]
+        group["live"], group["generated"] = live, generated + 1
 
     def close(self):
         pass

@@ -1,6 +1,7 @@
 import contextlib
 import itertools
 import queue
+import random
 from collections import defaultdict
 
 import pytest
@@ -11,7 +12,8 @@ from logitry import LogitryError
 from logitry.api.feed import Feed
 from logitry.contract.options import EngineOptions
 from logitry.engine.core import Engine
-from tests.engine.no_model import NoModel, make_request
+from tests.engine.no_model import NoModel, make_request, next_token
+from tests.engine.speculation.liar import lying
 
 PLAIN_LOOP = EngineOptions(num_scheduler_steps=1, overlap=False, enable_prefix_caching=False)
 
@@ -59,8 +61,9 @@ step_numbers = st.integers(0, 40)
     options,
     st.sampled_from([0, 5, 40, 1000]),
     st.sampled_from([0, 0, 0, 5, 9, 100]),
+    st.booleans(),
 )
-def test_arrivals_cancellations_and_memory_pressure_change_no_answer(script, options, spare_slots, states):
+def test_arrivals_cancellations_and_memory_pressure_change_no_answer(script, options, spare_slots, states, speculates):
     """NoModel fails if a slot or a state is handed out twice, or read before it is written."""
     made = [make_request(**fields) for fields, _, _ in script]
     slots = spare_slots + max(len(r.prompt) + r.params.max_tokens * (r.params.beam_width or 1) for r in made)
@@ -77,7 +80,7 @@ def test_arrivals_cancellations_and_memory_pressure_change_no_answer(script, opt
             event()
 
     backend = NoModel(slots, tick, states)
-    with contextlib.closing(Engine(backend, options)) as engine:
+    with contextlib.closing(Engine(backend, options, lying(next_token) if speculates else None)) as engine:
         while events:  # time passes in steps, so something must always be running
             run(engine, [make_request([3], max_tokens=min(slots - 1, 9) or 1, ignore_eos=True)])
         results, texts = {}, defaultdict(str)
@@ -97,8 +100,10 @@ def test_arrivals_cancellations_and_memory_pressure_change_no_answer(script, opt
             expected = alone(fields)
             assert (result.outputs, result.prompt_logprobs) == (expected.outputs, expected.prompt_logprobs)
             assert not request.stream or all(texts[request, out.index] == out.text for out in result.outputs)
-    assert all(groups["width"].sum() <= options.max_num_seqs for _, groups, _ in backend.windows)
-    assert all((s["stop"] - s["start"]).sum() <= options.max_num_batched_tokens for _, _, s in backend.windows)
+    assert backend.most_rows <= options.max_num_seqs
+    for changes in backend.history:
+        extra = (changes.spans["stop"] - changes.spans["start"]).sum() + (changes.groups["verifies"] > 1).sum()
+        assert extra <= options.max_num_batched_tokens
 
 
 def test_a_preempted_search_recomputes_its_shared_tokens_once():
@@ -108,7 +113,7 @@ def test_a_preempted_search_recomputes_its_shared_tokens_once():
         results = run(engine, [make_request([2] * 55, max_tokens=45, ignore_eos=True), make_request(**search)])
         assert engine.stats()["preemptions_total"] > 0
     assert results[1].outputs == alone(search).outputs
-    groups, spans = next((groups, spans) for _, groups, spans in backend.windows if spans["beam"].any())
+    groups, spans = next((each.groups, each.spans) for each in backend.history if each.spans["beam"].any())
     own = spans[spans["start"] >= 4]
     assert 0 < (own["stop"] - own["start"]).sum() < 4 * (groups["generated"][-1] - 1)
 
@@ -135,19 +140,32 @@ def test_a_stream_of_small_requests_does_not_starve_a_wide_one():
     assert order[:4] == [*small[:3], wide]
 
 
-def test_an_arrival_cuts_the_window_short():
+def test_an_arrival_joins_the_next_step_of_the_window_and_only_it_is_sent():
     newcomer, steps = make_request([2], max_tokens=1), []
 
     def on_step():
-        steps.append(len(backend.windows))
+        steps.append(len(backend.history))
         if len(steps) == 3:
             engine.submit([newcomer], list)
 
     backend = NoModel(1000, on_step)
     with contextlib.closing(Engine(backend, EngineOptions(num_scheduler_steps=64))) as engine:
         run(engine, [make_request([1], beam_width=4, max_tokens=40, ignore_eos=True)])
+        assert engine.stats()["scheduler_passes_total"] == 1
     assert steps[:4] == [1, 1, 1, 2]
-    assert len(backend.windows[1][1]) == 2
+    assert backend.history[1].controls == [newcomer.controls]
+
+
+def test_under_load_windows_stay_long_and_a_running_row_is_seldom_sent_again():
+    rng, backend = random.Random(0), NoModel(100_000)
+    queued = [make_request([1] * 50, max_tokens=rng.randint(4, 40), ignore_eos=True) for _ in range(96)]
+    with contextlib.closing(Engine(backend, EngineOptions(max_num_seqs=24))) as engine:
+        run(engine, queued)
+        stats = engine.stats()
+    assert stats["steps_total"] > 12 * stats["scheduler_passes_total"]
+    assert stats["generation_tokens_total"] > 0.6 * 24 * stats["steps_total"]  # so the rows are filled again at once
+    assert sum(len(changes.groups) for changes in backend.history) < 1.5 * len(queued)
+    assert sum(len(changes.writes.places) for changes in backend.history) < 1.2 * 90 * len(queued)
 
 
 def test_an_answer_is_cached_for_the_next_turn():

@@ -8,6 +8,7 @@ from typing import Any
 
 from logitry.api.admission import Admission, Prompt
 from logitry.api.inputs import Inputs
+from logitry.api.speculation import load_draft, make_speculator
 from logitry.backends import load_backend
 from logitry.backends.footprint import refuse_unless_it_fits
 from logitry.backends.protocol import ModelSetup
@@ -43,14 +44,16 @@ class Runtime:
         for note in checkpoint.notes:
             logging.getLogger("logitry").warning("%s", note)
         setup = ModelSetup(*checkpoint.fetch_weights(), self.max_model_len, self.tokenizer.vocabulary.known)
-        backend = load_backend(setup, options)
+        # First, so that the KV cache is sized by what the draft model leaves.
+        draft = load_draft(options, checkpoint, self.tokenizer.vocabulary, self.max_model_len)
+        backend = load_backend(setup, options, draft and draft.backend)
         self._constraints = ConstraintCompiler(self.tokenizer)
         self.inputs = Inputs(self.tokenizer, self.max_model_len, backend.num_slots)
         self._admission = Admission(self.tokenizer, self._constraints, self.inputs, options.max_num_seqs)
         self.catalogs = self._constraints.catalogs
         self.num_slots, self.max_num_seqs = backend.num_slots, options.max_num_seqs
         self.is_recurrent = backend.num_states > 0
-        self.engine = Engine(backend, options)
+        self.engine = Engine(backend, options, make_speculator(options, draft))
         self.close = weakref.finalize(self, _close, self.engine, self._constraints)  # also when dropped, and at exit
 
     def prepare(

@@ -1,13 +1,12 @@
 """What the engine asks of a backend, and the records that cross between them.
 
-The engine holds all lasting state. For each window it lays out its rows as flat arrays, the backend advances them
-by some steps, and the engine replays the steps' logs. Between windows a backend keeps only the KV cache
-and any recurrent states.
+A backend keeps a table of rows, and advances them by itself, step after step. The engine tells it only what else has
+changed, and replays each step's log. So the engine always has all lasting state too, but for KV and recurrent states.
 
-    backend.encode(sources)                 # if an encoder-decoder model has new ones
-    backend.begin(window)
     for each step:
-        backend.forward(retired)            # starts the decoder on every live row
+        backend.encode(sources)             # if an encoder-decoder model has new ones
+        backend.update(changes)             # if there are any
+        backend.forward()                   # starts the decoder on every live row
         pending = backend.select(guidance)  # starts the head and the selection
         pending()                           # waits for the step's log
 
@@ -15,7 +14,7 @@ Calls come from one thread. The engine calls `pending` at the latest after the n
 log before the `select` that follows. Every index in these records has been checked.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
@@ -31,26 +30,29 @@ from logitry.models.spec import Model
 # prompt followed by its `generated` own tokens. Each step runs the last token of that sequence and selects the next.
 GROUP = np.dtype(
     [
-        ("prompt_start", np.int64),  # into Window.prompt_tokens and prompt_slots; the same for a request's groups
+        ("prompt_start", np.int64),  # a place in the table's tokens and slots; the same for a request's groups
         ("prompt_length", np.int64),
-        ("own_start", np.int64),  # into Window.own_tokens and own_slots, where it has [width, own_stride] entries
-        ("own_stride", np.int64),  # generated + Window.steps, or the longest row of a group that is never live
+        ("own_start", np.int64),  # likewise, where it has [width, own_stride] places
+        ("own_stride", np.int64),  # more than `generated` will be in any step in which it is live
         ("generated", np.int64),
         ("first_row", np.int64),
         ("width", np.int64),
         ("live", np.int64),  # the first `live` rows select; 0 for a group that only has spans
         ("first_candidate", np.int64),  # into StepLog's arrays, where it has room for Controls.candidates
         ("sample_index", np.int64),
-        ("follows", np.int64),  # 1: in the first step it has the logits of the group before, and runs no token
+        ("follows", np.int64),  # 1: in this step it has the logits of the row before, and runs no token
         ("source_length", np.int64),  # the encoder's input, whose tokens and slots lie just before prompt_start
+        # A sample with k proposed tokens is, for one step, k + 1 groups in adjacent rows, numbered here from 1. They
+        # have the same places, which hold those tokens, and each has one token more than the last. Otherwise 0.
+        ("verifies", np.int64),
     ]
 )
 
-# Positions [start, stop) of a row whose KV the first step computes as well: a prompt's chunk, a ranked candidate, or
+# Positions [start, stop) of a row whose KV the next step computes as well: a prompt's chunk, a ranked candidate, or
 # what preemption dropped. A span may attend to KV that another span of the same step writes.
 SPAN = np.dtype(
     [
-        ("group", np.int64),
+        ("group", np.int64),  # in Changes.groups
         ("beam", np.int64),
         ("start", np.int64),
         ("stop", np.int64),
@@ -71,7 +73,8 @@ class StateIds(NamedTuple):
     """The recurrent state that each span and row starts from, and the one in which it leaves the result.
 
     Position 0 starts from zeros instead. A step's spans run in their order, and then its rows, which all read before
-    any writes. After a step, a row reads what its parent wrote. No group `follows`.
+    any writes, except that those of a proposal run in their order. After a step, a row reads what its parent wrote.
+    No group `follows`.
     """
 
     spans: np.ndarray  # int32 [spans, read or write]
@@ -79,29 +82,54 @@ class StateIds(NamedTuple):
     writes: np.ndarray  # int32 [rows]: distinct in a live group, whose rows that are not live may lose their content
 
 
-@dataclass(frozen=True, slots=True)
-class Window:
-    """A backend may write to these arrays.
+class Extent(NamedTuple):
+    """How far the table reaches. It may have gaps."""
+
+    rows: int
+    candidates: int
+    places: int
+
+
+class Writes(NamedTuple):
+    """Into the table's tokens and slots. A row has a slot for each position that it can run before the next Changes."""
+
+    places: np.ndarray  # int32, distinct
+    tokens: np.ndarray  # int32
+    slots: np.ndarray  # int32
+
+    @classmethod
+    def of(cls, places: Sequence[range], tokens: np.ndarray, slots: np.ndarray) -> "Writes":
+        starts, counts = np.array([(each.start, len(each)) for each in places], np.int64).reshape(-1, 2).T
+        return cls(ranges(starts, counts).astype(np.int32), tokens, slots)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Changes:
+    """They take effect after the steps that have been started. All that they leave out stays as those leave it.
 
     A beam that takes a parent copies the parent's tokens and slots up to the position just run. The slots after
     that are fresh ones, which stay with their row.
     """
 
-    steps: int
+    steps: int  # the most that come before the next Changes
+    extent: Extent
+    retired: np.ndarray  # int64: the rows of the groups that have left or moved, whose slots and states may be reused
+    # New groups, in rows that are free by now, and groups that replace themselves. "[rows]" means theirs, in order.
     groups: np.ndarray  # GROUP [groups]
     controls: list[Controls]  # [groups]
-    spans: np.ndarray  # SPAN [spans]
-    prompt_tokens: np.ndarray  # int32, each request's prompt once
-    prompt_slots: np.ndarray  # int32, likewise
-    own_tokens: np.ndarray  # int32
-    own_slots: np.ndarray  # int32: the slot of each own token that this window can run
     sums: np.ndarray  # float32 [rows]: a beam's shaped running sum
     nodes: np.ndarray  # int32 [rows]: the node in Controls.trie
     stop_states: np.ndarray  # int32 [rows]: the state in Controls.stops
-    candidates: int  # the length of StepLog's arrays
+    states: StateIds | None = None  # for a backend that has any
+    writes: Writes
+    # For the next step only:
+    spans: np.ndarray  # SPAN [spans]
     targets: np.ndarray  # int32: the tokens to score after each position of the scored spans, at least one each
     first_target: np.ndarray  # int64 [scored positions + 1]
-    states: StateIds | None = None  # for a backend that has any
+
+    @property
+    def rows(self) -> np.ndarray:
+        return ranges(self.groups["first_row"], self.groups["width"])
 
 
 class Guidance(NamedTuple):
@@ -112,8 +140,12 @@ class Guidance(NamedTuple):
     exhausted: np.ndarray  # bool [rows]: complete, and with no continuation
 
     @classmethod
+    def of(cls, rows: int, words: int) -> "Guidance":
+        return cls(np.zeros((rows, words), np.int32), np.zeros(rows, bool), np.zeros(rows, bool))
+
+    @classmethod
     def of_one_row(cls, words: int) -> "Guidance":
-        return cls(np.empty((1, words), np.int32), np.empty(1, bool), np.empty(1, bool))
+        return cls.of(1, words)
 
 
 class Alternatives(NamedTuple):
@@ -146,7 +178,7 @@ class StepLog(NamedTuple):
     logprobs: np.ndarray  # float32 [candidates]: raw, where Controls.normalise
     ranks: np.ndarray  # int32 [candidates]: 1 + the number of greater raw logits, where Controls.logprobs >= 0
     alternatives: Alternatives  # by the row of the parent
-    prompt: PromptScores  # in the first step
+    prompt: PromptScores
 
 
 class ModelSetup(NamedTuple):
@@ -162,15 +194,19 @@ class Backend(Protocol):
     state_bytes: int  # of each
 
     def encode(self, sources: Sources) -> None:
-        """Start the encoder, just before `begin`."""
+        """Start the encoder, just before `update`."""
 
-    def begin(self, window: Window) -> None:
-        """Take the next window. Every step of the last one has been waited for."""
+    def update(self, changes: Changes) -> None: ...
 
-    def forward(self, retired: list[int]) -> None:
-        """Start a step. The engine ignores the `retired` groups from now on, so the backend may drop them."""
+    def forward(self) -> None:
+        """Start a step."""
 
     def select(self, guidance: Guidance | None) -> Callable[[], StepLog]:
         """Start the step's selection, and return the function that waits for it."""
 
     def close(self) -> None: ...
+
+
+def ranges(starts: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """Each range(start, start + count), joined."""
+    return np.arange(counts.sum()) + (starts - counts.cumsum() + counts).repeat(counts)

@@ -42,6 +42,7 @@ class EngineOptions:
     overlap: bool = option(True, checks.boolean, "Commit a step's tokens while the next step runs.")
     enable_prefix_caching: bool = option(True, checks.boolean, "Reuse the KV of prefixes seen before.")
     speculation: str = _choice("auto", ("auto", "off"), "auto checks likely next tokens in one step, while that pays.")
+    draft_model: str | None = option(None, checks.text, "A smaller model with the same tokenizer, to propose tokens.")
     load_format: str = _choice("auto", ("auto", "dummy"), "auto, or dummy for random weights from config.json.")
     revision: str | None = option(None, checks.text, "The branch, tag or commit of a hub model.")
     tokenizer: str | None = option(None, checks.text, "A hub name or a folder whose tokenizer is used instead.")

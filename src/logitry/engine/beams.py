@@ -5,7 +5,7 @@ from collections.abc import Hashable
 import numpy as np
 
 from logitry.backends.controls import has_bits
-from logitry.backends.protocol import NO_TOKEN, Guidance, StepLog
+from logitry.backends.protocol import NO_TOKEN, StepLog
 from logitry.constraints.protocol import Matcher
 from logitry.contract.outputs import TokenLogprobs
 from logitry.engine.group import Group, Job, RowArrays, Step
@@ -66,15 +66,15 @@ class BeamSearch(Group):
         self.missing.clear()
 
     def settle(self, store: SlotStore) -> None:
-        self._slots = self._slots[:, : self._tokens_run(0)]
+        self._slots, self.reach = self._slots[:, : self._tokens_run(0)], self.generated
         held = np.array(self._held, np.int32)
         alive = np.isin(held, self._slots[: self.live])
         store.give(ints(held[~alive]))
         self._held = ints(held[alive])
 
-    def lay_out(self, stride: int, arrays: RowArrays) -> None:
-        for target, source in ((arrays.tokens, self._tokens), (arrays.slots, self._slots)):
-            padded = np.zeros((self.width, stride), np.int32)
+    def lay_out(self, start: int, stop: int, arrays: RowArrays) -> None:
+        for target, source in ((arrays.tokens, self._tokens[:, start:]), (arrays.slots, self._slots[:, start:])):
+            padded = np.zeros((self.width, stop - start), np.int32)
             padded[: len(source), : source.shape[1]] = source
             target.frombytes(padded.tobytes())
         padding = [0] * (self.width - self.live)
@@ -82,12 +82,13 @@ class BeamSearch(Group):
         arrays.nodes.extend(self._nodes.tolist() + padding)
         arrays.stop_states.extend(self._stop_states.tolist() + padding)
 
-    def guide(self, guidance: Guidance) -> None:
+    def matchers(self) -> list[Matcher]:
         self._matchers = self._matchers or [self.request.start_matcher()]
-        for row, matcher in enumerate(self._matchers, self.first_row):
-            self._grammar_error = matcher.fill(guidance, row) or self._grammar_error
+        return self._matchers
 
     def commit(self, step: Step) -> bool:
+        for row in range(self.first_row, self.first_row + self.live) if step.grammar_errors else ():
+            self._grammar_error = step.grammar_errors.get(row, self._grammar_error)
         log, first = step.log, self.first_candidate
         last = first + self.request.controls.candidates
         last -= step.tokens[first:last].count(NO_TOKEN)

@@ -12,12 +12,12 @@ from logitry.contract.errors import LogitryError
 from logitry.contract.options import EngineOptions
 from logitry.contract.outputs import RequestOutput
 from logitry.engine.beams import BeamSearch
-from logitry.engine.driver import WindowRun
+from logitry.engine.driver import Driver
 from logitry.engine.group import Job
 from logitry.engine.metrics import Metrics
 from logitry.engine.request import Listener, Request, Update
 from logitry.engine.sample import Sample
-from logitry.engine.scheduler import Scheduler
+from logitry.engine.speculation.speculator import Speculator
 from logitry.engine.tree_scoring import TreeScoring
 
 _log = logging.getLogger("logitry")
@@ -25,17 +25,16 @@ _CLOSED = "the engine is closed"
 
 
 class Engine:
-    def __init__(self, backend: Backend, options: EngineOptions) -> None:
+    def __init__(self, backend: Backend, options: EngineOptions, speculator: Speculator | None = None) -> None:
         self.failure: str | None = None  # why it takes no more requests
-        self._overlap = options.overlap
         self._metrics = Metrics(backend.state_bytes)
-        self._scheduler = Scheduler(backend.num_slots, backend.num_states, options, self._metrics)
         self._outbox: defaultdict[Listener, list[Update]] = defaultdict(list)
         self._changed = threading.Condition()  # guards `failure` and the three below
         self._jobs: dict[Request, Job] = {}
         self._arrivals: list[Job] = []
         self._cancelled: list[Request] = []
-        self._thread = threading.Thread(target=self._serve, args=(backend,), name="logitry-engine", daemon=True)
+        parts = backend, speculator, options  # only the thread holds them, so that closing frees them
+        self._thread = threading.Thread(target=self._serve, args=parts, name="logitry-engine", daemon=True)
         self._thread.start()
 
     def submit(self, requests: Sequence[Request], listener: Listener) -> None:
@@ -64,13 +63,12 @@ class Engine:
         if threading.current_thread() is not self._thread:  # a garbage collection may close it from there
             self._thread.join()
 
-    def _serve(self, backend: Backend) -> None:
+    def _serve(self, backend: Backend, speculator: Speculator | None, options: EngineOptions) -> None:
         try:
-            while self._take_mail():
-                if self._scheduler.running or self._scheduler.waiting:
-                    self._run_window(backend)
-                self._count_running()
-                self._send()
+            driver = Driver(backend, speculator, options, self._metrics, self._report)
+            while self._take_mail(driver):
+                if driver.scheduler.has_work:
+                    driver.run_window(lambda: self._take_arrivals(driver))
         except BaseException as error:
             _log.exception("the engine failed")
             with self._changed:
@@ -81,52 +79,33 @@ class Engine:
         self._metrics.requests_running = self._metrics.kv_tokens_used = 0
         self._metrics.note_states(0, 0)
         self._send()
+        if speculator:
+            speculator.close()
         backend.close()
 
-    def _has_mail(self) -> bool:
-        return bool(self._arrivals or self._cancelled or self.failure)
-
-    def _take_mail(self) -> bool:
+    def _take_mail(self, driver: Driver) -> bool:
         """Wait until there is work. False once the engine is closed."""
-        scheduler = self._scheduler
         with self._changed:
-            self._changed.wait_for(lambda: self._has_mail() or scheduler.running or scheduler.waiting)
-            arrivals, self._arrivals = self._arrivals, []
-            cancelled = [job for request in self._cancelled if (job := self._jobs.pop(request, None))]
-            self._cancelled = []
-        for job in arrivals:
-            if job.unfinished:
-                scheduler.add(job)
-            else:
-                self._report({job: None})
-        if cancelled:
-            scheduler.sweep(cancelled)
+            self._changed.wait_for(
+                lambda: self._arrivals or self._cancelled or self.failure or driver.scheduler.has_work
+            )
+            requests, self._cancelled = self._cancelled, []
+        self._take_arrivals(driver)
+        if requests:
+            with self._changed:
+                cancelled = [job for request in requests if (job := self._jobs.pop(request, None))]
+            driver.cancel(cancelled)
         return self.failure is None
 
-    def _run_window(self, backend: Backend) -> None:
-        scheduler = self._scheduler
-        plan = scheduler.plan()
-        self._metrics.scheduler_passes_total += 1
-        self._count_running()
-
-        def report(jobs: dict[Job, None]) -> None:
-            self._report(jobs)
-            if not window.is_idle:  # else wait for the sweep, so that the last caller finds the KV freed
-                self._send()
-
-        window = WindowRun(plan, backend, self._metrics, report)
-        window.run(self._overlap, lambda: self._has_mail() or (window.has_freed_rows and bool(scheduler.waiting)))
-        for group in plan.live:
-            if not group.done:
-                before = group.generated
-                group.settle(scheduler.store)
-                if group.generated > before:
-                    self._metrics.generation_tokens_total += group.generated - before
-                    self._report({group.job: None})
-        scheduler.sweep()
-
-    def _count_running(self) -> None:
-        self._metrics.requests_running = len({group.job for group in self._scheduler.running})
+    def _take_arrivals(self, driver: Driver) -> bool:
+        """False if there is other mail, for which the window must end."""
+        if self._arrivals:
+            with self._changed:
+                arrivals, self._arrivals = self._arrivals, []
+            for job in arrivals:
+                driver.scheduler.add(job)
+            self._report(dict.fromkeys(job for job in arrivals if not job.unfinished))
+        return not (self._cancelled or self.failure)
 
     def _report(self, jobs: dict[Job, None]) -> None:
         now = time.monotonic()
@@ -140,14 +119,15 @@ class Engine:
             if result or (request.deltas and not request.needs_prompt_scores):
                 self._outbox[job.listener].append(Update(request, request.deltas, result))
                 request.deltas = []
+        self._send()
 
     def _finish(self, job: Job, now: float) -> RequestOutput:
         request = job.request
         with self._changed:
             self._jobs.pop(request, None)
-        self._metrics.requests_running -= job.started
         if request.first_token_at is not None and (steps := max(group.generated for group in job.groups) - 1):
             self._metrics.time_per_token_seconds.observe((now - request.first_token_at) / steps)
+        job.groups = []  # they refer to the job, and the cycle would keep both until a collection
         return RequestOutput(
             prompt_token_ids=request.given_prompt.tolist(),
             prompt_logprobs=request.prompt_logprobs,

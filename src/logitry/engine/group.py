@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from logitry.backends.protocol import Guidance, StepLog
+from logitry.backends.protocol import StepLog
+from logitry.constraints.protocol import Matcher
 from logitry.engine.request import Listener, Request
 from logitry.engine.slots import Ints, Prefix, SlotStore, ints
 
@@ -44,16 +45,18 @@ class Span(NamedTuple):
 class Step:
     """A step's log, with what every sample reads as lists, which are quicker to index."""
 
-    def __init__(self, log: StepLog) -> None:
+    def __init__(self, log: StepLog, grammar_errors: dict[int, str]) -> None:
         self.log = log
+        self.grammar_errors = grammar_errors  # by row
         self.tokens: list[int] = log.tokens.tolist()
         self.logprobs: list[float] = log.logprobs.tolist()
         self.nodes: list[int] = log.nodes.tolist()
 
 
 class RowArrays(NamedTuple):
-    """The arrays of a Window that each group appends its rows to."""
+    """The arrays of Changes that each group appends its rows to."""
 
+    places: list[range]  # of the tokens and the slots
     tokens: Ints
     slots: Ints
     sums: list[float]
@@ -62,7 +65,7 @@ class RowArrays(NamedTuple):
 
     @classmethod
     def empty(cls) -> "RowArrays":
-        return cls(ints(), ints(), [], [], [])
+        return cls([], ints(), ints(), [], [], [])
 
 
 class Group(ABC):
@@ -79,7 +82,9 @@ class Group(ABC):
         self.generated = 0
         self.done = False
         self.missing: deque[tuple[int, int, int]] = deque()  # (beam, start, stop) of own tokens that lack their KV
-        self.first_row = self.first_candidate = 0  # in the present window
+        self.is_ready = False  # it is running, and has all the KV that it needs to select
+        self.reach = 0  # how many tokens it can come to have with the slots that it holds
+        self.first_row = self.first_candidate = 0  # in the backend's table
         self.states: list[int] = []  # recurrent ones, while it is running
         self.parents: Sequence[int] = (0,)  # the row whose state each live one goes on from
 
@@ -97,9 +102,14 @@ class Group(ABC):
     def steps_left(self) -> int:
         return self.request.controls.max_tokens - self.generated
 
-    def own_stride(self, steps: int) -> int:
-        """The room that each row needs in a window."""
-        return self.generated + steps
+    @property
+    def may_reach_further(self) -> bool:
+        return self.reach < self.request.controls.max_tokens
+
+    @property
+    def own_length(self) -> int:
+        """The places that each row needs in the backend's table."""
+        return self.reach
 
     def targets(self, beam: int, start: int, stop: int) -> tuple[np.ndarray, np.ndarray]:
         """The tokens to score after a scored span's positions, and how many each position has."""
@@ -122,23 +132,19 @@ class Group(ABC):
         """Give up every slot, keeping the tokens."""
 
     @abstractmethod
-    def lay_out(self, stride: int, arrays: RowArrays) -> None: ...
+    def lay_out(self, start: int, stop: int, arrays: RowArrays) -> None:
+        """Append each row's state, and its own tokens and slots from `start` to `stop`, padded with zeros."""
 
     @abstractmethod
-    def guide(self, guidance: Guidance) -> None:
-        """Fill in the live rows' grammar masks."""
+    def matchers(self) -> list[Matcher]:
+        """Those of the live rows, under a grammar."""
 
     @abstractmethod
     def commit(self, step: Step) -> bool:
-        """Replay a step. False if the backend's later steps in this window are of no use to the group."""
+        """Replay a step. False if the rows that the backend goes on with are of no use to the group."""
 
-    @abstractmethod
-    def settle(self, store: SlotStore) -> None:
-        """Called after each window in which the group was live and did not finish."""
-
-    def forced_tokens(self) -> list[int]:
-        """The next tokens that a constraint leaves no choice about, if the group can skip their steps."""
-        return []
+    def settle(self, store: SlotStore) -> None:  # noqa: B027
+        """Called after each window at whose end the group is selecting."""
 
     def _finish(self) -> None:
         self.done = True

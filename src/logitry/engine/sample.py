@@ -1,11 +1,10 @@
 """A sample: one row that is its own parent."""
 
-import itertools
 from typing import cast
 
 import numpy as np
 
-from logitry.backends.protocol import NO_TOKEN, Guidance
+from logitry.backends.protocol import NO_TOKEN
 from logitry.constraints.protocol import Matcher
 from logitry.engine.group import Group, Job, RowArrays, Step
 from logitry.engine.output import Output, is_end_token, no_token_message, token_logprobs
@@ -19,9 +18,9 @@ class Sample(Group):
         self._slots = ints()
         self._computed = 0  # own tokens that have KV, but for those in `missing`
         self._ended = False  # in the backend, which so has run no token beyond those
-        self._node = 0
-        self._matcher: Matcher | None = None
-        self._grammar_error: str | None = None
+        self.tokens = self._output.tokens
+        self.node = 0  # in the trie
+        self.matcher: Matcher | None = None
         self._streams = self.request.stream and not self.request.picks_best
 
     @property
@@ -44,65 +43,44 @@ class Sample(Group):
             # The next turn of a conversation starts with this prompt and this answer.
             prompt.slots += self._slots
             prompt.computed += self._computed
-            store.publish(prompt, tokens := np.concatenate([self.request.prompt, self._output.tokens], dtype=np.int32))
+            store.publish(prompt, tokens := np.concatenate([self.request.prompt, self.tokens], dtype=np.int32))
             self.job.answered = tokens if self._ended else None
         else:
             store.give(self._slots)
         self._slots, self._computed = ints(), 0
         self.missing.clear()
 
-    def lay_out(self, stride: int, arrays: RowArrays) -> None:
-        arrays.tokens.fromlist(self._output.tokens)
-        arrays.tokens.frombytes(bytes(4 * (stride - self.generated)))
-        arrays.slots.extend(slots := self._slots[:stride])
-        arrays.slots.frombytes(bytes(4 * (stride - len(slots))))
+    def lay_out(self, start: int, stop: int, arrays: RowArrays) -> None:
+        arrays.tokens.fromlist(self.tokens[start:])
+        arrays.tokens.frombytes(bytes(4 * (stop - self.generated)))
+        arrays.slots.extend(slots := self._slots[start:stop])
+        arrays.slots.frombytes(bytes(4 * (stop - start - len(slots))))
         arrays.sums.append(0.0)
-        arrays.nodes.append(self._node)
+        arrays.nodes.append(self.node)
         arrays.stop_states.append(0)
 
-    def guide(self, guidance: Guidance) -> None:
-        if self._matcher is None:
-            self._matcher = self.request.start_matcher()
-        self._grammar_error = self._matcher.fill(guidance, self.first_row)
+    def matchers(self) -> list[Matcher]:
+        if self.matcher is None:
+            self.matcher = self.request.start_matcher()
+        return [self.matcher]
 
-    def commit(self, step: Step) -> bool:
-        request, output, place = self.request, self._output, self.first_candidate
+    def commit(self, step: Step, offset: int = 0) -> bool:
+        """`offset` counts the positions of a proposal."""
+        request, output, place, row = self.request, self._output, self.first_candidate + offset, self.first_row + offset
         token = step.tokens[place]
         self._computed = self.generated
         if token == NO_TOKEN:
-            output.finish("error", self._grammar_error or no_token_message(request))
+            output.finish("error", step.grammar_errors.get(row) or no_token_message(request))
         else:
             if request.controls.normalise:
                 output.total_logprob += step.logprobs[place]
             if output.logprobs is not None:
-                scores = step.logprobs[place], step.log.ranks[place], step.log.alternatives, self.first_row
+                scores = step.logprobs[place], step.log.ranks[place], step.log.alternatives, row
                 output.logprobs.append(token_logprobs(request, token, *scores, request.controls.logprobs))
             self._add(token, step.nodes[place])
         self._report()
         self._ended = self.done and token != NO_TOKEN and step.log.ended[place]
         return not self.done
-
-    def settle(self, store: SlotStore) -> None:
-        if not (forced := self.forced_tokens()):
-            return
-        trie = self.request.controls.trie
-        for token in forced:
-            self._add(token, (trie and trie.child(self._node, token)) or 0)
-            if self._output.finish_reason is not None:
-                break
-        self._report()
-
-    def forced_tokens(self) -> list[int]:
-        request, controls = self.request, self.request.controls
-        has_bans = controls.allowed is not None or controls.bad_words is not None or controls.no_repeat_ngram_size
-        if request.constraint is None or controls.normalise or has_bans:
-            return []
-        if controls.trie is not None:
-            forced = controls.trie.only_path(self._node)
-        else:
-            forced = [] if self._matcher is None else self._matcher.forced_tokens()
-        known = request.vocabulary.known
-        return list(itertools.takewhile(lambda token: known[token] and token not in request.end_ids, forced))
 
     def skip(self) -> None:
         """Finish with no tokens, for max_tokens=0."""
@@ -110,11 +88,11 @@ class Sample(Group):
         self._report()
 
     def _add(self, token: int, node: int) -> None:
-        self._output.add(token, is_end_token(self.request, token, node != self._node))
-        self._node = node
+        self._output.add(token, is_end_token(self.request, token, node != self.node))
+        self.node = node
         self.generated += 1
-        if self._matcher and self._output.finish_reason is None and self.generated > self.request.forced_opening:
-            self._matcher.advance(token)
+        if self.matcher and self._output.finish_reason is None and self.generated > self.request.forced_opening:
+            self.matcher.advance(token)
 
     def _report(self) -> None:
         if self._output.finish_reason is None:
@@ -122,13 +100,13 @@ class Sample(Group):
                 self.request.deltas.append(self._output.delta(self.index))
             return
         self._finish()
-        self._matcher = None
+        self.matcher = None
         if not self.request.picks_best:
-            self._output.complete(self.index, self._node)
+            self._output.complete(self.index, self.node)
         elif not self.job.unfinished:
             ranked = sorted(cast(list[Sample], self.job.groups), key=Sample._standing)
             for index, sample in enumerate(ranked[: self.request.params.n]):
-                sample._output.complete(index, sample._node, sample._score())
+                sample._output.complete(index, sample.node, sample._score())
 
     def _score(self) -> float:
         return self.request.score(self._output.total_logprob, self.generated)

@@ -1,6 +1,7 @@
-"""The scheduler: which groups run in the next window, for how many steps, and in which slots.
+"""The scheduler: which groups run, for how many steps, and in which slots.
 
 First come, first served. Every running group is older than every waiting one, and the youngest is the one preempted.
+A window begins by making sure that every running group has the slots for its steps. Groups leave and join at any step.
 """
 
 from collections import deque
@@ -12,63 +13,112 @@ from logitry.engine.metrics import Metrics
 from logitry.engine.slots import SlotStore
 from logitry.engine.states import StateStore
 
+_WINDOWS_AHEAD = 8  # that a sample takes slots for while they are plentiful, so that most windows leave it alone
+
 
 @dataclass
 class Plan:
+    """What is new in the next step."""
+
+    steps: int  # left in the window, with this one
+    opens_window: bool
     budget: int  # how many more tokens the spans may hold
     is_recurrent: bool
-    steps: int = 1
-    groups: list[Group] = field(default_factory=list)
-    live: dict[Group, None] = field(default_factory=dict)  # those that select tokens; the rest only have spans
+    groups: list[Group] = field(default_factory=list)  # those that have spans, have become ready, or have more slots
     spans: list[Span] = field(default_factory=list)
-    sources: list[Job] = field(default_factory=list)  # those whose source the encoder takes before the first step
+    sources: list[Job] = field(default_factory=list)  # those whose source the encoder takes before the step
 
 
 class Scheduler:
-    """Only `add` may be called while a window is in flight."""
+    """`plan` and `cancel` are for when no step is in flight."""
 
     def __init__(self, num_slots: int, num_states: int, options: EngineOptions, metrics: Metrics) -> None:
         self.store = SlotStore(num_slots, options.enable_prefix_caching)
         self.states = StateStore(num_states, self.store, options.enable_prefix_caching) if num_states else None
         self.waiting: deque[Group] = deque()
-        self.running: list[Group] = []
+        self.running: dict[Group, None] = {}
+        self.released: list[Group] = []  # for the driver to take, and retire from the backend
+        self.rows = 0  # of the running groups
+        self._unready: dict[Group, None] = {}  # the running groups that still lack some KV
+        self._may_admit = False  # since the first waiting group was last refused
         self._options = options
         self._metrics = metrics
 
+    @property
+    def has_work(self) -> bool:
+        return bool(self.running or self.waiting)
+
+    @property
+    def room_to_speculate(self) -> int:
+        """How many tokens a step that has no spans may propose."""
+        most = self._options.max_num_batched_tokens
+        return min(most, len(self.states.spares)) if self.states else most
+
     def add(self, job: Job) -> None:
+        self._may_admit |= not self.waiting
         self.waiting.extend(group for group in job.groups if not group.done)
 
     def plan(self) -> Plan:
-        plan = Plan(self._options.max_num_batched_tokens, self.states is not None)
-        has_room = self._reserve_one_step()
-        for group in self.running:
-            self._place(group, plan)
-        rows = sum(group.width for group in self.running)
-        while has_room and self.waiting and (plan.budget > 0 or self.waiting[0].job.prompt is not None):
-            rows += self.waiting[0].width
-            if has_room := rows <= self._options.max_num_seqs and self._admit(self.waiting[0], rows):
-                self._place(self.running[-1], plan)
-        if len(plan.live) == len(self.running) and not (has_room and self.waiting):  # no prompt waits for budget
-            self._lengthen(plan)
-        self._note_memory()
+        """The first step of a window."""
+        self._metrics.scheduler_passes_total += 1
+        steps = self._options.num_scheduler_steps
+        short = [group for group in self.running if group.reach < group.generated + steps and group.may_reach_further]
+        self._may_admit = self._reserve_one_step(short)
+        plan = self._new_plan(steps, opens_window=True)
+        plan.groups += [group for group in short if group.is_ready]
+        self._fill(plan)
         return plan
 
-    def sweep(self, cancelled: list[Job] | None = None) -> None:
-        """Let go of the groups that are done, and of every group of the cancelled jobs."""
-        if cancelled:
-            for job in cancelled:
-                job.unfinished = 0
-                for group in job.groups:
-                    group.done = True
-            self.waiting = deque(group for group in self.waiting if not group.done)
-        done = [group for group in self.running if group.done]
-        self.running = [group for group in self.running if not group.done]
+    def carry_on(self, steps: int) -> Plan:
+        """A later step, which concerns only the groups that are not ready yet."""
+        plan = self._new_plan(steps, opens_window=False)
+        if self._unready or (self._may_admit and self.waiting):
+            self._fill(plan)
+        return plan
+
+    def extend(self, group: Group, steps: int) -> bool:
+        """Give a group the slots for these steps, if they are free."""
+        if has_room := group.slots_needed(steps) <= self.store.available:
+            self._reserve(group, steps)
+            self._note_memory()
+        return has_room
+
+    def place_again(self, group: Group) -> None:
+        """For a group that the backend no longer has."""
+        group.is_ready, self._unready[group] = False, None
+
+    def sweep(self, done: list[Group]) -> None:
         for group in done:
             self._release(group)
-        for job in [group.job for group in done] + (cancelled or []):
-            if not job.unfinished:
-                self._unpin(job)
-                job.groups = []  # they refer to the job, and the cycle would keep both until a collection
+        for group in done:
+            if not group.job.unfinished:
+                self._unpin(group.job)
+        self._may_admit = True
+        self._note_memory()
+
+    def cancel(self, jobs: list[Job]) -> None:
+        for job in jobs:
+            for group in job.groups:
+                group.done = True
+                if group in self.running:
+                    self._release(group)
+            self._unpin(job)
+            job.groups = []  # they refer to the job, and the cycle would keep both until a collection
+        self.waiting = deque(group for group in self.waiting if not group.done)
+        self._note_memory()
+
+    def _new_plan(self, steps: int, opens_window: bool) -> Plan:
+        return Plan(steps, opens_window, self._options.max_num_batched_tokens, self.states is not None)
+
+    def _fill(self, plan: Plan) -> None:
+        for group in list(self._unready):
+            self._place(group, plan)
+        while self._may_admit and self.waiting and (plan.budget > 0 or self.waiting[0].job.prompt is not None):
+            group = self.waiting[0]
+            self._may_admit = self.rows + group.width <= self._options.max_num_seqs and self._admit(group)
+            if self._may_admit:
+                self._place(group, plan)
+        self._lengthen(plan)
         self._note_memory()
 
     def _note_memory(self) -> None:
@@ -76,15 +126,19 @@ class Scheduler:
         if self.states:
             self._metrics.note_states(self.states.used, self.states.cached)
 
-    def _reserve_one_step(self) -> bool:
+    def _reserve(self, group: Group, steps: int) -> None:
+        group.reserve(steps, self.store)
+        group.reach = max(group.reach, group.generated + min(steps, group.steps_left))
+
+    def _reserve_one_step(self, groups: list[Group]) -> bool:
         """False if that took a preemption."""
         had_room = True
-        for index, group in enumerate(self.running):
-            while index < len(self.running) and group.slots_needed(1) > self.store.available:
+        for group in groups:
+            while group in self.running and group.slots_needed(1) > self.store.available:
                 had_room = False
                 self._preempt()
-            if index < len(self.running):
-                group.reserve(1, self.store)
+            if group in self.running and group.reach == group.generated:
+                self._reserve(group, 1)
         return had_room
 
     def _preempt(self) -> None:
@@ -92,7 +146,7 @@ class Scheduler:
         if self.waiting and (job := self.waiting[0].job).prompt is not None and not job.running:
             self._unpin(job)
             return
-        self.waiting.appendleft(youngest := self.running.pop())
+        self.waiting.appendleft(youngest := next(reversed(self.running)))
         self._release(youngest)
         if self.states and not youngest.state_count:  # it has used up the prompt's state
             self._unpin(youngest.job)
@@ -102,7 +156,13 @@ class Scheduler:
         group.release(self.store)
         if self.states:
             self.states.release(group)
+        del self.running[group]
+        self._unready.pop(group, None)
+        self.released.append(group)
+        self.rows -= group.width
+        group.is_ready, group.reach = False, 0
         group.job.running -= 1
+        self._metrics.requests_running -= not group.job.running
 
     def _unpin(self, job: Job) -> None:
         if job.prompt is not None:
@@ -111,8 +171,8 @@ class Scheduler:
             self.store.release(job.prompt)
             job.prompt = None
 
-    def _admit(self, group: Group, rows: int) -> bool:
-        job, request, store = group.job, group.request, self.store
+    def _admit(self, group: Group) -> bool:
+        job, request, store, rows = group.job, group.request, self.store, self.rows + group.width
         if self.states and not self.states.has_room(group):
             return False
         reusable = request.prompt[:0] if request.needs_prompt_scores else request.prompt
@@ -140,15 +200,17 @@ class Scheduler:
             job.started = True
             request.num_cached_tokens = len(request.source) - unencoded if prompt.source else prompt.computed
             self._metrics.prompt_tokens_cached_total += request.num_cached_tokens
-        group.reserve(1, store)
+        self._reserve(group, 1)
         if self.states:
             self.states.reserve(group)
+        self._metrics.requests_running += not job.running
         job.running += 1
-        self.running.append(self.waiting.popleft())
+        self.rows = rows
+        self.running[self.waiting.popleft()] = self._unready[group] = None
         return True
 
     def _place(self, group: Group, plan: Plan) -> None:
-        """Give the group what the budget allows of the KV that it lacks, and make it live if that is all of it."""
+        """Give the group what the budget allows of the KV that it lacks, and make it ready if that is all of it."""
         request, prompt, spans_before = group.request, group.job.prompt, len(plan.spans)
         assert prompt is not None
         length = len(request.prompt)
@@ -175,17 +237,20 @@ class Scheduler:
         if self.states:
             plan.spans[spans_before:] = self.states.route(plan.spans[spans_before:])
         if prompt.computed == length and not group.missing:
-            plan.live[group] = None
-        if group in plan.live or len(plan.spans) > spans_before:
+            group.is_ready = True
+            del self._unready[group]
+        if group.is_ready or len(plan.spans) > spans_before:
             plan.groups.append(group)
 
     def _lengthen(self, plan: Plan) -> None:
-        steps = min(self._options.num_scheduler_steps, max(group.steps_left for group in plan.live))
-        while steps > 1 and sum(group.slots_needed(steps) for group in plan.live) > self.store.available:
-            steps //= 2
-        plan.steps = steps
-        for group in plan.live:
-            group.reserve(steps, self.store)
+        """Give the plan's ready groups the slots for the rest of the window, or else shorten that."""
+        groups, store = [group for group in plan.groups if group.is_ready], self.store
+        while plan.steps > 1 and sum(group.slots_needed(plan.steps) for group in groups) > store.available:
+            plan.steps //= 2
+        ahead = _WINDOWS_AHEAD * self._options.num_scheduler_steps
+        is_plentiful = store.available - ahead * sum(group.width for group in groups) > store.size // 2
+        for group in groups:
+            self._reserve(group, ahead if is_plentiful and not group.request.controls.beams else plan.steps)
 
 
 def _add_span(plan: Plan, span: Span) -> int:

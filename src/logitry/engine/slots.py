@@ -37,7 +37,7 @@ class Prefix:
 
 
 class SlotStore:
-    """Nothing may be given back while a window in flight names it."""
+    """What is given back may be taken for the next step, so the backend must be told of its leaving by then."""
 
     def __init__(self, size: int, cache_prefixes: bool) -> None:
         self.size = size

@@ -8,7 +8,7 @@ handed out again as soon as the span that reads it is.
 """
 
 from collections import OrderedDict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from itertools import pairwise
 
 import numpy as np
@@ -21,6 +21,7 @@ from logitry.engine.slots import SEGMENT_TOKENS, Prefix, SlotStore
 # open the model's thinking. If it rewrites more, it recomputes at most four times that.
 _DISTANCES = (8, *(128 * 4**power for power in range(8)))
 _SNAPSHOT_SHARE = 0.25  # of the states
+_MOST_SPARES = 8
 
 
 class StateStore:
@@ -41,6 +42,19 @@ class StateStore:
     @property
     def used(self) -> int:
         return self._size - self.available
+
+    @property
+    def spares(self) -> list[int]:
+        """Free states, in which a step may leave the state after each proposed token."""
+        return self._free[: -_MOST_SPARES - 1 : -1]
+
+    def go_on_in(self, spare: int, sample: Group) -> None:
+        """Exchange a sample's state for the spare that holds the one after its last accepted token."""
+        self._free[self._free.index(spare, -min(_MOST_SPARES, len(self._free)))] = _own(sample)[0]
+        if sample.states:
+            sample.states = [spare]
+        else:
+            sample.job.state = spare
 
     def find(self, job: Job, reusable: np.ndarray) -> Prefix:
         """The longest cached prefix that ends in a snapshot. Also chooses where the prompt will leave its own."""
@@ -108,14 +122,16 @@ class StateStore:
             self._free.append(self._snapshots.popitem(last=False)[1])
 
 
-def state_ids(groups: Sequence[Group], spans: Sequence[Span]) -> StateIds:
+def state_ids(groups: Sequence[Group], spans: Sequence[Span], spares: Mapping[Group, list[int]]) -> StateIds:
+    """Each proposed token goes on from the state before it, into one of its sample's `spares`."""
     reads: list[int] = []
     writes: list[int] = []
     for group in groups:
         own = _own(group)
         inherited = [own[parent] for parent in group.parents] if group.generated else [group.job.state]
-        reads += inherited + own[len(inherited) :]
-        writes += own
+        written = own + spares.get(group, [])
+        reads += inherited + own[len(inherited) :] + written[: len(written) - len(own)]
+        writes += written
     pairs = np.array([(span.read, span.write) for span in spans], np.int32).reshape(-1, 2)
     return StateIds(pairs, np.array(reads, np.int32), np.array(writes, np.int32))
 

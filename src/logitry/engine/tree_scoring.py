@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 
-from logitry.backends.protocol import Guidance
+from logitry.constraints.protocol import Matcher
 from logitry.engine.group import Group, Job, RowArrays, Step
 from logitry.engine.slots import SlotStore, ints
 from logitry.engine.token_tree import TreePart
@@ -28,7 +28,8 @@ class TreeScoring(Group):
         """On a recurrent model no row branches from another, so they can take turns."""
         return 1
 
-    def own_stride(self, steps: int) -> int:
+    @property
+    def own_length(self) -> int:
         return self._part.tokens.shape[1]
 
     def slots_needed(self, steps: int) -> int:
@@ -49,7 +50,7 @@ class TreeScoring(Group):
         self._slots, self._held = None, ints()
         self.missing.clear()
 
-    def lay_out(self, stride: int, arrays: RowArrays) -> None:
+    def lay_out(self, start: int, stop: int, arrays: RowArrays) -> None:
         assert self._slots is not None
         arrays.tokens.frombytes(self._part.tokens.tobytes())
         arrays.slots.frombytes(self._slots.tobytes())
@@ -72,11 +73,8 @@ class TreeScoring(Group):
         first = self._first_position[beam] + start - len(self.request.prompt) - self._part.starts[beam]
         return self._part.first_target[first : first + stop - start + 1]
 
-    def guide(self, guidance: Guidance) -> None:
+    def matchers(self) -> list[Matcher]:
         raise AssertionError("never live")
 
     def commit(self, step: Step) -> bool:
-        raise AssertionError("never live")
-
-    def settle(self, store: SlotStore) -> None:
         raise AssertionError("never live")

@@ -18,12 +18,11 @@ from triton.runtime import interpreter
 from logitry import LLM, SamplingParams
 from logitry.backends.controls import BadWords, Bias
 from logitry.backends.torch import fused, portable
-from logitry.backends.torch.arena import Arena
 from logitry.backends.torch.backend import TorchBackend
-from logitry.backends.torch.batch import Batch
 from logitry.backends.torch.memory import Memory
 from logitry.backends.torch.operands import HeadLayout, HeadNorms, Matrix, Norm, Rotation, Scoring, Store
 from logitry.backends.torch.queries import Queries
+from logitry.backends.torch.table import Table
 from logitry.contract.options import EngineOptions
 from logitry.models.spec import Activation
 from tests.backends.cases import beams, ints, random_request, samples, trie_of
@@ -113,7 +112,7 @@ def test_attention(computed, sliding_window, value_width, softcap, has_sinks, dt
     search.generated, search.rows = 70, [Row([0] * 70, list(range(beam, 900, 13))[:69]) for beam in range(12)]
     search.prompt.computed, sample.prompt.computed = 150, computed
     window = Driver(Mock(num_slots=1000), None).window([search, sample], steps=1)[0]
-    batch = Batch(window, memory, Arena(memory, np.ones(37, bool)), mask_words=4)
+    batch = Table(memory, np.ones(37, bool)).apply(window, 0)
     queries = Queries(batch, memory, window)
     positions = queries.inputs(batch, spare_slot=0).positions
     store = Store(noise(dtype, 1000, 2, 24), noise(dtype, 1000, 2, value_width).flip(0))

@@ -42,16 +42,16 @@ class Recorder(TorchDispatchMode):
 
 
 def record(groups, steps=2, backend=None):
-    """The calls of `begin`, and then those of each step, without the wait for its log."""
+    """The calls of `update`, and then those of each step, without the wait for its log."""
     backend = backend or TorchBackend(SUBJECT.setup, OPTIONS, "cpu")
     driver = Driver(backend, SUBJECT)
     window = driver.window(groups, steps)[0]
     with Recorder() as recorder:
-        backend.begin(window)
+        backend.update(window)
     recorded = [recorder.calls]
     for _ in range(steps):
         with Recorder() as recorder:
-            backend.forward([])
+            backend.forward()
             backend.select(driver.guidance(groups, window.groups))
         recorded.append(recorder.calls)
     return recorded

@@ -2,55 +2,40 @@
 
 from collections.abc import Callable
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from logitry.backends.controls import Controls
 from logitry.backends.native.constants import PANEL, TASK_ROWS, padded
-from logitry.backends.native.controls import packed_controls
 from logitry.backends.native.decoder import Decoder
 from logitry.backends.native.encoder import Encoder
 from logitry.backends.native.library import load_library
 from logitry.backends.native.memory import allocate
-from logitry.backends.native.records.batch import Batch, Choice, QuerySet, Token, WindowRecord
+from logitry.backends.native.records.batch import Batch, Choice, QuerySet, Token
 from logitry.backends.native.records.selection import Chunk, Log, Scores, Selector
 from logitry.backends.native.settings import choose_settings
 from logitry.backends.native.states import states_record
+from logitry.backends.native.table import Table
 from logitry.backends.native.workers import Phase, Program, Workers
-from logitry.backends.protocol import Alternatives, Guidance, ModelSetup, PromptScores, Sources, StepLog, Window
+from logitry.backends.protocol import Alternatives, Changes, Guidance, ModelSetup, PromptScores, Sources, StepLog
 from logitry.contract.limits import MAX_LOGPROBS
 from logitry.contract.options import EngineOptions
 from logitry.models.spec import Model
 
-_WINDOW_ARRAYS = (
-    "groups",
-    "spans",
-    "prompt_tokens",
-    "prompt_slots",
-    "own_tokens",
-    "own_slots",
-    "sums",
-    "nodes",
-    "stop_states",
-    "targets",
-    "first_target",
-)
-
 
 class NativeBackend:
-    def __init__(self, setup: ModelSetup, options: EngineOptions) -> None:
+    def __init__(self, setup: ModelSetup, options: EngineOptions, workers: Workers | None = None) -> None:
+        """Two models that take turns should share their `workers`, which spin for a while after a step."""
         assert isinstance(setup.model, Model)  # choose_backend sends the others to torch
         self._library = load_library()
         settings = choose_settings(setup.model, setup.max_model_len, options)
         self.num_slots, self.num_states = settings.num_slots, settings.num_states
         self.state_bytes = 4 * setup.model.row_state
         capacity = settings.token_capacity
-        self._window = WindowRecord()
-        self._states = states_record(self.num_states, capacity)
+        states = states_record(self.num_states, capacity)
+        self._table = Table(states)
         batch = Batch(
-            window=self._window,
-            states=self._states,
+            table=self._table.record,
+            states=states,
             set_tokens=settings.set_tokens,
             tokens=Token.array(capacity),
             query_sets=QuerySet.array(capacity),
@@ -62,7 +47,6 @@ class NativeBackend:
             self._encoder = Encoder(setup.model, setup.weights, settings, self._library, self._decoder)
         self._forward = Program(self._library, self._decoder.phases)
         self._selections: dict[int, Program] = {}  # by the number of chunks of logits
-        self._controls: WeakKeyDictionary[Controls, bytes] = WeakKeyDictionary()
 
         size, threads = padded(len(setup.known_tokens)), settings.threads
         self._logits = allocate((TASK_ROWS, size + 16), np.float32)  # rows that do not share cache sets
@@ -88,59 +72,41 @@ class NativeBackend:
             max_length=settings.max_length,
         )
         self._log_sizes = (0, 0, 0, 0)
-        self._workers = Workers(self._library, threads)
+        self._selected = 0  # the mark of the last selection
+        self._selection(1)  # compiled now, so that no request waits for it
+        self.workers = workers or Workers(self._library, threads)
 
     def encode(self, sources: Sources) -> None:
-        self._workers.submit(self._encoder.program_for(sources))
+        self.workers.wait(self._selected)
+        self.workers.submit(self._encoder.program_for(sources))
 
-    def begin(self, window: Window) -> None:
-        groups, spans = window.groups, window.spans
-        self._decoder.cover(int((groups["prompt_length"] + groups["own_stride"]).max()))
-        for controls in window.controls:
-            if controls not in self._controls:
-                self._controls[controls] = packed_controls(controls)
-        self._step_limits, self._steps_begun = np.full(len(groups), window.steps, np.int64), 0
-        self._window.set(
-            **{name: getattr(window, name) for name in _WINDOW_ARRAYS},
-            group_count=len(groups),
-            span_count=len(spans),
-            controls=np.frombuffer(b"".join(map(self._controls.__getitem__, window.controls)), np.int64),
-            step_limits=self._step_limits,
-            steps_begun=0,
-            spare=np.empty_like(window.own_tokens),
-            keys=np.empty(window.candidates, np.int64),
-            kept=np.zeros(len(groups), np.int64),
-            locks=np.zeros(len(groups), np.int64),
-        )
-        if window.states:
-            self._states.set(**window.states._asdict())
-        self._alive = window.controls
-        self._rows = len(window.sums)
-        self._scored = len(window.first_target) - 1
-        if (sizes := (window.candidates, self._rows, self._scored, len(window.targets))) != self._log_sizes:
+    def update(self, changes: Changes) -> None:
+        self.workers.wait(self._selected)  # the engine's thread would help with that step anyway
+        if len(groups := changes.groups):
+            self._decoder.cover(int((groups["prompt_length"] + groups["own_stride"]).max()))
+        self._table.apply(changes)
+        self._rows, self._scored = changes.extent.rows, len(changes.first_target) - 1
+        if (sizes := (changes.extent.candidates, self._rows, self._scored, len(changes.targets))) != self._log_sizes:
             self._log_sizes = sizes
             self._log = self._new_log(*sizes)
 
-    def forward(self, retired: list[int]) -> None:
-        for group in retired:
-            self._step_limits[group] = self._steps_begun
-        self._steps_begun += 1
-        self._workers.submit(self._forward)
+    def forward(self) -> None:
+        self.workers.submit(self._forward)
 
     def select(self, guidance: Guidance | None) -> Callable[[], StepLog]:
         if guidance is not None:
-            self._window.set(**guidance._asdict())
-        mark = self._workers.submit(self._selection(-(-(self._rows + self._scored) // TASK_ROWS)))
-        self._scored = 0
+            self._table.record.set(**guidance._asdict())
+        self._selected = mark = self.workers.submit(self._selection(-(-(self._rows + self._scored) // TASK_ROWS)))
+        self._scored, log = 0, self._log
 
         def wait() -> StepLog:
-            self._workers.wait(mark)
-            return self._log
+            self.workers.wait(mark)
+            return log
 
         return wait
 
     def close(self) -> None:
-        self._workers.close()
+        self.workers.close()
 
     def _selection(self, chunks: int) -> Program:
         if chunks not in self._selections:

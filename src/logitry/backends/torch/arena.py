@@ -20,15 +20,19 @@ class Arena:
     def __init__(self, memory: Memory, known_tokens: np.ndarray) -> None:
         self._memory = memory
         self._known = np.packbits(np.pad(known_tokens, (0, -len(known_tokens) % 32)), bitorder="little").view(np.int32)
-        self._mask_words = padded_vocabulary(len(known_tokens)) // 32
+        self.mask_words = padded_vocabulary(len(known_tokens)) // 32
         self._placed: WeakKeyDictionary[Any, Fields] = WeakKeyDictionary()
         self._pending: list[np.ndarray] = []
         self._used, self._limit = 0, -1
 
+    @property
+    def is_full(self) -> bool:
+        """Then `place` starts again, with only what it is given. Dead records leave holes."""
+        return self._used > self._limit
+
     def place(self, controls: list[Controls]) -> tuple[list[Fields], Tensor]:
         """Each one's fields, and the buffer into which their offsets point."""
-        # Dead records leave holes, so start again once the buffer has twice what was needed at the last start.
-        if restart := self._used > self._limit:
+        if restart := self.is_full:
             self._placed.clear()
             self._used = 0
             self._add(np.zeros(2))  # offset 0 means that there is no array, and is safe to read
@@ -47,7 +51,7 @@ class Arena:
         return self._used - array.size
 
     def _add_mask(self, mask: np.ndarray) -> int:
-        return self._add(np.pad(mask, (0, self._mask_words - len(mask))))
+        return self._add(np.pad(mask, (0, self.mask_words - len(mask))))
 
     def _once(self, record: Any, place: Callable[[Any], Fields]) -> Fields:
         if record is None:
@@ -74,7 +78,7 @@ class Arena:
             "ngram_size": min(controls.no_repeat_ngram_size, 2**31),
             "has_grammar": controls.has_grammar,
             "inverse_temperature": max(1 / controls.temperature, _TINY) if draws else 0,
-            "top_k": controls.top_k if draws and controls.top_k < 32 * self._mask_words else 0,
+            "top_k": controls.top_k if draws and controls.top_k < 32 * self.mask_words else 0,
             "top_p": max(controls.top_p, _TINY) if draws else 1,
             "min_p": controls.min_p,
             "seed_low": controls.seed & 0xFFFFFFFF,

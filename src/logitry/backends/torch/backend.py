@@ -14,25 +14,25 @@ from logitry.backends.footprint import state_count
 from logitry.backends.protocol import (
     NO_TOKEN,
     Alternatives,
+    Changes,
     Guidance,
     ModelSetup,
     PromptScores,
     Sources,
     StepLog,
-    Window,
 )
 from logitry.backends.torch import ranking
-from logitry.backends.torch.arena import Arena
 from logitry.backends.torch.batch import Batch, Log
 from logitry.backends.torch.cache import allocate_cache
 from logitry.backends.torch.decoder import SpecDecoder
 from logitry.backends.torch.devices import free_bytes, runs_triton, usable_device, weights_dtype
 from logitry.backends.torch.loader import Loader
-from logitry.backends.torch.memory import Memory, padded_vocabulary, repeat_last
+from logitry.backends.torch.memory import Memory, repeat_last
 from logitry.backends.torch.queries import Queries
 from logitry.backends.torch.runners import CudaReplayer, Replayer, Runner
 from logitry.backends.torch.states import States
 from logitry.backends.torch.step import Decoder, Recurrence, Step
+from logitry.backends.torch.table import Table
 from logitry.contract.limits import MAX_LOGPROBS
 from logitry.contract.options import EngineOptions
 from logitry.models.borrowed import BorrowedModel
@@ -48,7 +48,6 @@ class TorchBackend:
         self._operations = importlib.import_module(f"{__package__}.{'fused' if fused else 'portable'}")
         self._dtype = weights_dtype(options, self._memory.device)
         self._decoder = _load_decoder(setup, self._operations, self._memory.device, self._dtype)
-        self._columns = padded_vocabulary(len(setup.known_tokens))
         self.state_bytes = 4 * setup.model.row_state
         self.num_states = state_count(self.state_bytes, free_bytes(self._memory.device), options)
         deltas = [] if isinstance(setup.model, BorrowedModel) else setup.model.decoder.deltas
@@ -56,7 +55,7 @@ class TorchBackend:
         self.num_slots, self._stores = allocate_cache(
             self._decoder.stores, setup, options, self._memory.device, self._dtype
         )
-        self._arena = Arena(self._memory, setup.known_tokens)
+        self._table, self._step = Table(self._memory, setup.known_tokens), 0
         self._selector = self._operations.Selector(self._memory)
         replays = fused and not isinstance(setup.model, BorrowedModel)  # whose code may wait for the device
         self._runner = (Runner if not replays else CudaReplayer if on_cuda else Replayer)(self._memory)
@@ -66,33 +65,34 @@ class TorchBackend:
         self._runner.enter()
         self._decoder.encoder(sources, self._stores, self._memory)
 
-    def begin(self, window: Window) -> None:
+    def update(self, changes: Changes) -> None:
         self._runner.enter()
         memory, decoder, attention = self._memory, self._decoder, self._operations.Attention
-        self._batch = batch = Batch(window, memory, self._arena, self._columns // 32)
+        self._batch = batch = self._table.apply(changes, self._step)
         self._step = 0
         size = batch.size * decoder.width
         self._hidden = memory.buffer("hidden", size, self._dtype)[:size].view(batch.size, -1)
         self._selector.plan(batch)
         if self._states:
-            self._states.begin(window, batch)
+            self._states.update(changes, batch)
 
         def planned(queries: Queries) -> tuple[Queries, Any]:
             return queries, {layout: attention(batch, queries, memory, layout) for layout in decoder.layouts}
 
         self._decoding = planned(Queries(batch, memory))
         self._opening, self._scored_count = None, 0
-        if len(window.spans) or window.groups["follows"].any():
-            self._opening = planned(Queries(batch, memory, window))
-            scored = np.flatnonzero(window.spans["scored"].repeat(window.spans["stop"] - window.spans["start"]))
+        chains = self._states and changes.groups["verifies"].any()  # of recurrent states, which run in order
+        if len(changes.spans) or changes.groups["follows"].any() or chains:
+            self._opening = planned(Queries(batch, memory, changes))
+            scored = np.flatnonzero(changes.spans["scored"].repeat(changes.spans["stop"] - changes.spans["start"]))
             if len(scored):
                 self._scored, self._scored_count = memory.upload(repeat_last(batch.size + scored)), len(scored)
-                positions = np.arange(len(scored)).repeat(np.diff(window.first_target))
-                columns = window.targets, positions, window.targets[window.first_target[:-1]]
+                positions = np.arange(len(scored)).repeat(np.diff(changes.first_target))
+                columns = changes.targets, positions, changes.targets[changes.first_target[:-1]]
                 self._targets = ranking.Targets(*(memory.upload(repeat_last(each).astype(int)) for each in columns))
 
-    def forward(self, retired: list[int]) -> None:
-        """Retired rows run on, since the step's shapes are fixed and dropping them would save nothing."""
+    def forward(self) -> None:
+        self._runner.enter()
         self._prompt_scores: list[Tensor] = []
         if self._step == 0 and self._opening:
             self._decode(self._batch, *self._opening, self._hidden, scored=self._scored_count > 0)
@@ -117,7 +117,7 @@ class TorchBackend:
     def _decode(self, batch: Batch, queries: Queries, attentions: Any, hidden: Tensor, scored: bool = False) -> None:
         inputs = queries.inputs(batch, spare_slot=self.num_slots)
         states, recent_slots = self._states, cache(partial(queries.recent_slots, batch, inputs))
-        runs = states.runs(batch, with_spans=queries.name == "opening") if states else []
+        runs = states.runs(batch, is_opening=queries.name == "opening") if states else []
         recurrence = Recurrence(recent_slots, states.stores if states else {}, runs)
         outputs = self._decoder(Step(inputs, self._stores, attentions, recurrence))
         hidden.copy_(outputs.index_select(0, queries.sources))

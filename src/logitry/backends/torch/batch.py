@@ -1,4 +1,4 @@
-"""A window on the device: flat arrays in static buffers, padded to a bucket with rows that are never live."""
+"""The table between two Changes: flat arrays in static buffers, padded to a bucket with rows that are never live."""
 
 from typing import Generic, NamedTuple, TypeVar
 
@@ -6,8 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from logitry.backends.protocol import Guidance, Window
-from logitry.backends.torch.arena import Arena
+from logitry.backends.protocol import Changes, Guidance, ranges
 from logitry.backends.torch.memory import Memory, bucket, power_of_two
 from logitry.contract.limits import MAX_LOGPROBS
 
@@ -33,6 +32,7 @@ class Rows(NamedTuple, Generic[Column]):
     width: Column
     first_candidate: Column
     sample_index: Column
+    verifies: Column
     # Its Controls.
     max_tokens: Column
     min_tokens: Column
@@ -78,7 +78,7 @@ class Rows(NamedTuple, Generic[Column]):
     longest_token: Column
 
 
-_FLOATS = (
+FLOATS = (
     "sums",
     "repetition_penalty",
     "frequency_penalty",
@@ -87,7 +87,6 @@ _FLOATS = (
     "top_p",
     "min_p",
 )
-_INTEGERS = tuple(name for name in Rows._fields if name not in _FLOATS)
 
 
 class Log(NamedTuple):
@@ -114,19 +113,22 @@ class Log(NamedTuple):
 
 
 class Batch:
-    def __init__(self, window: Window, memory: Memory, arena: Arena, mask_words: int) -> None:
-        self.steps = window.steps
-        self.size = bucket(len(window.sums))
-        self.host, self.arena = _host_rows(window, self.size, arena)  # as at the window's start
-        columns: dict[str, Tensor] = {}
-        for names, dtype in (_INTEGERS, np.int64), (_FLOATS, np.float32):
-            uploaded = memory.table(f"rows of {dtype.__name__}", [getattr(self.host, name) for name in names], dtype)
-            columns.update(zip(names, uploaded, strict=True))
-        self.rows: Rows[Tensor] = Rows(**columns)
-        self.tokens = memory.write("tokens", _joined(window.prompt_tokens, window.own_tokens))
-        self.slots = memory.write("slots", _joined(window.prompt_slots, window.own_slots))
+    def __init__(
+        self,
+        changes: Changes,
+        host: Rows[np.ndarray],
+        rows: Rows[Tensor],
+        tokens: Tensor,
+        slots: Tensor,
+        arena: Tensor,
+        memory: Memory,
+        mask_words: int,
+    ) -> None:
+        self.steps, self.size = changes.steps, len(host.live)
+        self.host = host  # as before the first of those steps
+        self.rows, self.tokens, self.slots, self.arena = rows, tokens, slots, arena
 
-        candidates = max(bucket(window.candidates + 1), 4)
+        candidates = max(bucket(max(changes.extent.candidates, self.size) + 1), 4)
         candidates += -candidates % 4
         owners = np.zeros(candidates, np.int64)
         leaders = np.flatnonzero((self.host.beam == 0) & (self.host.live > 0))
@@ -154,38 +156,3 @@ class Batch:
         """Where those positions of those rows are in `tokens` and `slots`."""
         beyond = positions - self.rows.prompt_length[rows]
         return torch.where(beyond < 0, self.rows.prompt_start[rows] + positions, self.rows.own_start[rows] + beyond)
-
-
-def ranges(starts: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """Each range(start, start + count), joined."""
-    return np.arange(counts.sum()) + (starts - counts.cumsum() + counts).repeat(counts)
-
-
-def _joined(prompts: np.ndarray, own: np.ndarray) -> np.ndarray:
-    return np.concatenate([[0], prompts, own], dtype=np.int64)
-
-
-def _host_rows(window: Window, size: int, arena: Arena) -> tuple[Rows[np.ndarray], Tensor]:
-    distinct = {controls: index for index, controls in enumerate(dict.fromkeys(window.controls))}
-    fields, buffer = arena.place(list(distinct))
-    widths = window.groups["width"]
-    group = window.groups.repeat(widths)
-    beam = np.arange(len(group)) - group["first_row"]
-    table = np.array([[each.get(name, 0) for name in Rows._fields] for each in fields], np.float64)
-    columns = dict(zip(Rows._fields, table[np.repeat([distinct[c] for c in window.controls], widths)].T, strict=True))
-    copied = "generated", "live", "prompt_length", "source_length", "width", "sample_index"
-    columns |= {name: group[name] for name in copied}
-    columns |= {
-        "first_candidate": np.where(group["live"] > 0, group["first_candidate"], 0),
-        "prompt_start": 1 + group["prompt_start"],
-        "own_start": 1 + len(window.prompt_tokens) + group["own_start"] + beam * group["own_stride"],
-        "beam": beam,
-        "sums": np.where(columns["beams"], window.sums, 0),
-        "nodes": np.where(columns["first_child"] > 0, window.nodes, 0),
-        "stop_states": np.where(columns["next_state"] > 0, window.stop_states, 0),
-    }
-    padded = np.zeros((len(columns), size))
-    padded[:, : len(group)] = list(columns.values())
-    rows = Rows(*(c if name in _FLOATS else c.astype(np.int64) for name, c in zip(columns, padded, strict=True)))
-    rows.prompt_length[len(group) :] = 1  # the token at NOWHERE
-    return rows, buffer

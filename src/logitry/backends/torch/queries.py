@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from logitry.backends.protocol import Window
-from logitry.backends.torch.batch import Batch, ranges
+from logitry.backends.protocol import Changes, ranges
+from logitry.backends.torch.batch import Batch
 from logitry.backends.torch.memory import Memory, bucket
 
 _LAST, _IDLE = -1, -2
@@ -21,8 +21,8 @@ class Inputs(NamedTuple):
 
 
 class Queries:
-    def __init__(self, batch: Batch, memory: Memory, opening: Window | None = None) -> None:
-        """A step of decoding alone, or else the first step of `opening`, with its spans and followers."""
+    def __init__(self, batch: Batch, memory: Memory, opening: Changes | None = None) -> None:
+        """A step of decoding alone, or else the first step after `opening`, with its spans and followers."""
         host = batch.host
         rows, positions = np.arange(batch.size), np.full(batch.size, _LAST)
         if opening:
@@ -36,11 +36,11 @@ class Queries:
         sources = np.maximum.accumulate(np.where(positions == _IDLE, 0, np.arange(len(rows))))
 
         self.name = "opening" if opening else "decoding"
-        self.host_rows = rows
+        self.host_rows = rows - (host.verifies[rows] - 1).clip(0)  # the rows of a proposal are one sequence
         # Equal for neighbours whose positions are close: a span's, rows' last ones, or idle ones.
         self._stretches = np.where(positions < 0, positions, positions + np.arange(len(rows), 0, -1))
         reach = np.where(host.live > 0, host.prompt_length + host.generated + batch.steps - 1, 0)
-        self.most_keys = np.where(positions == _LAST, reach[rows], positions + 1).clip(1)  # in any step of the window
+        self.most_keys = np.where(positions == _LAST, reach[rows], positions + 1).clip(1)  # in any of the batch's steps
         self.rows, self._positions, self.sources = memory.table(self.name, [rows, positions, sources], np.int64)
         self.sources = self.sources[: batch.size]
 

@@ -17,7 +17,7 @@ class Runner:
         self._memory = memory
 
     def enter(self) -> None:
-        """Prepare the calling thread for a window."""
+        """Prepare the calling thread for a step."""
 
     def run(self, variant: Hashable, work: Work) -> None:
         work()

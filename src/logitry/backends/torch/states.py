@@ -3,16 +3,18 @@
 import numpy as np
 import torch
 
-from logitry.backends.protocol import NO_TOKEN, Window
+from logitry.backends.protocol import NO_TOKEN, Changes
 from logitry.backends.torch.batch import Batch
 from logitry.backends.torch.memory import Memory
 from logitry.backends.torch.operands import FRESH, DeltaStore, Runs
 from logitry.contract.errors import InvalidRequest
 from logitry.models.spec import GatedDelta
 
+_BUFFERS = "state reads", "state writes"
+
 
 class States:
-    """One more state than `count` is a spare, for idle rows to write to."""
+    """One more state than `count` is a spare, for idle rows to write to. Its id is 0, so the others' are 1 more."""
 
     def __init__(self, ops: list[GatedDelta], count: int, memory: Memory) -> None:
         self._spare, self._memory, device = count, memory, memory.device
@@ -21,32 +23,39 @@ class States:
         except RuntimeError:
             message = f"recurrent_states ({count}) needs more memory than {device} has"
             raise InvalidRequest(message, "recurrent_states") from None
-        self._places = torch.arange(count + 1, device=device)  # where each state lies
+        self._places = torch.arange(count + 1, device=device).roll(1)  # where each state lies
         self._heirs = torch.zeros_like(self._places)  # by place, the last row that reads it
 
-    def begin(self, window: Window, batch: Batch) -> None:
-        assert window.states is not None
-        ids = np.full((2, batch.size + 1), self._spare)  # and one more row, for writes that must have no effect
-        ids[:, : len(window.sums)] = window.states.reads, window.states.writes
-        self._reads, self._writes = self._memory.table("states", list(ids), np.int64)
-        self._spans, self._span_ids = window.spans, window.states.spans
+    def update(self, changes: Changes, batch: Batch) -> None:
+        assert changes.states is not None
+        # With one more row, for writes that must have no effect.
+        self._reads, self._writes = (self._memory.buffer(name, batch.size + 1, torch.int64) for name in _BUFFERS)
+        self._writes.index_fill_(0, self._memory.upload(changes.retired), 0)
+        ids = 1 + np.array([changes.states.reads, changes.states.writes], np.int64)
+        rows, reads, writes = self._memory.upload(np.array([changes.rows, *ids]))
+        self._reads.index_copy_(0, rows, reads)
+        self._writes.index_copy_(0, rows, writes)
 
-    def runs(self, batch: Batch, with_spans: bool) -> list[Runs]:
-        return [self._span_runs(batch), self._row_runs(batch)] if with_spans else [self._row_runs(batch)]
+        # The spans' tokens follow the rows' in a step's queries.
+        starts, counts = changes.spans["start"], changes.spans["stop"] - changes.spans["start"]
+        spans = batch.size + counts.cumsum() - counts, counts, starts > 0, *(1 + changes.states.spans.T)
+        ones = np.ones_like(changes.rows)
+        proposals = np.array([changes.rows, ones, ones, *ids])[:, batch.host.verifies[changes.rows] > 0]
+        self._in_order = np.hstack([np.array(spans, np.int64), proposals])
 
-    def _span_runs(self, batch: Batch) -> Runs:
-        """Their tokens follow the rows' in a step's queries."""
-        starts, counts = self._spans["start"], self._spans["stop"] - self._spans["start"]
-        firsts = batch.size + counts.cumsum() - counts
-        columns = [firsts, counts, starts, *self._span_ids.T]
-        *tokens, start, read, write = map(self._memory.upload, np.array(columns, np.int64))
-        bounds = list(zip(firsts.tolist(), (firsts + counts).tolist(), strict=True))
-        return Runs(tokens[0], tokens[1], self._places[read].where(start > 0, FRESH), self._places[write], bounds)
+    def runs(self, batch: Batch, is_opening: bool) -> list[Runs]:
+        return [self._ordered_runs(), self._row_runs(batch)] if is_opening else [self._row_runs(batch)]
+
+    def _ordered_runs(self) -> Runs:
+        """Those of the spans, and of the proposals."""
+        firsts, counts, goes_on, read, write = map(self._memory.upload, self._in_order)
+        bounds = [(first, first + count) for first, count in self._in_order[:2].T.tolist()]
+        return Runs(firsts, counts, self._places[read].where(goes_on > 0, FRESH), self._places[write], bounds)
 
     def _row_runs(self, batch: Batch) -> Runs:
         """A fork copies nothing. A parent's last child takes over its place, and the others those that nobody reads."""
         rows, places, heirs, writes = batch.rows, self._places, self._heirs, self._writes[: batch.size]
-        numbers, live = torch.arange(batch.size, device=places.device), rows.beam < rows.live
+        numbers, live = torch.arange(batch.size, device=places.device), (rows.beam < rows.live) & (rows.verifies == 0)
         read, own = places[self._reads[: batch.size]].where(live, self._spare), places[writes]
         heirs.index_fill_(0, own, -1).scatter_reduce_(0, read, numbers, "amax")
         forks = (rows.width > 1) & (rows.generated > 0)  # else the parent is the row itself, or a prompt

@@ -5,11 +5,11 @@ from logitry.backends.native.kernels.language import copy_bytes, kernel
 from logitry.backends.native.kernels.ranking import key_index, key_score
 from logitry.backends.native.kernels.shaping import forced_token, is_exhausted
 from logitry.backends.native.memory import Ints
-from logitry.backends.native.records.batch import ControlsRecord, Group, WindowRecord
+from logitry.backends.native.records.batch import ControlsRecord, Group, TableRecord
 from logitry.backends.native.records.selection import Log, Selector
 from logitry.backends.protocol import NO_TOKEN
 
-_GROUPS_PER_TASK = 32
+_ROWS_PER_TASK = 32
 
 
 @kernel
@@ -25,13 +25,13 @@ def _find(ascending: Ints, low: int, high: int, token: int) -> int:
 
 @kernel
 def _log_candidate(
-    window: WindowRecord, log: Log, group: Group, controls: ControlsRecord, place: int, parent: int, token: int
+    table: TableRecord, log: Log, group: Group, controls: ControlsRecord, place: int, parent: int, token: int
 ) -> None:
     row = group.first_row + parent
-    node, state = window.nodes[row], window.stop_states[row]
+    node, state = table.nodes[row], table.stop_states[row]
     was_free = forced_token(group, controls) == NO_TOKEN
     ended = _find(controls.end_ids, 0, controls.end_count, token) >= 0
-    ended |= was_free and is_exhausted(window, controls, row)
+    ended |= was_free and is_exhausted(table, controls, row)
     if controls.first_child and was_free and not ended:
         node = _find(controls.node_tokens, controls.first_child[node], controls.first_child[node + 1], token)
     if controls.stop_next and not ended:
@@ -43,9 +43,9 @@ def _log_candidate(
 
 
 @kernel
-def _inherit(window: WindowRecord, log: Log, group: Group, own: Ints) -> None:
-    """Give each next row its parent's entries of own_tokens or own_slots. The KV itself stays where it is."""
-    rows, before, stride = own + group.own_start, window.spare + group.own_start, group.own_stride
+def _inherit(table: TableRecord, log: Log, group: Group, own: Ints) -> None:
+    """Give each next row its parent's entries of the tokens or the slots. The KV itself stays where it is."""
+    rows, before, stride = own + group.own_start, table.spare + group.own_start, group.own_stride
     copy_bytes(before, rows, 4 * group.width * stride)
     place = group.first_candidate
     for beam in range(group.live):
@@ -57,34 +57,34 @@ def _inherit(window: WindowRecord, log: Log, group: Group, own: Ints) -> None:
 
 @kernel
 def advance(selector: Selector, task: int, thread: int) -> int:
-    window, states, log = selector.batch.window, selector.batch.states, selector.log
+    table, states, log = selector.batch.table, selector.batch.states, selector.log
     if task == COUNT_TASKS:
-        return -(-window.group_count // _GROUPS_PER_TASK)
-    for number in range(task * _GROUPS_PER_TASK, min((task + 1) * _GROUPS_PER_TASK, window.group_count)):
-        group, controls = window.groups + number, window.controls + number
+        return -(-table.row_count // _ROWS_PER_TASK)
+    for number in range(task * _ROWS_PER_TASK, min((task + 1) * _ROWS_PER_TASK, table.row_count)):
+        group, controls = table.groups + number, table.controls + number
         if not group.live:
             continue
-        first, end = group.first_candidate, group.first_candidate + window.kept[number]
-        window.kept[number] = going_on = 0
+        first, end = group.first_candidate, group.first_candidate + table.kept[number]
+        table.kept[number] = going_on = 0
         for place in range(first, end):
-            parent, token = divmod(key_index(window.keys[place]), selector.padded)
-            _log_candidate(window, log, group, controls, place, parent, token)
-            log.sums[place] = key_score(window.keys[place])
+            parent, token = divmod(key_index(table.keys[place]), selector.padded)
+            _log_candidate(table, log, group, controls, place, parent, token)
+            log.sums[place] = key_score(table.keys[place])
             if not log.ended[place]:
                 going_on += 1
         for place in range(end, first + controls.candidates):
             log.tokens[place] = NO_TOKEN
         group.live = min(going_on, group.width)
         if group.width > 1:
-            _inherit(window, log, group, window.own_tokens)
-            _inherit(window, log, group, window.own_slots)
+            _inherit(table, log, group, table.tokens)
+            _inherit(table, log, group, table.slots)
         beam = 0
         for place in range(first, end):
             if not log.ended[place] and beam < group.live:
                 row = group.first_row + beam
-                window.own_tokens[group.own_start + beam * group.own_stride + group.generated] = log.tokens[place]
-                window.sums[row], window.nodes[row] = log.sums[place], log.nodes[place]
-                window.stop_states[row] = log.stop_states[place]
+                table.tokens[group.own_start + beam * group.own_stride + group.generated] = log.tokens[place]
+                table.sums[row], table.nodes[row] = log.sums[place], log.nodes[place]
+                table.stop_states[row] = log.stop_states[place]
                 if states.places:
                     states.reads[row] = states.writes[group.first_row + log.parents[place]]
                 beam += 1

@@ -1,4 +1,4 @@
-"""A step's first phase: from the window's rows and spans to a list of tokens."""
+"""A step's first phase: from the table's rows and spans to a list of tokens."""
 
 from logitry.backends.native.constants import COUNT_TASKS
 from logitry.backends.native.kernels.language import kernel
@@ -8,14 +8,14 @@ from logitry.backends.native.records.batch import SCORED, Batch, Group
 
 @kernel
 def _add_token(batch: Batch, group: Group, beam: int, position: int) -> None:
-    window, token = batch.window, batch.tokens + batch.token_count
+    table, token = batch.table, batch.tokens + batch.token_count
     own_start, own = group.own_start + beam * group.own_stride, position - group.prompt_length
     token.position, token.prompt_length, token.source_length = position, group.prompt_length, group.source_length
-    token.prompt_slots, token.own_slots = window.prompt_slots + group.prompt_start, window.own_slots + own_start
+    token.prompt_slots, token.own_slots = table.slots + group.prompt_start, table.slots + own_start
     if own < 0:
-        token.id, token.slot = window.prompt_tokens[group.prompt_start + position], token.prompt_slots[position]
+        token.id, token.slot = table.tokens[group.prompt_start + position], token.prompt_slots[position]
     else:
-        token.id, token.slot = window.own_tokens[own_start + own], token.own_slots[own]
+        token.id, token.slot = table.tokens[own_start + own], token.own_slots[own]
     batch.token_count += 1
 
 
@@ -45,12 +45,12 @@ def _add_choice(batch: Batch, group: int, beam: int, place: int) -> None:
 
 @kernel
 def _add_spans(batch: Batch, scored: int) -> None:
-    window, place = batch.window, 0
-    for number in range(window.span_count):
-        span = window.spans + number
+    table, place = batch.table, 0
+    for number in range(table.span_count):
+        span = table.spans + number
         if span.scored != scored:
             continue
-        group = window.groups + span.group
+        group = table.groups + span.group
         if batch.states.places:
             add_span_run(batch.states, number, batch.token_count, span.stop - span.start)
         for position in range(span.start, span.stop):
@@ -65,29 +65,30 @@ def _add_spans(batch: Batch, scored: int) -> None:
 def gather(batch: Batch, task: int, thread: int) -> int:
     if task == COUNT_TASKS:
         return 1
-    window = batch.window
-    is_first = window.steps_begun == 0
-    window.steps_begun += 1
+    table = batch.table
     batch.token_count = batch.output_count = batch.set_count = 0
     last_prompt = -1
     if batch.states.places:
-        begin_runs(batch.states, window.span_count if is_first else 0)
-    for number in range(window.group_count):
-        group = window.groups + number
-        if window.steps_begun > window.step_limits[number]:
-            group.live = 0
+        begin_runs(batch.states, table.span_count)
+    for number in range(table.row_count):
+        group = table.groups + number
         if batch.states.places and group.live:
             add_row_runs(batch.states, group, batch.token_count)
         for beam in range(group.live):
-            if not (is_first and group.follows):
-                _add_token(batch, group, beam, group.prompt_length + group.generated - 1)
+            length = group.prompt_length + group.generated
+            if group.verifies:  # as a span
+                _add_token(batch, group, beam, length - 1)
+                _add_to_set(batch, group.verifies > 1, length)
+                last_prompt = -1
+            elif not group.follows:
+                _add_token(batch, group, beam, length - 1)
                 # Attention may multiply two positions at once, so the shared part ends between pairs.
                 _add_to_set(batch, group.prompt_start == last_prompt, group.prompt_length & ~1)
                 last_prompt = group.prompt_start
             _add_choice(batch, number, beam, 0)
-    if is_first:
-        _add_spans(batch, 1)
+        group.follows = 0
+    _add_spans(batch, 1)
     batch.output_set_count = batch.set_count
-    if is_first:
-        _add_spans(batch, 0)
+    _add_spans(batch, 0)
+    table.span_count = 0
     return 0

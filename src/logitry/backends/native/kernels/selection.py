@@ -40,38 +40,38 @@ def _report(scores: Scores, place: int, logits: Floats, count: int, token: int, 
 @kernel
 def _offer(selector: Selector, choice: Choice, logits: Floats, peak: float, log_sum: float, thread: int) -> None:
     """Merge the beam's candidates into its group's, which stay sorted. The order of the beams makes no difference."""
-    window, scores, number = selector.batch.window, selector.log.scores, choice.group
+    table, scores, number = selector.batch.table, selector.log.scores, choice.group
     group, controls, keys = (
-        window.groups + number,
-        window.controls + number,
+        table.groups + number,
+        table.controls + number,
         selector.keys + thread * selector.key_capacity,
     )
     first, most, first_index = group.first_candidate, controls.candidates, choice.beam * selector.padded
     shaped = apply_controls(selector, choice, logits, peak, log_sum, thread)
 
-    _lock(window.locks + number)
-    floor = just_below(key_score(window.keys[first + most - 1])) if window.kept[number] == most else f32(-math.inf)
-    atomic_store(window.locks + number, 0)
-    running_sum = window.sums[group.first_row + choice.beam]
+    _lock(table.locks + number)
+    floor = just_below(key_score(table.keys[first + most - 1])) if table.kept[number] == most else f32(-math.inf)
+    atomic_store(table.locks + number, 0)
+    running_sum = table.sums[group.first_row + choice.beam]
     new = best_keys(shaped, selector.padded, running_sum, floor, first_index, most, keys)
     sort_keys(keys, new)
 
-    _lock(window.locks + number)
-    old = window.kept[number]
-    window.kept[number] = min(old + new, most)
+    _lock(table.locks + number)
+    old = table.kept[number]
+    table.kept[number] = min(old + new, most)
     while new:  # from the back, so in place
         place = first + old + new - 1
-        if old and window.keys[first + old - 1] < keys[new - 1]:
+        if old and table.keys[first + old - 1] < keys[new - 1]:
             old -= 1
             if place < first + most:
-                window.keys[place] = window.keys[first + old]
+                table.keys[place] = table.keys[first + old]
                 scores.logprobs[place], scores.ranks[place] = scores.logprobs[first + old], scores.ranks[first + old]
         else:
             new -= 1
             if place < first + most:
-                window.keys[place], token = keys[new], key_index(keys[new]) - first_index
+                table.keys[place], token = keys[new], key_index(keys[new]) - first_index
                 _report(scores, place, logits, selector.padded if controls.logprobs >= 0 else 0, token, peak, log_sum)
-    atomic_store(window.locks + number, 0)
+    atomic_store(table.locks + number, 0)
 
 
 @kernel
@@ -81,8 +81,8 @@ def select(chunk: Chunk, task: int, thread: int) -> int:
     first = batch.first_choice[min(chunk.first_row, batch.output_count)]
     if task == COUNT_TASKS:
         return batch.first_choice[min(chunk.first_row + TASK_ROWS, batch.output_count)] - first
-    choice, window = batch.choices + (first + task), batch.window
-    group, controls = window.groups + choice.group, window.controls + choice.group
+    choice, table = batch.choices + (first + task), batch.table
+    group, controls = table.groups + choice.group, table.controls + choice.group
     logits, is_scored = (
         selector.logits + (choice.output - chunk.first_row) * selector.logits_stride,
         choice.beam == SCORED,
@@ -104,14 +104,14 @@ def select(chunk: Chunk, task: int, thread: int) -> int:
             scores.top_logprobs[row * MAX_LOGPROBS + i] = key_score(keys[i]) - peak - log_sum
 
     if is_scored:
-        for target in range(window.first_target[row], window.first_target[row + 1]):
-            scores.logprobs[target] = logits[window.targets[target]] - peak - log_sum
-        scores.ranks[row] = rank_of(logits, count, logits[window.targets[window.first_target[row]]])
+        for target in range(table.first_target[row], table.first_target[row + 1]):
+            scores.logprobs[target] = logits[table.targets[target]] - peak - log_sum
+        scores.ranks[row] = rank_of(logits, count, logits[table.targets[table.first_target[row]]])
     elif controls.beams:
         _offer(selector, choice, logits, peak, log_sum, thread)
     else:
         token = draw(selector, controls, group, apply_controls(selector, choice, logits, 0, 0, thread), thread)
         if token != NO_TOKEN:
-            window.keys[group.first_candidate], window.kept[choice.group] = make_key(0, token), 1
+            table.keys[group.first_candidate], table.kept[choice.group] = make_key(0, token), 1
             _report(scores, group.first_candidate, logits, count if controls.logprobs >= 0 else 0, token, peak, log_sum)
     return 0

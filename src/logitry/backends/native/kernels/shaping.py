@@ -7,7 +7,7 @@ from logitry.backends.native.constants import COUNT_TASKS, PANEL
 from logitry.backends.native.kernels.language import LANES, copy_bytes, f32, kernel
 from logitry.backends.native.kernels.vectors import keep_lanes, load, splat, store
 from logitry.backends.native.memory import Floats, Ints
-from logitry.backends.native.records.batch import SCORED, Choice, ControlsRecord, Group, WindowRecord
+from logitry.backends.native.records.batch import SCORED, Choice, ControlsRecord, Group, TableRecord
 from logitry.backends.native.records.selection import Selector
 
 BANNED = -math.inf
@@ -20,10 +20,10 @@ def _has_bit(mask: Ints, place: int) -> bool:
 
 
 @kernel
-def is_exhausted(window: WindowRecord, controls: ControlsRecord, row: int) -> bool:
+def is_exhausted(table: TableRecord, controls: ControlsRecord, row: int) -> bool:
     if controls.first_child:
-        return not _has_bit(controls.node_goes_on, window.nodes[row])
-    return controls.has_grammar != 0 and window.exhausted[row] != 0
+        return not _has_bit(controls.node_goes_on, table.nodes[row])
+    return controls.has_grammar != 0 and table.exhausted[row] != 0
 
 
 @kernel
@@ -34,10 +34,10 @@ def forced_token(group: Group, controls: ControlsRecord) -> int:
 
 
 @kernel
-def _is_satisfied(window: WindowRecord, controls: ControlsRecord, row: int) -> bool:
+def _is_satisfied(table: TableRecord, controls: ControlsRecord, row: int) -> bool:
     if controls.first_child:
-        return _has_bit(controls.node_satisfied, window.nodes[row])
-    return window.satisfied[row] != 0
+        return _has_bit(controls.node_satisfied, table.nodes[row])
+    return table.satisfied[row] != 0
 
 
 @kernel
@@ -55,10 +55,10 @@ def _legal_scores(
     log_total: float,
     shaped: Floats,
 ) -> None:
-    window, permitted, words = selector.batch.window, _permitted(selector, controls), (selector.vocabulary + 31) >> 5
-    exhausted, dense = is_exhausted(window, controls, row), 0
+    table, permitted, words = selector.batch.table, _permitted(selector, controls), (selector.vocabulary + 31) >> 5
+    exhausted, dense = is_exhausted(table, controls, row), 0
     if not exhausted and not controls.first_child:
-        mask, dense = window.masks + row * words if controls.has_grammar else permitted, 32 * words
+        mask, dense = table.masks + row * words if controls.has_grammar else permitted, 32 * words
         for word in range(words):
             bits = permitted[word] & mask[word]
             for i in range(0, 32, LANES):
@@ -71,7 +71,7 @@ def _legal_scores(
             shaped[controls.eos_ids[i]] = logits[controls.eos_ids[i]] - peak - log_total
         return
     if controls.first_child:
-        for child in range(controls.first_child[window.nodes[row]], controls.first_child[window.nodes[row] + 1]):
+        for child in range(controls.first_child[table.nodes[row]], controls.first_child[table.nodes[row] + 1]):
             token = controls.node_tokens[child]
             is_open = _has_bit(controls.node_satisfied, child) or _has_bit(controls.node_goes_on, child)
             if is_open and _has_bit(permitted, token):
@@ -79,7 +79,7 @@ def _legal_scores(
     if controls.first_child or controls.has_grammar:
         for i in range(controls.end_count):
             token = controls.end_ids[i]
-            is_legal = _is_satisfied(window, controls, row) and _has_bit(permitted, token)
+            is_legal = _is_satisfied(table, controls, row) and _has_bit(permitted, token)
             shaped[token] = logits[token] - peak - log_total if is_legal else f32(BANNED)
 
 
@@ -129,8 +129,8 @@ def apply_controls(
     selector: Selector, choice: Choice, logits: Floats, peak: float, log_total: float, thread: int
 ) -> Floats:
     """Starts from `logits - peak - log_total`. The masks come first, since no bias or penalty lifts a ban."""
-    window, shaped = selector.batch.window, selector.shaped + thread * selector.padded
-    group, controls = window.groups + choice.group, window.controls + choice.group
+    table, shaped = selector.batch.table, selector.shaped + thread * selector.padded
+    group, controls = table.groups + choice.group, table.controls + choice.group
     row, length = group.first_row + choice.beam, group.prompt_length + group.generated
     forced = forced_token(group, controls)
     if forced != NO_TOKEN:
@@ -146,12 +146,12 @@ def apply_controls(
     history, ngram = selector.history + thread * selector.max_length, controls.no_repeat_ngram_size
     penalised = controls.repetition_penalty != 1 or controls.frequency_penalty != 0 or controls.presence_penalty != 0
     if penalised or controls.bad_count or ngram:
-        own = window.own_tokens + (group.own_start + choice.beam * group.own_stride)
-        copy_bytes(history, window.prompt_tokens + group.prompt_start, 4 * group.prompt_length)
+        own = table.tokens + (group.own_start + choice.beam * group.own_stride)
+        copy_bytes(history, table.tokens + group.prompt_start, 4 * group.prompt_length)
         copy_bytes(history + group.prompt_length, own, 4 * group.generated)
     if penalised:
         _penalise(controls, history, group.prompt_length, length, selector.counts + thread * selector.padded, shaped)
-    if is_exhausted(window, controls, row):
+    if is_exhausted(table, controls, row):
         _keep_best(controls.eos_ids, controls.eos_count, shaped)
         return shaped
 
@@ -180,24 +180,24 @@ def want_logits(selector: Selector, task: int, thread: int) -> int:
     if task == COUNT_TASKS:
         return 1
     batch, wanted, words = selector.batch, selector.wanted, (selector.vocabulary + 31) >> 5
-    window, choices, needs_all = batch.window, batch.first_choice[batch.output_count], False
+    table, choices, needs_all = batch.table, batch.first_choice[batch.output_count], False
     for number in range(choices):
         choice = batch.choices + number
-        controls = window.controls + choice.group
+        controls = table.controls + choice.group
         is_restricted = bool(controls.first_child) or bool(controls.allowed) or controls.has_grammar != 0
         needs_all |= choice.beam == SCORED or controls.normalise != 0 or not is_restricted
     for panel in range(selector.padded // PANEL):
         wanted[panel] = needs_all
     for number in range(0 if needs_all else choices):
         choice = batch.choices + number
-        controls, row = window.controls + choice.group, (window.groups + choice.group).first_row + choice.beam
+        controls, row = table.controls + choice.group, (table.groups + choice.group).first_row + choice.beam
         _want(selector, controls.end_ids, controls.end_count)
         _want(selector, controls.eos_ids, controls.eos_count)
         if controls.first_child:
-            first = controls.first_child[window.nodes[row]]
-            _want(selector, controls.node_tokens + first, controls.first_child[window.nodes[row] + 1] - first)
+            first = controls.first_child[table.nodes[row]]
+            _want(selector, controls.node_tokens + first, controls.first_child[table.nodes[row] + 1] - first)
         else:
-            mask = window.masks + row * words if controls.has_grammar else controls.allowed
+            mask = table.masks + row * words if controls.has_grammar else controls.allowed
             for word in range(words):
                 wanted[word >> 1] |= mask[word] != 0
     return 0

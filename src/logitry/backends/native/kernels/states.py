@@ -44,5 +44,6 @@ def add_row_runs(states: States, group: Group, first_token: int) -> None:
                 places[writes[beam]], taken = unread[taken], taken + 1
     for beam in range(group.live):
         (runs + beam).write = places[writes[beam]]
-    states.chain_count += 1
+    if group.verifies <= 1:  # a proposed token goes on in the chain of the one before it
+        states.chain_count += 1
     states.chain_starts[states.chain_count] = start + group.live

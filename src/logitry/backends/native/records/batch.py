@@ -1,4 +1,4 @@
-"""A window's rows with their controls, and the tokens of one of its steps."""
+"""The table of rows with their controls, and the tokens of one step."""
 
 from logitry.backends.native.memory import Bytes, Floats, Ints, Longs, Mirror, Record
 from logitry.backends.native.records.states import States
@@ -56,18 +56,16 @@ class ControlsRecord(Record):
     last_token: int
 
 
-class WindowRecord(Record):
-    """The protocol's Window and Guidance, and working space of the same size."""
+class TableRecord(Record):
+    """What the protocol's Changes have built up, its Guidance, and working space. A group's number is its first row."""
 
-    groups: Group
-    group_count: int
-    controls: ControlsRecord
+    row_count: int
+    groups: Group  # [rows], live only where a group starts
+    controls: ControlsRecord  # [rows]
     spans: Span
     span_count: int
-    prompt_tokens: Ints
-    prompt_slots: Ints
-    own_tokens: Ints
-    own_slots: Ints
+    tokens: Ints
+    slots: Ints
     sums: Floats
     nodes: Ints
     stop_states: Ints
@@ -76,12 +74,10 @@ class WindowRecord(Record):
     masks: Ints
     satisfied: Bytes
     exhausted: Bytes
-    step_limits: Longs  # [groups]: how many steps it takes before it is retired
-    steps_begun: int
-    spare: Ints  # as large as own_tokens
+    spare: Ints  # as large as tokens
     keys: Longs  # [candidates]: see kernels/ranking.py
-    kept: Longs  # [groups]: how many candidates it has so far
-    locks: Longs  # [groups]
+    kept: Longs  # [rows]: how many candidates it has so far
+    locks: Longs  # [rows]
 
 
 class Token(Record):
@@ -114,7 +110,7 @@ class Choice(Record):
 class Batch(Record):
     """The tokens of one step. The first `output_count`, in the first `output_set_count` sets, need logits."""
 
-    window: WindowRecord
+    table: TableRecord
     states: States
     set_tokens: int
     tokens: Token

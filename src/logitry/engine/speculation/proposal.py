@@ -1,0 +1,106 @@
+"""A proposal, and the protocol of those who add to it."""
+
+from abc import ABC, abstractmethod
+
+from logitry.backends.controls import has_bits
+from logitry.backends.protocol import Guidance
+from logitry.constraints.protocol import Matcher
+from logitry.engine.group import RowArrays, Step
+from logitry.engine.sample import Sample
+from logitry.engine.speculation.throttle import Bargain, Evidence, Throttle
+
+
+class Proposal:
+    """Tokens that may follow a sample's output. The backend gets one more row for each, as if it had been selected.
+
+    A control whose state follows the parent advances it in `add`, and gives it to those rows in `lay_out`.
+    """
+
+    def __init__(self, sample: Sample, most: int, throttle: Throttle, bargain: Bargain) -> None:
+        self.sample, self.start = sample, sample.generated
+        self.tokens: list[int] = []
+        self.room = most
+        self.nodes = [sample.node]  # in the trie, before each token and after the last
+        self.states: list[int] = []  # recurrent ones, after each token
+        # A guess is likelier to be right in some searches than in others.
+        self.search = sample.request.controls.temperature > 0, sample.request.constraint is not None
+        self._matcher = sample.matcher  # after the tokens
+        self._filled: list[Matcher] = []  # those that have given each row's mask
+        self._throttle, self._bargain = throttle, bargain
+        self._chance = 1.0  # that all the tokens are right
+        self._guesses: dict[tuple[int, Evidence], int] = {}  # by offset, with those that were too dear to propose
+
+    def wants(self, evidence: Evidence, seconds: float = 0) -> bool:
+        return self.room > 0 and self._bargain.is_worth(self._chance * self._throttle.chance(evidence), seconds)
+
+    def add(self, token: int, evidence: Evidence) -> bool:
+        """False if the token would end the output, or breaks the constraint, or is not worth its cost."""
+        request, trie = self.sample.request, self.sample.request.controls.trie
+        node = 0 if trie is None else trie.child(self.nodes[-1], token)
+        if node is None or token in request.end_ids or (self._matcher and not self._matcher.allows(token)):
+            return False
+        self._guesses[len(self.tokens), evidence] = token
+        if not self.wants(evidence):
+            return False
+        if self._matcher:
+            self._matcher = self._matcher if self.tokens else self._matcher.copy()
+            self._matcher.advance(token)
+        self._chance *= self._throttle.chance(evidence)
+        self._bargain.add(self._chance)
+        self.room -= 1
+        self.tokens.append(token)
+        self.nodes.append(node)
+        return True
+
+    def forced_tokens(self) -> list[int]:
+        """What the constraint leaves no choice about, after the tokens so far."""
+        if (trie := self.sample.request.controls.trie) is not None:
+            return trie.only_path(self.nodes[-1])
+        return self._matcher.forced_tokens() if self._matcher else []
+
+    def lay_out(self, arrays: RowArrays) -> None:
+        """After the sample's own row."""
+        arrays.nodes.extend(self.nodes[1:])
+        arrays.sums.extend([0.0] * len(self.tokens))
+        arrays.stop_states.extend([0] * len(self.tokens))
+
+    def guide(self, guidance: Guidance) -> dict[int, str]:
+        """Fill in the rows' masks. Each matcher sees the very calls that it would without speculation."""
+        [matcher], errors = self.sample.matchers(), {}
+        for row, token in enumerate([*self.tokens, None], self.sample.first_row):
+            self._filled.append(matcher)
+            if error := matcher.fill(guidance, row):
+                errors[row] = error
+            if token is None or not has_bits(guidance.masks[row], token):
+                break
+            matcher = matcher.copy()
+            matcher.advance(token)
+        return errors
+
+    def commit(self, step: Step) -> int:
+        """Replay the rows up to the first that selected another token. Returns how many tokens were right."""
+        sample, offset = self.sample, 0
+        while sample.commit(step, offset) and self.tokens[offset : offset + 1] == sample.tokens[-1:]:
+            offset += 1
+            if self._filled:
+                sample.matcher = self._filled[offset]
+        return offset
+
+    def review(self) -> None:
+        """Tell the throttle how the guesses have turned out, as far as the output shows by now."""
+        actual = self.sample.tokens[self.start :]
+        for (offset, evidence), token in self._guesses.items():
+            if offset < len(actual) and actual[:offset] == self.tokens[:offset]:
+                self._throttle.note_guess(evidence, token == actual[offset])
+
+
+class Proposer(ABC):
+    @abstractmethod
+    def extend(self, proposals: list[Proposal]) -> None:
+        """Add tokens to each, for as long as it takes them. The same step may ask again about those that grew."""
+
+    def finish(self, sample: Sample) -> None:  # noqa: B027
+        """The sample has ended."""
+
+    def close(self) -> None:  # noqa: B027
+        """So has the engine."""
