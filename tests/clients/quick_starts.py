@@ -223,7 +223,11 @@ class TestLiteLLM:
         tools = [{"type": "function", "function": FUNCTION}]
         message = self.ask(user(WEATHER), tools=tools, tool_choice="auto").choices[0].message
         [call] = message.tool_calls
-        result = {"role": "tool", "tool_call_id": call.id, "content": get_weather(**json.loads(call.function.arguments))}
+        result = {
+            "role": "tool",
+            "tool_call_id": call.id,
+            "content": get_weather(**json.loads(call.function.arguments)),
+        }
         assert self.ask([*user(WEATHER), message, result]).choices[0].message.content
 
 

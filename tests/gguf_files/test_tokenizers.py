@@ -25,7 +25,9 @@ def trained(kind):
     """A SentencePiece model, and the keys that llama.cpp's converter writes for it."""
     stored, is_t5 = io.BytesIO(), kind == "t5"
     settings = {"vocab_size": 500, "remove_extra_whitespaces": is_t5, "minloglevel": 2, "num_threads": 1}
-    sentencepiece.SentencePieceTrainer.train(sentence_iterator=iter(LINES), model_writer=stored, **settings | _KINDS[kind])
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=iter(LINES), model_writer=stored, **settings | _KINDS[kind]
+    )
     model, ids = sentencepiece.SentencePieceProcessor(model_proto=stored.getvalue()), range(500)
     keys = {
         "model": kind,
@@ -40,7 +42,9 @@ def trained(kind):
     if is_t5:
         from sentencepiece.sentencepiece_model_pb2 import ModelProto
 
-        keys["precompiled_charsmap"] = list(ModelProto.FromString(stored.getvalue()).normalizer_spec.precompiled_charsmap)
+        keys["precompiled_charsmap"] = list(
+            ModelProto.FromString(stored.getvalue()).normalizer_spec.precompiled_charsmap
+        )
     return model, {f"tokenizer.ggml.{key}": value for key, value in keys.items()}
 
 

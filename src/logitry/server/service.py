@@ -109,7 +109,7 @@ class LocalService:
             events = b"".join(map(work.framed, work.take(updates)))
             if not work.finished:
                 return Piece(events, streamed=True)
-            note = "prompt_tokens={0.prompt} completion_tokens={0.generated}".format(work.usage)
+            note = f"prompt_tokens={work.usage.prompt} completion_tokens={work.usage.generated}"
             return Piece(
                 events + work.stream_end if work.stream else wire.encoded(work.reply()), 200, work.stream, note
             )

@@ -25,7 +25,9 @@ class GgufWeights(Weights):
 
     def _mapped(self, tensor: Tensor) -> np.ndarray:
         (path, entry), (*rows, width) = self._entries[tensor.name], tensor.stored_shape
-        return np.asarray(np.memmap(path, np.uint8, "r", entry.offset, (*rows, stored_bytes(entry.stored_type, (width,)))))
+        return np.asarray(
+            np.memmap(path, np.uint8, "r", entry.offset, (*rows, stored_bytes(entry.stored_type, (width,))))
+        )
 
     def _part(self, tensor: Tensor, stored: np.ndarray) -> np.ndarray:
         if tensor.name not in self._paired:
