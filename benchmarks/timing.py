@@ -34,7 +34,7 @@ class TimedLLM(LLM):
         def load_timed(*arguments: Any) -> Any:
             backend = load_backend(*arguments)
             select = backend.select
-            backend.select = lambda guidance: self._noting(select(guidance))
+            backend.select = lambda *given: self._noting(select(*given))
             return backend
 
         with mock.patch.object(runtime, "load_backend", load_timed):

@@ -6,6 +6,7 @@ from logitry.models import open_checkpoint
 from logitry.models.files.hub import model_folder
 from logitry.text.tokenizer import Tokenizer
 from tests.checkpoints import SMOLLM, load_oracle, save_tiny_model
+from tests.conventions import save_marked_model
 
 settings.register_profile(
     "repeatable", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
@@ -30,6 +31,11 @@ def tiny_model(tmp_path_factory):
 def micro_model(tmp_path_factory):
     """Like `tiny_model`, with only the first 500 tokens: single bytes and the commonest merges."""
     return save_tiny_model(tmp_path_factory.mktemp("micro"), vocab_size=500)
+
+
+@pytest.fixture(scope="session")
+def marked_model(tmp_path_factory):
+    return save_marked_model(tmp_path_factory.mktemp("marked"))
 
 
 @pytest.fixture(scope="session")

@@ -4,7 +4,6 @@ import json
 from importlib import metadata
 from pathlib import Path
 
-import numpy as np
 import pytest
 
 from logitry.backends.controls import has_bits
@@ -50,7 +49,7 @@ def recite(request, tokens):
     output, updates = Output(request), []
     matcher = request.start_matcher() if request.controls.has_grammar else None
     words = -(-request.vocabulary.size // 32)
-    guidance = Guidance(np.zeros((1, words), np.int32), np.zeros(1, bool), np.zeros(1, bool))
+    guidance = Guidance.of_one_row(words)
     for token in [*tokens, EOS]:
         if matcher:
             assert matcher.fill(guidance, 0) is None

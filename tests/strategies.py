@@ -19,6 +19,20 @@ SHAPING = st.fixed_dictionaries(
         "no_repeat_ngram_size": st.integers(2, 4),
     },
 )
+STEERING = st.fixed_dictionaries(
+    {},
+    optional={
+        "banned_strings": st.just(["e t", "ing", "Aa"]),
+        "required_strings": st.just([["in", "é"]]),
+        "phrase_bias": st.just({"in the": 2, "at": -3}),
+        "sequence_bias": st.just([[[100], 3], [[100, 101], 4]]),
+        "dry_multiplier": st.just(2),
+        "top_n_sigma": st.just(3),
+        "xtc_probability": st.just(0.5),
+        "xtc_threshold": st.just(0.004),
+        "logits_processors": st.just([lambda prompt, output, logits: logits * (1 + len(output) % 2)]),
+    },
+)
 ENDING = st.fixed_dictionaries(
     {},
     optional={
@@ -39,6 +53,8 @@ SEARCH = st.sampled_from(
         {"beam_width": 1},
         {"beam_width": 4, "n": 3},
         {"beam_width": 7, "n": 2, "length_penalty": 0.3, "early_stopping": True},
+        {"beam_width": 6, "n": 4, "num_beam_groups": 3, "diversity_penalty": 0.02},
+        {"beam_width": 3, "n": 2, "beam_sampling": True, "seed": 4},
     ]
 )
 REPORTING = st.fixed_dictionaries({}, optional={"logprobs": st.integers(0, 3)})
@@ -56,5 +72,6 @@ def merged(*groups):
     return st.tuples(*groups).map(lambda parts: {name: value for part in parts for name, value in part.items()})
 
 
-CONTROLS = merged(SEARCH, SHAPING, ENDING, REPORTING)
+CONTROLS = merged(st.just({"seed": 0}), SEARCH, SHAPING, ENDING, REPORTING)
 GUIDED_OR_NOT = merged(CONTROLS, st.just({}) | CONSTRAINTS)
+EVERYTHING = merged(GUIDED_OR_NOT, st.just({}) | STEERING)

@@ -9,7 +9,7 @@ ROOT = Path(logitry.__file__).parent
 # From the top: a module may import its own package, and whatever comes later.
 LAYERS = [
     *("cli", "cluster", "batch", "server", "tables", "__init__", "api", "engine"),
-    *("constraints", "text", "backends", "models", "resources", "contract"),
+    *("steering", "constraints", "text", "backends", "models", "resources", "contract"),
 ]
 HOMES = {
     "numba": ("backends/native/kernels",),

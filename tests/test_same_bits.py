@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from logitry import LLM, SamplingParams
 from tests.checkpoints import save_tiny_model
 from tests.engine.speculation.liar import lying_llm
-from tests.strategies import GUIDED_OR_NOT, PROMPTS
+from tests.strategies import EVERYTHING, PROMPTS
 
 PLAIN_LOOP = {"num_scheduler_steps": 1, "overlap": False, "enable_prefix_caching": False, "threads": 1}
 PLAIN_LOOP |= {"speculation": "off"}
@@ -25,7 +25,7 @@ def workload():
     requests = []
 
     @settings(max_examples=80)
-    @given(prompt=PROMPTS, fields=GUIDED_OR_NOT)
+    @given(prompt=PROMPTS, fields=EVERYTHING)
     def collect(prompt, fields):
         shared_start = list(range(100, 100 + 10 * (len(requests) % 5)))
         scored = 2 if len(requests) % 7 == 0 else None

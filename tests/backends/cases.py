@@ -1,45 +1,26 @@
 """Controls and requests for the conformance suite, plain and random."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 
-from logitry.backends.controls import BadWords, Bias, Controls, Edges, StopTable, TokenBytes, Trie, bit_mask
+from logitry import SamplingParams
+from logitry.backends.controls import Automaton, Bias, Controls, Dry, Edges, Sequences, TokenBytes, Trie, bit_mask
 from logitry.contract.limits import MAX_LOGPROBS
+from logitry.steering.banned import ban
+from logitry.steering.required import Requirer
+from logitry.text.vocabulary import Vocabulary
 from tests.backends import plain
 from tests.backends.driver import Group, Prompt
+from tests.backends.plain_steering import BANNED_TEXTS
 
 
 def ints(values):
     return np.array(values, np.int32)
 
 
-GREEDY = Controls(
-    max_tokens=100,
-    min_tokens=0,
-    end_ids=ints([]),
-    eos_ids=ints([1]),
-    stops=None,
-    bias=None,
-    repetition_penalty=1.0,
-    frequency_penalty=0.0,
-    presence_penalty=0.0,
-    allowed=None,
-    bad_words=None,
-    no_repeat_ngram_size=0,
-    trie=None,
-    has_grammar=False,
-    temperature=0.0,
-    top_k=0,
-    top_p=1.0,
-    min_p=0.0,
-    seed=0,
-    beams=False,
-    candidates=1,
-    normalise=False,
-    logprobs=-1,
-    prompt_logprobs=0,
-)
+GREEDY = Controls(max_tokens=100, end_ids=ints([]), eos_ids=ints([1]))
 
 
 def samples(tokens, count=1, first_index=0, **fields):
@@ -92,7 +73,7 @@ def random_request(rng, subject, chance=0.35):
             frequency_penalty=rng.uniform(-2, 2),
             presence_penalty=rng.uniform(-2, 2),
             allowed=plain.pack(known & (rng.random(size) < rng.choice([3 / size, 0.5, 0.9]))),
-            bad_words=BadWords(ints(np.concatenate(words)), ints(np.cumsum([0, *map(len, words)]))),
+            bad_words=Sequences.of(words),
             no_repeat_ngram_size=int(rng.integers(1, 4)),
             prompt_logprobs=int(rng.integers(MAX_LOGPROBS + 1)),
         ),
@@ -122,4 +103,48 @@ def random_request(rng, subject, chance=0.35):
 def _random_stops(rng, size, states=9):
     starts = np.cumsum([0, *rng.integers(5, size=size)])
     token_bytes = TokenBytes(rng.integers(256, size=starts[-1], dtype=np.uint8), ints(starts))
-    return StopTable(ints(rng.integers(states, size=(states, 256))), np.arange(states) == states - 1, token_bytes)
+    return Automaton(ints(rng.integers(states, size=(states, 256))), ints(np.arange(states) == states - 1), token_bytes)
+
+
+def steered_request(rng, subject):
+    """`random_request`, with some of the controls that look back, the last cuts, and the other kinds of beam."""
+    groups = random_request(rng, subject, chance=rng.choice([0.1, 0.3]))
+    controls, size, width = groups[0].controls, subject.size, groups[0].width
+
+    def texts(most, longest):
+        return [
+            "".join(rng.choice(list("abc "), rng.integers(1, longest + 1))) for _ in range(rng.integers(1, most + 1))
+        ]
+
+    def sequences(most, shortest=1):
+        return [rng.integers(8, size=rng.integers(shortest, 4)).tolist() for _ in range(rng.integers(1, most + 1))]
+
+    letters = [b"", b"", b"a", b"b", b"c", b" ", b"ab", b" a"]
+    pieces = letters + [bytes(rng.choice(list(b"abc "), rng.integers(4)).tolist()) for _ in range(size - len(letters))]
+    vocabulary = Vocabulary(pieces, subject.setup.known_tokens, (), ())
+    biased, phrases, strings = sequences(30), sequences(5), [text + "c" for text in texts(3, 4)]
+    beginnings = sorted({tuple(phrase[:end]) for phrase in phrases for end in range(1, len(phrase) + 1)})
+    banned = ban(strings, False, vocabulary, True, controls.end_ids.tolist()).strings
+    BANNED_TEXTS[banned] = [string.encode() for string in strings], controls.end_ids
+    lone_breakers, allowed_length = bit_mask(rng.random(size) < 0.05), int(rng.integers(3))
+    choices = {
+        "bias": Bias(ints(range(8)), rng.normal(4, 1, 8).astype(np.float32)),  # so that the others meet their tokens
+        "sequence_bias": Sequences.of(biased, rng.normal(0, 3, len(biased))),
+        "favoured": Sequences.of(beginnings, rng.uniform(1, 6, len(beginnings))),
+        "dry": Dry(1.3, 1.6, allowed_length, 4, int(rng.choice([5, 99])), lone_breakers, Sequences.of(sequences(3, 2))),
+        "banned": banned,
+        "top_n_sigma": rng.uniform(0.5, 3),
+        "xtc_probability": 1.0,
+    }
+    fields = {name: value for name, value in choices.items() if rng.random() < (0.8 if name == "bias" else 0.4)}
+    if rng.random() < 0.5:
+        speller = SimpleNamespace(
+            vocabulary=vocabulary, spell=lambda texts, _: [[letters.index(c.encode()) for c in t] for t in texts]
+        )
+        wanted = SamplingParams(required_strings=[texts(2, 2) for _ in range(rng.integers(1, 3))])
+        fields |= {"max_tokens": int(rng.integers(6, 10)), "stops": None}
+        fields["required"] = Requirer(wanted, speller, is_eager=rng.random() < 0.3).within(fields["max_tokens"] - 2)
+    if controls.beams and rng.random() < 0.5:
+        fields |= {"num_beam_groups": 3 if width == 9 else width, "diversity_penalty": rng.uniform(0.1, 4)}
+    controls, is_processed = replace(controls, **fields), rng.random() < 0.25
+    return [replace(group, controls=controls, is_processed=is_processed) for group in groups]

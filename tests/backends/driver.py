@@ -8,9 +8,21 @@ from numpy.testing import assert_allclose
 from scipy.special import log_softmax
 
 from logitry.backends.controls import Controls
-from logitry.backends.protocol import GROUP, NO_TOKEN, SPAN, Changes, Extent, Guidance, Writes, ranges
+from logitry.backends.protocol import (
+    GROUP,
+    NO_TOKEN,
+    PROGRESS,
+    SPAN,
+    Changes,
+    Extent,
+    Guidance,
+    Processing,
+    Progress,
+    Writes,
+    ranges,
+)
 from tests.backends import plain
-from tests.backends.plain import Row
+from tests.backends.plain import Constraint, Row
 
 ROUNDING = 1e-4
 
@@ -33,6 +45,12 @@ class Group:
     rows: list = field(default_factory=lambda: [Row()])  # the live ones
     generated: int = 0
     output: list = field(default_factory=list)  # the best token of each step
+    is_processed: bool = False
+
+
+def _processor(scores):
+    scores[::3] = 0.5 * scores[::3] + 1
+    scores[5] = -np.inf
 
 
 def _targets(group, position):
@@ -42,10 +60,16 @@ def _targets(group, position):
 
 def _retiring(window, groups, steps):
     """Changes that leave all other rows as the backend has advanced them."""
-    lists = "groups", "controls", "sums", "nodes", "stop_states", "spans", "targets"
+    lists = "groups", "controls", "progress", "spans", "targets"
     none = {name: getattr(window, name)[:0] for name in lists}
     none |= {"writes": Writes(*(part[:0] for part in window.writes)), "first_target": window.first_target[:1]}
     return replace(window, **none, steps=steps, retired=ranges(groups["first_row"], groups["width"]))
+
+
+def _processing(groups, layout, running):
+    chosen = [index for index in running if groups[index].is_processed]
+    rows = [layout[index]["first_row"] + beam for index in chosen for beam in range(len(groups[index].rows))]
+    return Processing(rows, lambda _, scores: _processor(scores)) if rows else None
 
 
 class Driver:
@@ -66,7 +90,7 @@ class Driver:
         self.backend.rows_of_last_window = window.rows
         self.backend.forward()
         for step in range(stop_after or steps):
-            pending = self.backend.select(self.guidance(groups, layout))
+            pending = self.backend.select(self.guidance(groups, layout), _processing(groups, layout, running))
             retired = [index for index in sorted(running) if self.rng.random() < retire]
             if step + 1 < (stop_after or steps):
                 if retired:
@@ -147,9 +171,7 @@ class Driver:
             controls=[group.controls for group in groups],
             spans=np.array(spans, SPAN),
             writes=Writes.of([range(len(written[0]))], *written),
-            sums=np.array([row.sum for row in rows], np.float32),
-            nodes=np.array([row.node for row in rows], np.int32),
-            stop_states=np.array([row.stop_state for row in rows], np.int32),
+            progress=np.array([tuple(getattr(row, name) for name in Progress._fields) for row in rows], PROGRESS),
             targets=np.array([token for tokens in targets for token in tokens], np.int32),
             first_target=np.cumsum([0, *map(len, targets)]),
         )
@@ -174,17 +196,19 @@ class Driver:
         rng = np.random.default_rng([controls.seed, len(row.tokens), *row.tokens])  # a made-up grammar
         state = rng.choice(["open", "satisfied", "exhausted", "failed"], p=[0.45, 0.4, 0.1, 0.05])
         density = 0 if state == "failed" else rng.choice([0.05, 0.6])
-        return rng.random(self.subject.size) < density, state in ("satisfied", "exhausted"), state == "exhausted"
+        legal, thinking = rng.random(self.subject.size) < density, state == "open" and rng.random() < 0.3
+        return Constraint(legal, state in ("satisfied", "exhausted"), state == "exhausted", thinking)
 
     def guidance(self, groups, layout):
         if not any(group.controls.has_grammar for group in groups):
             return None
         rows, words = layout["width"].sum(), -(-self.subject.size // 32)
         stale = self.rng.integers(2**31, size=(rows, words), dtype=np.int32)
-        guidance = Guidance(stale, self.rng.random(rows) < 0.5, self.rng.random(rows) < 0.5)
+        guidance = Guidance(stale, *(self.rng.random((3, rows)) < 0.5))
         for group, first_row in zip(groups, layout["first_row"], strict=True):
             for index, row in enumerate(group.rows * group.controls.has_grammar, first_row):
-                legal, guidance.satisfied[index], guidance.exhausted[index] = self._constraint(group.controls, row)
+                legal, *flags = self._constraint(group.controls, row)
+                guidance.satisfied[index], guidance.exhausted[index], guidance.thinking[index] = flags
                 guidance.masks[index] = plain.pack(legal)
         return guidance
 
@@ -196,7 +220,7 @@ class Driver:
         constraints = [self._constraint(controls, row) for row in group.rows]
         logits = [self.subject.logits(group.prompt.tokens + row.tokens) for row in group.rows]
         if self.check:
-            self._check_choice(group, logits, constraints, tokens, parents, log.sums[first : first + len(tokens)])
+            self._check_choice(group, logits, constraints, tokens, parents, log.progress[first : first + len(tokens)])
         for beam, row in enumerate(group.rows):
             row.slots += fresh[beam, len(row.slots) : group.generated].tolist()  # of the token that it has just run
 
@@ -205,28 +229,40 @@ class Driver:
             token, parent = int(log.tokens[index]), log.parents[index]
             child, ended = plain.extended(group.rows[parent], token, controls, constraints[parent])
             assert log.ended[index] == ended
-            assert not controls.trie or log.nodes[index] == child.node
-            assert not controls.stops or ended or log.stop_states[index] == child.stop_state
+            progress = Progress(*log.progress[index].item())
+            assert not controls.trie or progress.node == child.node
+            assert not controls.automaton or ended or progress[3:6] == (child.scan, child.found, child.hurried)
             if controls.normalise and self.check:
                 self._check_report(logits[parent], token, log.logprobs[index], log.ranks[index], controls.logprobs)
                 row = place["first_row"] + parent
                 self._check_alternatives(logits[parent], log.alternatives, row, controls.logprobs)
-            child.sum = float(log.sums[index]) if controls.beams else 0.0
+            if controls.beams:
+                child.sum, child.priority, child.team = progress.sum, progress.priority, progress.team
             survivors += [child] * (not ended)
-            self.seen["forced"] += bool(constraints[parent] and constraints[parent][2])
+            self.seen["forced"] += bool(constraints[parent] and constraints[parent].exhausted)
             self.seen["stopped"] += bool(controls.stops and ended and token not in controls.end_ids)
         self.seen["no token"] += bool(tokens[0] == NO_TOKEN)
         group.rows, group.generated = survivors[: group.width], group.generated + 1
 
-    def _check_choice(self, group, logits, constraints, tokens, parents, sums):
-        controls, known = group.controls, self.subject.setup.known_tokens
+    def _check_choice(self, group, logits, constraints, tokens, parents, progress):
+        controls, known, sums = group.controls, self.subject.setup.known_tokens, progress["sum"]
+        processor = _processor if group.is_processed else None
         bases = map(log_softmax, logits) if controls.beams else logits
         scores = np.concatenate(
             [
-                row.sum + plain.shaped(base, controls, known, group.prompt.tokens, row.tokens, constraint)
+                row.sum
+                + plain.shaped(base, controls, known, group.prompt.tokens, row.tokens, constraint, row, processor)
                 for row, base, constraint in zip(group.rows, bases, constraints, strict=True)
             ]
         )
+        if controls.shortlists:
+            expected = plain.shortlist(group.rows, scores.reshape(len(logits), -1), constraints, controls, group.width)
+            logged = list(zip(progress["team"], parents, tokens, strict=True))[: (tokens != NO_TOKEN).sum()]
+            if expected is not None:
+                assert logged == [candidate[:3] for candidate in expected]
+                self._check_close(sums[: len(logged)], [candidate[3] for candidate in expected])
+                self.seen["shortlisted"] += len(logged)
+            return
         count = min(len(tokens), np.isfinite(scores).sum())
         assert (tokens[count:] == NO_TOKEN).all()
         assert ((tokens[:count] >= 0) & (tokens[:count] < len(known))).all()

@@ -1,11 +1,13 @@
 """What a step does to a row, in plain float64 numpy. Every backend is held against this."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import softmax
 
 from logitry.backends.controls import NO_TOKEN
+from tests.backends import plain_steering as steering
 
 
 @dataclass
@@ -13,8 +15,19 @@ class Row:
     tokens: list = field(default_factory=list)  # its own
     slots: list = field(default_factory=list)
     sum: float = 0.0
+    priority: float = 0.0
     node: int = 0
-    stop_state: int = 0
+    scan: int = 0
+    found: int = 0
+    hurried: int = 0
+    team: int = 0
+
+
+class Constraint(NamedTuple):
+    legal: np.ndarray
+    satisfied: bool
+    exhausted: bool
+    thinking: bool = False
 
 
 def unpack(mask, size):
@@ -37,9 +50,8 @@ def children(trie, node):
 
 
 def trie_constraint(trie, node, size):
-    """(legal tokens, satisfied, exhausted)"""
     tokens = list(children(trie, node))
-    return np.isin(np.arange(size), tokens), bool(trie.satisfied[node // 32] >> node % 32 & 1), not tokens
+    return Constraint(np.isin(np.arange(size), tokens), bool(trie.satisfied[node // 32] >> node % 32 & 1), not tokens)
 
 
 def forced_token(controls, generated):
@@ -48,28 +60,57 @@ def forced_token(controls, generated):
     return NO_TOKEN if generated else controls.first_token
 
 
-def shaped(values, controls, known, prompt, output, constraint):
+def shaped(values, controls, known, prompt, output, constraint, row=None, processor=None):
     """`values` after the bias and the penalties, with -inf for each banned token."""
     if (forced := forced_token(controls, len(output))) != NO_TOKEN:
         return np.where(np.arange(len(values)) == forced, 0.0, -np.inf)
     scores = np.array(values, np.float64)
     if controls.bias:
         scores[controls.bias.ids] += controls.bias.values
+    steering.add_biases(scores, controls, prompt, output)
     for token in set(prompt + output):
         scores[token] *= controls.repetition_penalty ** (-1 if scores[token] > 0 else 1)
     for token in set(output):
         scores[token] -= controls.frequency_penalty * output.count(token) + controls.presence_penalty
+    if controls.dry:
+        scores -= steering.dry_penalties(controls.dry, prompt + output, len(scores))
+    if processor:
+        processor(scores)
 
     legal = _unbanned(controls, known, prompt + output, len(output))
+    if controls.banned:
+        legal &= ~steering.completes_a_banned_string(controls.banned, output)
     if constraint:
-        mask, satisfied, exhausted = constraint
+        mask, satisfied, exhausted, _ = constraint
         ends = controls.eos_ids if exhausted else controls.end_ids[legal[controls.end_ids] & satisfied]
         if len(ends) and (controls.beams or exhausted):
             ends = [min(ends, key=lambda token: (-scores[token], token))]
         legal &= mask & (not exhausted)
         legal[controls.end_ids] = False
         legal[ends] = True
-    return np.where(legal, scores, -np.inf)
+    if controls.required:
+        legal = steering.in_time(np.where(legal, scores, -np.inf), controls, row, constraint)
+    return trimmed(np.where(legal, scores, -np.inf), controls)
+
+
+def trimmed(scores, controls):
+    """After top-n-sigma, the cuts, and XTC, whose probability is taken to be 0 or 1."""
+    if not (legal := np.isfinite(scores)).any():
+        return scores
+    if controls.top_n_sigma > 0:
+        scores[scores < scores.max() - controls.top_n_sigma * scores[legal].std()] = -np.inf
+    if controls.temperature and controls.top_k:
+        scores[best_first(scores)[controls.top_k :]] = -np.inf
+    if controls.temperature:
+        chances = distribution(scores, controls)
+        if controls.top_p < 1:
+            likelier = (chances[None, :] > chances[:, None]) @ chances
+            scores[(likelier >= controls.top_p) & (chances < chances.max())] = -np.inf
+        scores[chances < controls.min_p * chances.max()] = -np.inf
+    if controls.xtc_probability:
+        top = best_first(scores)[: (softmax(scores) >= controls.xtc_threshold).sum()]
+        scores[top[:-1]] = -np.inf
+    return scores
 
 
 def _unbanned(controls, known, sequence, generated):
@@ -80,7 +121,7 @@ def _unbanned(controls, known, sequence, generated):
         legal &= unpack(controls.allowed, len(known))
     words = []
     if controls.bad_words:
-        words += [word.tolist() for word in np.split(controls.bad_words.tokens, controls.bad_words.starts[1:-1])]
+        words += steering.listed(controls.bad_words)
     if size := controls.no_repeat_ngram_size:
         words += [sequence[start : start + size] for start in range(len(sequence) - size + 1)]
     for *rest, last in words:
@@ -91,29 +132,63 @@ def _unbanned(controls, known, sequence, generated):
 
 def distribution(scores, controls):
     """The chance of drawing each token."""
-    scores = scores / controls.temperature
-    if controls.top_k:
-        scores[best_first(scores)[controls.top_k :]] = -np.inf
-    chances = softmax(scores)
-    if controls.top_p < 1:
-        likelier = (chances[None, :] > chances[:, None]) @ chances
-        chances = np.where((likelier < controls.top_p) | (chances == chances.max()), chances, 0)
-    chances = np.where(chances >= controls.min_p * chances.max(), chances, 0)
-    return chances / chances.sum()
+    return softmax(scores / controls.temperature)
 
 
 def extended(row, token, controls, constraint):
     """The row after taking the token, and whether that ends it."""
-    child = Row([*row.tokens, token], row.slots[: len(row.tokens)], row.sum, row.node, row.stop_state)
+    child = replace(row, tokens=[*row.tokens, token], slots=row.slots[: len(row.tokens)])
     was_free = forced_token(controls, len(row.tokens)) == NO_TOKEN
-    if token in controls.end_ids or (was_free and constraint and constraint[2]):
+    if token in controls.end_ids or (was_free and constraint and constraint.exhausted):
         return child, True
     ended = len(child.tokens) == controls.max_tokens
     if controls.trie and was_free:
         child.node = children(controls.trie, row.node)[token]
-    if stops := controls.stops:
-        starts = stops.token_bytes.starts
-        for byte in stops.token_bytes.data[starts[token] : starts[token + 1]]:
-            child.stop_state = stops.next_state[child.stop_state, byte]
-            ended |= stops.completes[child.stop_state] and len(row.tokens) >= controls.min_tokens
+    if (automaton := controls.automaton) and not (constraint and constraint.thinking):
+        for byte in steering.text_of([token], automaton.token_bytes):
+            child.scan = automaton.next_state[child.scan, byte]
+            if controls.required:
+                child.found |= automaton.completes[child.scan]
+            else:
+                ended |= automaton.completes[child.scan] and len(row.tokens) >= controls.min_tokens
     return child, ended
+
+
+def shortlist(rows, scores, constraints, controls, width):
+    """(team, beam, token, sum) of the candidates of a diverse search, or of one with required strings.
+
+    `scores` is [rows, vocabulary], with the running sums. None if rounding could decide the order.
+    """
+    teams, generated, chosen, taken = controls.num_beam_groups, len(rows[0].tokens), [], np.zeros(scores.shape[1])
+    penalty = controls.diversity_penalty * (forced_token(controls, generated) == NO_TOKEN)
+    for team in range(teams):
+        sums = np.where([[row.team == team or not generated] for row in rows], scores - penalty * taken, -np.inf)
+        order = [divmod(index, sums.shape[1]) for index in best_first(sums.ravel())[: np.isfinite(sums).sum()]]
+        if (np.diff([sums[candidate] for candidate in order[: 4 * controls.candidates]]) > -1e-5).any():
+            return None
+        ranked = order[: controls.candidates // teams]
+        if required := controls.required:
+            routes = [
+                steering.on_routes(required, row.tokens, row.found, c) for row, c in zip(rows, constraints, strict=True)
+            ]
+            ranked = [(b, t) for b, t in order if (b, t) in ranked or t in routes[b] or t == scores[b].argmax()]
+            banks = [
+                min(_needed_after(rows[b], t, controls, constraints[b]), routes[b].get(t, np.inf)) for b, t in ranked
+            ]
+            turns = [(place > 0, banks[:place].count(bank), bank) for place, bank in enumerate(banks)]
+            ranked = [candidate for _, candidate in sorted(zip(turns, ranked, strict=True))]
+        going_on = []
+        for place, (beam, token) in enumerate(ranked):
+            _, ended = extended(rows[beam], token, controls, constraints[beam])
+            if len(going_on) < width // teams and (not ended or place < width // teams):
+                chosen.append((team, beam, token, sums[beam, token]))
+                going_on += [token] * (not ended)
+        taken += np.bincount(going_on, minlength=len(taken))
+    return chosen
+
+
+def _needed_after(row, token, controls, constraint):
+    required, is_thinking = controls.required, constraint and constraint.thinking
+    return steering.needed(
+        required, row.found if is_thinking else required.automaton.after(row.scan, row.found, token)[1]
+    )

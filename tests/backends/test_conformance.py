@@ -13,7 +13,7 @@ from logitry.backends.controls import Bias
 from logitry.backends.protocol import NO_TOKEN
 from logitry.contract.options import EngineOptions
 from tests.backends import plain
-from tests.backends.cases import beams, ints, random_request, samples
+from tests.backends.cases import beams, ints, random_request, samples, steered_request
 from tests.backends.driver import Driver
 from tests.backends.subjects import FAMILIES, STATES, table_subject, tied, tied_table, transformers_subject
 
@@ -56,6 +56,18 @@ def test_random_combinations_of_controls(drive, size):
     assert set(seen) == {"tie", "forced", "stopped", "no token", "scored"}
 
 
+@pytest.mark.parametrize("size", [37, 331])
+def test_random_combinations_with_steering(drive, size):
+    subject, seen = table_subject(np.random.default_rng(0).normal(0, 2, (STATES, size))), Counter()
+    for seed in range(25):
+        driver, groups = drive(subject, seed=seed), []
+        for _ in range(3):
+            groups += [group for _ in range(2) for group in steered_request(driver.rng, subject)]
+            driver.run(groups, steps=4, stop_after=driver.rng.integers(2, 5))
+        seen += driver.seen
+    assert seen["shortlisted"] > 100 and seen["no token"]
+
+
 @pytest.mark.parametrize("family", FAMILIES)
 def test_logits_follow_each_rows_own_history(drive, family, tmp_path):
     driver = drive(transformers_subject(family, tmp_path))
@@ -96,6 +108,8 @@ def test_equal_logits_everywhere(drive):
         {"top_p": 0.7},
         {"min_p": 0.15},
         {"top_k": 12, "top_p": 0.8, "temperature": 1.7},
+        {"top_n_sigma": 1.0, "temperature": 3.0},
+        {"xtc_probability": 1.0, "xtc_threshold": 0.03, "top_p": 0.8, "min_p": 0.02, "temperature": 0.8},
         {"top_k": 40, "top_p": 0.95, "min_p": 0.1, "bias": Bias(ints([2, 300]), np.array([-3, 6], np.float32))},
     ],
     ids=lambda cuts: "-".join(cuts) or "plain",

@@ -23,7 +23,7 @@ def look():
     """From a matcher to (its allowed tokens, satisfied, exhausted, failure)."""
 
     def look(matcher):
-        guidance = Guidance(np.full((2, 16), -1, np.int32), np.ones(2, bool), np.ones(2, bool))
+        guidance = Guidance(np.full((2, 16), -1, np.int32), *np.ones((3, 2), bool))
         failure = matcher.fill(guidance, 1)
         allowed = np.flatnonzero(np.unpackbits(guidance.masks[1].view(np.uint8), bitorder="little")).tolist()
         return allowed, guidance.satisfied[1], guidance.exhausted[1], failure

@@ -9,7 +9,7 @@ import numpy as np
 
 from logitry import SamplingParams
 from logitry.backends.controls import Controls
-from logitry.backends.protocol import GROUP, NO_TOKEN, Alternatives, PromptScores, StepLog
+from logitry.backends.protocol import GROUP, NO_TOKEN, PROGRESS, Alternatives, PromptScores, StepLog
 from logitry.engine.request import Request
 from logitry.text.vocabulary import Vocabulary
 
@@ -20,19 +20,13 @@ VOCABULARY = Vocabulary([b"", *(bytes([letter]) for letter in b"abcde")], np.one
 def make_request(prompt, stream=False, **fields):
     params = SamplingParams(**fields)
     width = params.beam_width
-    unused = dict.fromkeys(["stops", "bias", "allowed", "bad_words", "trie"])
-    zeros = ["min_tokens", "frequency_penalty", "presence_penalty", "no_repeat_ngram_size", "top_k", "min_p", "seed"]
     controls = Controls(
-        **unused | dict.fromkeys([*zeros, "prompt_logprobs"], 0),
-        **dict.fromkeys(["repetition_penalty", "temperature", "top_p"], 1),
         max_tokens=params.max_tokens,
         end_ids=np.array([] if params.ignore_eos else [END], np.int32),
         eos_ids=np.array([END], np.int32),
-        has_grammar=False,
         beams=bool(width),
         candidates=2 * width if width else 1,
         normalise=True,
-        logprobs=-1,
     )
     prompt = np.array(prompt, np.int32)
     return Request(
@@ -75,7 +69,7 @@ class NoModel:
             self._groups[first], self._controls[first] = group, controls
             for row in range(first, first + group["width"]):
                 assert self._owners.setdefault(row, first) == first and row < changes.extent.rows
-        self._sums[changes.rows] = changes.sums
+        self._sums[changes.rows] = changes.progress["sum"]
         if changes.states:
             self._reads[changes.rows], self._writes[changes.rows] = changes.states.reads, changes.states.writes
         places, tokens, slots = changes.writes
@@ -134,14 +128,14 @@ class NoModel:
             self._states.update(dict.fromkeys(self._writes[group["first_row"] :][group["live"] : group["width"]]))
         self._states.update(written)
 
-    def select(self, guidance):
+    def select(self, guidance, processing=None):
         scored = []
         for span in self._spans[self._spans["scored"] == 1]:
             tokens, _ = self._row(self._changes.groups[span["group"]], 0)
             scored += [_logprobs(tokens[: p + 1])[tokens[p + 1]] for p in range(span["start"], span["stop"])]
         self._spans = self._spans[:0]
         nothing = Alternatives(np.zeros((len(scored), 0), np.int32), np.zeros((len(scored), 0)))
-        kinds = [np.int32, np.int32, np.float32, bool, np.int32, np.int32, np.float32, np.int32]
+        kinds = [np.int32, np.int32, bool, PROGRESS, np.float32, np.int32]
         prompt = PromptScores(np.array(scored), np.ones(len(scored)), nothing)
         log = StepLog(*(np.zeros(self._changes.extent.candidates, kind) for kind in kinds), nothing, prompt)
         log.tokens[:] = NO_TOKEN
@@ -158,7 +152,7 @@ class NoModel:
         offers = sorted(offers, key=lambda offer: -offer[0])[: controls.candidates]
         for place, offer in enumerate(offers, group["first_candidate"]):
             assert log.tokens[place] == NO_TOKEN, "two groups share a candidate"
-            log.sums[place], log.parents[place], log.tokens[place], log.logprobs[place] = offer
+            log.progress["sum"][place], log.parents[place], log.tokens[place], log.logprobs[place] = offer
             log.ended[place] = offer[2] in controls.end_ids or group["generated"] + 1 == controls.max_tokens
             going_on += [place] * (not log.ended[place])
         return going_on[: group["width"]]
@@ -168,7 +162,7 @@ class NoModel:
         for own in (self._own(self._tokens, group), self._own(self._slots, group)):
             own[:live, :generated] = own[log.parents[going_on], :generated]
         self._own(self._tokens, group)[:live, generated] = log.tokens[going_on]
-        self._sums[first:][:live] = log.sums[going_on]
+        self._sums[first:][:live] = log.progress["sum"][going_on]
         self._reads[first:][:live] = self._writes[first + log.parents[going_on]]
         group["live"], group["generated"] = live, generated + 1
 

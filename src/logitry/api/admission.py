@@ -1,28 +1,26 @@
-"""From prompts and SamplingParams to requests. Kernels check no bounds, so every index is checked here."""
+"""From prompts and SamplingParams to requests."""
 
 import functools
-import itertools
 import secrets
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from logitry.api.controls import ControlsCompiler
 from logitry.api.inputs import Input, Inputs
 from logitry.api.prompts import Prompt, one_of_many
-from logitry.backends.controls import NO_TOKEN, BadWords, Bias, Controls, Trie
+from logitry.backends.controls import NO_TOKEN, Controls, Sequences
 from logitry.constraints.compiler import ConstraintCompiler
-from logitry.contract import checks
-from logitry.contract.bias import LogitBias, bias_arrays
+from logitry.constraints.protocol import Constraint
+from logitry.contract.deadlines import check_wanted
 from logitry.contract.errors import InvalidRequest
-from logitry.contract.params import SamplingParams, constraint_field
+from logitry.contract.params import SamplingParams
 from logitry.engine.request import Request
-from logitry.resources.lru import ByteLimitedCache
+from logitry.steering.required import Requirer
+from logitry.text.reasoning import Markers, Phase, Reasoning
 from logitry.text.stops import StopStrings
 from logitry.text.tokenizer import Tokenizer
-
-_BIAS_CACHE_BYTES = 64 << 20
-_LEAST_TEMPERATURE = 2 / float(np.finfo(np.float32).max)
 
 
 class Admission:
@@ -31,138 +29,125 @@ class Admission:
         tokenizer: Tokenizer,
         constraints: ConstraintCompiler,
         inputs: Inputs,
+        markers: Markers | None,
         max_num_seqs: int,
-        num_states: int = 0,
+        num_states: int,
     ) -> None:
         self._tokenizer = tokenizer
         self._vocabulary = tokenizer.vocabulary
         self._constraints = constraints
+        self._controls = ControlsCompiler(tokenizer, inputs)
         self._inputs = inputs
+        self._markers = markers
         self._max_num_seqs = max_num_seqs
         self._num_states = num_states
-        self._biases: ByteLimitedCache[Bias] = ByteLimitedCache(_BIAS_CACHE_BYTES)
 
     def requests(
         self, prompts: Sequence[Prompt], params: SamplingParams, stream: bool, add_special_tokens: bool
     ) -> list[Request]:
-        if (params.beam_width or 0) > self._max_num_seqs:
-            message = f"beam_width ({params.beam_width}) exceeds max_num_seqs ({self._max_num_seqs})"
-            raise InvalidRequest(message, "beam_width")
-        if 0 < self._num_states <= (params.beam_width or 0):  # the prompt keeps one as well
+        self._check_width(params.beam_width or 0)
+        if params.thinking_token_budget is not None and self._markers is None:
+            message = "thinking_token_budget needs a model that thinks, and this one's chat template shows no thinking"
+            raise InvalidRequest(message, "thinking_token_budget")
+        inputs: list[Input] = []
+        opening = self._inputs.decoder_prompt(params)
+        for place, given in enumerate(prompts):
+            check_wanted()
+            with one_of_many("prompt", place, len(prompts)):
+                inputs.append(self._inputs.fit(given, opening, params, add_special_tokens))
+        if not inputs:
+            return []
+        stops, constraint = self._stops(params), self._constraints.compile(params, len(inputs))
+        shared, hides_space = self._controls.compile(params), self._inputs.hides_space(opening, params)
+        if hides_space and " " in params.stop:  # which must not stop at the hidden one
+            shared = replace(shared, min_tokens=max(shared.min_tokens, 1 if shared.first_token == NO_TOKEN else 2))
+        variant = functools.cache(self._variants(shared, params, stops, constraint))
+        is_unseeded = params.seed is None and (shared.temperature > 0 or shared.xtc_probability > 0)
+        requests = []
+        for source, prompt, max_tokens in inputs:
+            check_wanted()
+            reasoning = self._reasoning(prompt, params)
+            controls = variant(max_tokens, reasoning is not None)
+            controls = replace(controls, seed=secrets.randbits(64)) if is_unseeded else controls
+            requests.append(
+                Request(
+                    prompt=prompt,
+                    source=source,
+                    params=params,
+                    controls=_without_ngrams(controls, source if len(source) else prompt, params),
+                    constraint=constraint,
+                    stops=stops,
+                    vocabulary=self._vocabulary,
+                    stream=stream,
+                    hides_space=hides_space,
+                    reasoning=reasoning and _in_time(reasoning, controls),
+                )
+            )
+        return requests
+
+    def _check_width(self, width: int) -> None:
+        if width > self._max_num_seqs:
+            raise InvalidRequest(f"beam_width ({width}) exceeds max_num_seqs ({self._max_num_seqs})", "beam_width")
+        if 0 < self._num_states <= width:  # the prompt keeps one as well
             message = (
-                f"the states of beam_width ({params.beam_width}) beams can never fit: recurrent_states is "
+                f"the states of beam_width ({width}) beams can never fit: recurrent_states is "
                 f"{self._num_states}, so beam_width may be at most {self._num_states - 1}"
             )
             raise InvalidRequest(message, "beam_width")
-        inputs: list[Input] = []
-        opening = self._inputs.decoder_prompt(params)
-        for place, prompt in enumerate(prompts):
-            with one_of_many("prompt", place, len(prompts)):
-                inputs.append(self._inputs.fit(prompt, opening, params, add_special_tokens))
-        if not inputs:
-            return []
-        if params.stop:
-            self._tokenizer.require("stop")
-        stops = StopStrings(tuple(params.stop)) if params.stop else None
-        constraints = self._constraints.compile(params, len(inputs))
-        shared = self._controls(params, stops, constraints[0].trie if constraints[0] else None)
-        hides_space = self._inputs.hides_space(opening, params)
-        if hides_space and " " in params.stop:  # which must not stop at the hidden one
-            shared = replace(shared, min_tokens=max(shared.min_tokens, 1 if shared.first_token == NO_TOKEN else 2))
-        controls = functools.cache(lambda max_tokens, seed: replace(shared, max_tokens=max_tokens, seed=seed))
-        unseeded = params.seed is None and shared.temperature > 0
-        return [
-            Request(
-                prompt=prompt,
-                source=source,
-                params=params,
-                controls=_without_ngrams(
-                    controls(budget, secrets.randbits(64) if unseeded else shared.seed),
-                    source if len(source) else prompt,
-                    params.encoder_no_repeat_ngram_size,
-                ),
-                constraint=constraint,
-                stops=stops,
-                vocabulary=self._vocabulary,
-                stream=stream,
-                hides_space=hides_space,
-            )
-            for (source, prompt, budget), constraint in zip(inputs, constraints, strict=True)
-        ]
 
-    def _controls(self, params: SamplingParams, stops: StopStrings | None, trie: Trie | None) -> Controls:
-        """All but max_tokens and an unset seed, which depend on the prompt."""
-        vocabulary, width = self._vocabulary, params.beam_width
-        stop_ids = self._checked("stop_token_ids", params.stop_token_ids)
-        eos_ids = np.array(vocabulary.eos_ids, np.int32)
-        end_ids = np.array(sorted({*stop_ids, *(() if params.ignore_eos else eos_ids)}), np.int32)
-        constrained = constraint_field(params) is not None
-        table = None
-        if stops and width and not constrained:
-            table = stops.table(vocabulary.token_bytes(params.skip_special_tokens))
-        first_token, last_token = self._inputs.forced_tokens(params)
-        greedy = bool(width) or params.temperature < _LEAST_TEMPERATURE or params.top_k == 1
-        return Controls(
-            max_tokens=0,
-            min_tokens=params.min_tokens,
-            end_ids=end_ids,
-            eos_ids=eos_ids,
-            stops=table,
-            bias=self._bias(params.logit_bias) if isinstance(params.logit_bias, LogitBias) else None,
-            repetition_penalty=params.repetition_penalty,
-            frequency_penalty=params.frequency_penalty,
-            presence_penalty=params.presence_penalty,
-            allowed=self._allowed(params.allowed_token_ids) if params.allowed_token_ids else None,
-            bad_words=self._bad_words(params.bad_words) if params.bad_words else None,
-            no_repeat_ngram_size=params.no_repeat_ngram_size,
-            trie=trie,
-            has_grammar=constrained and trie is None,
-            temperature=0.0 if greedy else params.temperature,
-            top_k=params.top_k if 0 < params.top_k < vocabulary.size else 0,
-            top_p=params.top_p,
-            min_p=params.min_p,
-            seed=(params.seed or 0) % 2**64,
-            beams=bool(width),
-            candidates=max(2, 1 + len(end_ids)) * width if width else 1,
-            normalise=bool(width) or params.logprobs is not None or (params.best_of or 0) > params.n,
-            logprobs=-1 if params.logprobs is None else min(params.logprobs, vocabulary.size),
-            prompt_logprobs=min(params.prompt_logprobs or 0, vocabulary.size),
-            first_token=first_token,
-            last_token=NO_TOKEN if constrained else last_token,
-        )
-
-    def _checked(self, name: str, ids: Sequence[int] | np.ndarray) -> np.ndarray:
-        return checks.in_vocabulary(name, ids, self._vocabulary.size)
-
-    def _bias(self, bias: LogitBias) -> Bias | None:
-        if not bias:
+    def _stops(self, params: SamplingParams) -> StopStrings | None:
+        if not params.stop:
             return None
-        digest, ids, values = bias_arrays(bias)
-        return self._biases.get(digest, lambda: Bias(self._checked("logit_bias", ids), values.astype(np.float32)))
+        self._tokenizer.require("stop")
+        hidden = self._vocabulary.special_ids if params.skip_special_tokens else ()
+        return StopStrings(tuple(params.stop), {token: self._vocabulary.pieces[token] for token in hidden})
 
-    def _allowed(self, ids: Sequence[int]) -> np.ndarray:
-        tokens = self._checked("allowed_token_ids", ids)
-        bits = np.zeros(-(-self._vocabulary.size // 32) * 32, bool)
-        bits[tokens] = self._vocabulary.known[tokens]
-        return np.packbits(bits, bitorder="little").view(np.int32)
+    def _reasoning(self, prompt: np.ndarray, params: SamplingParams) -> Reasoning | None:
+        if self._markers is None or not (params.separate_reasoning or params.thinking_token_budget is not None):
+            return None
+        start = self._markers.stage_after(prompt)
+        return None if start.phase is Phase.ANSWER else Reasoning(self._markers, start, params.thinking_token_budget)
 
-    def _bad_words(self, words: Sequence[str]) -> BadWords:
-        bare = [word.lstrip(" ") for word in words if word.strip(" ")]
-        forms = list({*words, *bare, *(f" {word}" for word in bare)})
-        # A word that no prompt and output could hold bans nothing.
-        forms = [
-            form for form in forms if not self._tokenizer.plainly_exceeds(form, self._inputs.max_model_len, "bad_words")
-        ]
-        spelled = sorted(filter(None, self._tokenizer.spell(forms, "bad_words")))
-        tokens = self._checked("bad_words", list(itertools.chain.from_iterable(spelled)))
-        return BadWords(tokens, np.cumsum([0, *map(len, spelled)], dtype=np.int32))
+    def _variants(
+        self, shared: Controls, params: SamplingParams, stops: StopStrings | None, constraint: Constraint | None
+    ) -> Callable[[int, bool], Controls]:
+        """The controls for a number of tokens, and for whether the output may begin by thinking."""
+        is_eager = constraint is not None and not (shared.beams and not shared.temperature)
+        is_left_to_rows = params.required_strings and not (constraint and constraint.has_required_strings)
+        requirer = Requirer(params, self._tokenizer, is_eager) if is_left_to_rows else None
+        forced = (shared.first_token != NO_TOKEN) + (shared.last_token != NO_TOKEN)
+        spelling = self._vocabulary.token_bytes
+        is_plain = shared.beams and stops is not None and not (stops.named or constraint or requirer)
+        table = stops.table(spelling(params.skip_special_tokens)) if stops and is_plain else None
+
+        def variant(max_tokens: int, thinks: bool) -> Controls:
+            trie = constraint.trie if constraint and not thinks else None
+            is_steered = requirer is not None or params.thinking_token_budget is not None
+            return replace(
+                shared,
+                max_tokens=max_tokens,
+                stops=None if thinks else table,
+                required=requirer.within(max_tokens - forced) if requirer else None,
+                trie=trie,
+                has_grammar=(constraint is not None and trie is None) or (thinks and is_steered),
+            )
+
+        return variant
 
 
-def _without_ngrams(controls: Controls, tokens: np.ndarray, size: int) -> Controls:
+def _in_time(reasoning: Reasoning, controls: Controls) -> Reasoning:
+    """The thinking is closed while the required strings still fit."""
+    if controls.required is None:
+        return reasoning
+    room = max(controls.max_tokens - controls.required.most_needed - reasoning.markers.overhead, 0)
+    return reasoning._replace(budget=room if reasoning.budget is None else min(reasoning.budget, room))
+
+
+def _without_ngrams(controls: Controls, tokens: np.ndarray, params: SamplingParams) -> Controls:
     """Each n-gram of the tokens becomes a bad word."""
-    if not 0 < size <= len(tokens):
+    if not 0 < (size := params.encoder_no_repeat_ngram_size) <= len(tokens):
         return controls
-    words = controls.bad_words or BadWords(np.zeros(0, np.int32), np.zeros(1, np.int32))
-    ngrams = np.lib.stride_tricks.sliding_window_view(tokens, size)
-    ends = len(words.tokens) + size * np.arange(1, len(ngrams) + 1, dtype=np.int32)
-    return replace(controls, bad_words=BadWords(np.append(words.tokens, ngrams), np.append(words.starts, ends)))
+    words = controls.bad_words
+    given = np.split(words.tokens, words.starts[1:-1]) if words else []
+    ngrams = np.lib.stride_tricks.sliding_window_view(tokens, size).tolist()
+    return replace(controls, bad_words=Sequences.of([*(word.tolist() for word in given), *ngrams]))

@@ -13,7 +13,6 @@ from collections import deque
 from collections.abc import AsyncIterator, Iterator, Sequence
 from typing import Self
 
-from logitry.contract.errors import LogitryError
 from logitry.engine.core import Engine
 from logitry.engine.request import Request, Update
 
@@ -42,7 +41,7 @@ class _BaseFeed:
     def _received(self, updates: list[Update]) -> list[Update]:
         for update in updates:
             if update.failure is not None:
-                raise LogitryError(update.failure)
+                raise update.failure
             if update.result is not None:
                 self._unfinished.discard(update.request)
         return updates

@@ -16,7 +16,7 @@ _KEYS = ("prompt_token_ids", "prompt")  # vLLM's; where both are given, the ids 
 
 def listed_prompts(given: Any) -> list[Prompt]:
     """From one prompt, or a list of them."""
-    prompts = [given] if isinstance(given, str | Mapping) else checks.listed("prompts", given)
+    prompts: list[Any] = [given] if isinstance(given, str | Mapping) else checks.listed("prompts", given)
     if prompts and isinstance(prompts[0], numbers.Number):
         return [prompts]
     for place, prompt in enumerate(prompts):

@@ -22,6 +22,7 @@ from logitry.engine.request import Request
 from logitry.models import Checkpoint, open_checkpoint
 from logitry.models.spec import Model
 from logitry.text.chat import ChatTemplate
+from logitry.text.reasoning import Markers
 from logitry.text.tokenizer import Tokenizer
 from logitry.text.two_sided import TwoSidedTokenizer
 
@@ -46,10 +47,13 @@ class Runtime:
         setup = ModelSetup(*checkpoint.fetch_weights(), self.max_model_len, self.tokenizer.vocabulary.known)
         # First, so that the KV cache is sized by what the draft model leaves.
         draft = load_draft(options, checkpoint, self.tokenizer.vocabulary, self.max_model_len)
-        backend = load_backend(setup, options, draft and draft.backend)
+        backend = load_backend(setup, options, draft.backend if draft else None)
         self._constraints = ConstraintCompiler(self.tokenizer)
         self.inputs = Inputs(self.tokenizer, self.max_model_len, backend.num_slots)
-        self._admission = Admission(self.tokenizer, self._constraints, self.inputs, options.max_num_seqs)
+        markers = Markers(self.chat_template.reasoning, self.tokenizer) if self.chat_template.reasoning else None
+        self._admission = Admission(
+            self.tokenizer, self._constraints, self.inputs, markers, options.max_num_seqs, backend.num_states
+        )
         self.catalogs = self._constraints.catalogs
         self.num_slots, self.max_num_seqs = backend.num_slots, options.max_num_seqs
         self.is_recurrent = backend.num_states > 0

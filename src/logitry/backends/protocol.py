@@ -61,6 +61,21 @@ SPAN = np.dtype(
 )
 
 
+class Progress(NamedTuple):
+    """What a row takes from its parent, besides its tokens and slots. Arrays of it have the dtype PROGRESS."""
+
+    sum: float = 0.0  # a beam's shaped running sum, in float32
+    priority: float = 0.0  # what a sampled beam is ranked by: its perturbed sum (Kool et al. 2019)
+    node: int = 0  # in Controls.trie; an end token stays at its parent's
+    scan: int = 0  # the state in Controls.automaton
+    found: int = 0  # the bits of the required strings that it has
+    hurried: int = 0  # 1: it has wanted to end without them
+    team: int = 0  # in a diverse search. Before the first token, the one row is in every team
+
+
+PROGRESS = np.dtype(list(Progress.__annotations__.items()))
+
+
 class Sources(NamedTuple):
     """Inputs of the encoder, one after another. All but the last hold fewer than max_num_batched_tokens together."""
 
@@ -117,9 +132,7 @@ class Changes:
     # New groups, in rows that are free by now, and groups that replace themselves. "[rows]" means theirs, in order.
     groups: np.ndarray  # GROUP [groups]
     controls: list[Controls]  # [groups]
-    sums: np.ndarray  # float32 [rows]: a beam's shaped running sum
-    nodes: np.ndarray  # int32 [rows]: the node in Controls.trie
-    stop_states: np.ndarray  # int32 [rows]: the state in Controls.stops
+    progress: np.ndarray  # PROGRESS [rows]
     states: StateIds | None = None  # for a backend that has any
     writes: Writes
     # For the next step only:
@@ -138,14 +151,23 @@ class Guidance(NamedTuple):
     masks: np.ndarray  # int32 [rows, ceil(vocabulary / 32)]: bit t % 32 of word t // 32 allows token t
     satisfied: np.ndarray  # bool [rows]: the text so far is complete
     exhausted: np.ndarray  # bool [rows]: complete, and with no continuation
+    thinking: np.ndarray  # bool [rows]: the answer is still to come, so Controls.required only bans the end
 
     @classmethod
     def of(cls, rows: int, words: int) -> "Guidance":
-        return cls(np.zeros((rows, words), np.int32), np.zeros(rows, bool), np.zeros(rows, bool))
+        return cls(np.zeros((rows, words), np.int32), *np.zeros((3, rows), bool))
 
     @classmethod
     def of_one_row(cls, words: int) -> "Guidance":
         return cls.of(1, words)
+
+
+class Processing(NamedTuple):
+    """The live rows whose scores the host changes in one step, after the penalties and before the bans."""
+
+    rows: list[int]
+    # Given a row and its float32 scores, padded, which it overwrites. NaN is a ban, and +inf is made finite.
+    apply: Callable[[int, np.ndarray], None]
 
 
 class Alternatives(NamedTuple):
@@ -167,14 +189,17 @@ class StepLog(NamedTuple):
     """Each live group's candidates, best first. NO_TOKEN fills the places for which the bans left none.
 
     A sample has one candidate. The first `width` that have not ended are the group's rows in the next step.
+
+    Under Controls.shortlists they come team by team, and are only those that go on or have a place in their team's
+    pool. A team of w beams ranks its best candidates // teams, and under Controls.keeps_banks also each row's best and
+    those on a route. With banks, the very best comes first, and then the best of each bank from the one that needs
+    least, then the second best of each, and so on. It keeps the first w that go on, and the ended among its first w.
     """
 
     tokens: np.ndarray  # int32 [candidates]
     parents: np.ndarray  # int32 [candidates]: the beam that it extends
-    sums: np.ndarray  # float32 [candidates]: the shaped running sum, for beams
     ended: np.ndarray  # bool [candidates]: by an end token, a forced EOS, Controls.stops or max_tokens
-    nodes: np.ndarray  # int32 [candidates]: the node in Controls.trie after it; an end token stays at its parent's
-    stop_states: np.ndarray  # int32 [candidates]: the state in Controls.stops after it
+    progress: np.ndarray  # PROGRESS [candidates]: after it
     logprobs: np.ndarray  # float32 [candidates]: raw, where Controls.normalise
     ranks: np.ndarray  # int32 [candidates]: 1 + the number of greater raw logits, where Controls.logprobs >= 0
     alternatives: Alternatives  # by the row of the parent
@@ -201,7 +226,7 @@ class Backend(Protocol):
     def forward(self) -> None:
         """Start a step."""
 
-    def select(self, guidance: Guidance | None) -> Callable[[], StepLog]:
+    def select(self, guidance: Guidance | None, processing: Processing | None = None) -> Callable[[], StepLog]:
         """Start the step's selection, and return the function that waits for it."""
 
     def close(self) -> None: ...

@@ -19,23 +19,33 @@ _SPECIAL: dict[str, dict[str, Any]] = {
     "decoder_prompt": {"metavar": "TEXT"},
     "catalog_columns": {"action": "append", "metavar": "NAME=text:COLUMN,id:COLUMN,tags:COLUMN"},
     "guided_json": {"metavar": "SCHEMA"},
+    "sequence_bias": {"type": lambda text: _json(text), "metavar": "JSON"},
+    "required_strings": {
+        "action": "append",
+        "nargs": "+",
+        "metavar": "TEXT",
+        "help": "The output has one of these. Repeatable.",
+    },
+    "dry_sequence_breakers": {"nargs": "*", "metavar": "TEXT"},
 }
+_PYTHON_ONLY = ("logits_processors",)
 _METAVARS: dict[Any, str] = {int: "N", float: "X", str: "TEXT"}
 
 
 def add_flags(parser: argparse.ArgumentParser, title: str, record: Any, without: Any = None) -> None:
     """A field that the record `without` has too gets its flag from there."""
     group = parser.add_argument_group(title)
-    for field in (field for field in dataclasses.fields(record) if not hasattr(without, field.name)):
+    for field in (field for field in dataclasses.fields(record) if field.name not in _PYTHON_ONLY):
+        if hasattr(without, field.name):
+            continue
         default = "" if field.default in (None, ()) else f"Default: {field.default}."
         description = f"{field.metadata.get('help', '')} {default}".strip()
-        group.add_argument(
-            _flag(field.name), default=None, help=description, **_SPECIAL.get(field.name) or _form(field)
-        )
+        form: dict[str, Any] = {"help": description} | (_SPECIAL.get(field.name) or _form(field))
+        group.add_argument(_flag(field.name), default=None, **form)
 
 
 def given(arguments: argparse.Namespace, record: Any) -> dict[str, Any]:
-    values = {field.name: getattr(arguments, field.name) for field in dataclasses.fields(record)}
+    values = {field.name: getattr(arguments, field.name, None) for field in dataclasses.fields(record)}
     return {name: value for name, value in values.items() if value is not None}
 
 

@@ -8,12 +8,14 @@ from typing import TYPE_CHECKING, cast
 
 from logitry.constraints.catalogs.catalog import Catalog
 from logitry.constraints.catalogs.registry import Catalogs
+from logitry.constraints.catalogs.selection import Selection
 from logitry.constraints.catalogs.spelling import Spelling
 from logitry.constraints.protocol import Constraint
 from logitry.constraints.workers import WORKERS
 from logitry.contract.errors import InvalidRequest
 from logitry.contract.items import CatalogFilter
-from logitry.contract.params import SamplingParams, constraint_field
+from logitry.contract.params import SamplingParams, banning_fields, constraint_field
+from logitry.contract.values import alternatives
 from logitry.resources.lru import ByteLimitedCache
 from logitry.text.tokenizer import Tokenizer
 
@@ -33,9 +35,16 @@ class ConstraintCompiler:
         self._grammars_lock = threading.Lock()
         self.close = weakref.finalize(self, WORKERS.hold())
 
-    def compile(self, params: SamplingParams, prompts: int) -> list[Constraint | None]:
-        """One constraint for each prompt."""
-        return [self._constraint(params, prompts)] * prompts
+    def compile(self, params: SamplingParams, prompts: int) -> Constraint | None:
+        """One for all the prompts."""
+        constraint = self._constraint(params, prompts)
+        if isinstance(constraint, Selection) and params.required_strings:
+            constraint = constraint.containing(alternatives(params.required_strings))
+            if constraint.trie.is_empty:
+                raise InvalidRequest(
+                    f"no item of {constraint_field(params)} has the required_strings", "required_strings"
+                )
+        return constraint
 
     def _constraint(self, params: SamplingParams, prompts: int) -> Constraint | None:
         field, wanted = constraint_field(params), cast(CatalogFilter | None, params.catalog_filter)
@@ -51,8 +60,7 @@ class ConstraintCompiler:
             ).select()
         elif field is not None:
             # A ban may hit the usual spelling of a text that the grammar forces. Then every spelling must stay open.
-            ngrams = params.no_repeat_ngram_size or params.encoder_no_repeat_ngram_size
-            bans = params.allowed_token_ids or params.bad_words or ngrams or params.stop_token_ids
+            bans = set(banning_fields(params)) - {"min_tokens"} or params.stop_token_ids
             compiler = self._grammar_compiler(field, has_markers=_KEYWORD in str(getattr(params, field)))
             constraint = grammar = compiler.compile(field, params, prompts, any_spelling=bool(bans))
             if compiler.tokens.first_marker:

@@ -119,7 +119,7 @@ def _lexer_gave_out(matcher: LLMatcher) -> bool:
 class GrammarConstraint:
     """Serves the prompts of one call and no other, so no lexer is left worn by an earlier request."""
 
-    trie = None
+    trie, has_required_strings = None, False
 
     def __init__(self, compiler: GrammarCompiler, grammar: Grammar, source: Source, digest: bytes) -> None:
         self.compiler, self.grammar, self.digest = compiler, grammar, digest

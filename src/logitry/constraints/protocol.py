@@ -40,6 +40,10 @@ class Constraint(Protocol):
     @property
     def trie(self) -> Trie | None: ...
 
+    @property
+    def has_required_strings(self) -> bool:
+        """Whether all that it allows has them."""
+
     def start(self) -> Matcher | None:
         """A matcher at the start of the output, or None under a trie."""
 

@@ -4,16 +4,15 @@ import copy
 
 import numpy as np
 
-from logitry.backends.controls import NO_ITEM, Trie
+from logitry.backends.controls import Trie, has_bits
 from logitry.backends.protocol import Guidance
 from logitry.constraints.protocol import Constraint, Matcher
 from logitry.text.reasoning import Phase, Reasoning
 
 
 class ThinkingMatcher:
-    def __init__(self, reasoning: Reasoning, budget: int | None, constraint: Constraint | None) -> None:
-        self._markers, self._stage = reasoning
-        self._budget = budget  # what is left of it
+    def __init__(self, reasoning: Reasoning, constraint: Constraint | None) -> None:
+        self._markers, self._stage, self._budget = reasoning  # the budget counts down
         self._constraint = constraint
         # While tokens are held, they are followed as an answer too, unless only a marker allows them.
         self._answer: Matcher | None = self._new_answer()
@@ -23,6 +22,11 @@ class ThinkingMatcher:
         twin = copy.copy(self)
         twin._answer = self._answer and self._answer.copy()
         return twin
+
+    def allows(self, token: int) -> bool:
+        if self._stage.phase is Phase.THINKING:
+            return self._budget is None or self._budget > 0
+        return self._stage.phase is Phase.ANSWER and self._answer is not None and self._answer.allows(token)
 
     def advance(self, token: int) -> None:
         if self._stage.phase is not Phase.ANSWER:
@@ -41,6 +45,7 @@ class ThinkingMatcher:
 
     def fill(self, guidance: Guidance, row: int) -> str | None:
         stage, words = self._stage, guidance.masks[row]
+        guidance.thinking[row] = stage.phase is Phase.THINKING
         is_spent = self._budget is not None and self._budget <= 0
         if stage.phase is Phase.THINKING and not is_spent:
             _Anything().fill(guidance, row)
@@ -52,7 +57,7 @@ class ThinkingMatcher:
             words[:], guidance.satisfied[row], guidance.exhausted[row] = 0, False, False
         elif (failure := self._answer.fill(guidance, row)) or stage.phase is Phase.ANSWER:
             return failure
-        self._only_as_marker = [token for token in self._markers.next_tokens(stage) if not _allows(words, token)]
+        self._only_as_marker = [token for token in self._markers.next_tokens(stage) if not has_bits(words, token)]
         _allow(words, self._only_as_marker)
         return None
 
@@ -69,9 +74,16 @@ class ThinkingMatcher:
         return matcher
 
 
+def is_thinking(matcher: Matcher) -> bool:
+    return isinstance(matcher, ThinkingMatcher) and matcher._stage.phase is Phase.THINKING
+
+
 class _Anything:
     def copy(self) -> "_Anything":
         return self
+
+    def allows(self, token: int) -> bool:
+        return True
 
     def advance(self, token: int) -> None:
         pass
@@ -92,24 +104,19 @@ class _TrieMatcher:
     def copy(self) -> "_TrieMatcher":
         return _TrieMatcher(self._trie, self._node)
 
+    def allows(self, token: int) -> bool:
+        return self._trie.child(self._node, token) is not None
+
     def advance(self, token: int) -> None:
-        self._node = int(self._trie.first_child[self._node] + np.searchsorted(self._children(), token))
+        self._node = self._trie.child(self._node, token) or self._node
 
     def fill(self, guidance: Guidance, row: int) -> None:
-        children, guidance.masks[row] = self._children(), 0
+        children, guidance.masks[row] = self._trie.next_tokens(self._node), 0
         _allow(guidance.masks[row], children)
-        guidance.satisfied[row], guidance.exhausted[row] = self._trie.items[self._node] != NO_ITEM, not len(children)
+        guidance.satisfied[row], guidance.exhausted[row] = has_bits(self._trie.satisfied, self._node), not len(children)
 
     def forced_tokens(self) -> list[int]:
-        return []
-
-    def _children(self) -> np.ndarray:
-        first, last = self._trie.first_child[self._node : self._node + 2]
-        return self._trie.tokens[first:last]
-
-
-def _allows(words: np.ndarray, token: int) -> bool:
-    return bool(words[token >> 5] >> (token & 31) & 1)
+        return self._trie.only_path(self._node)
 
 
 def _allow(words: np.ndarray, tokens: list[int] | np.ndarray) -> None:

@@ -17,6 +17,10 @@ class InvalidRequest(LogitryError, ValueError):
         self.param = param
 
 
+class OutOfTime(LogitryError):
+    """A request's `timeout` passed before it had anything to return."""
+
+
 def unknown_name(kind: str, name: str, known: Collection[str], prefix: str = "") -> InvalidRequest:
     """`prefix` is the place of the object that holds the name."""
     name = name[:100]

@@ -1,24 +1,37 @@
 """SamplingParams: every control of a request, checked as far as that is possible without a model."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from functools import partial, wraps
 from typing import Any, Literal, TypeVar
 
-from logitry.contract import checks, limits
+from logitry.contract import checks, limits, values
 from logitry.contract.bias import LogitBias
 from logitry.contract.errors import InvalidRequest, unknown_name
 from logitry.contract.items import CatalogFilter
 from logitry.contract.schemas import schema_text
 
-CONSTRAINT_FIELDS = ("guided_regex", "guided_json", "guided_grammar", "guided_choice", "guided_catalog")
-
 _Record = TypeVar("_Record", bound=type[Any])
+Check = Callable[[str, Any], Any]
+
+
+def _control(default: Any, check: Check, role: Literal["bans", "constrains"] | None = None) -> Any:
+    """The flag, the HTTP field and the batch field all come from this."""
+    return field(default=default, metadata={"check": check, "role": role})
+
+
+def _number(low: float, high: float) -> Check:
+    return partial(checks.number, low=low, high=high)
+
+
+_count = partial(checks.integer, low=0)
+_rows = partial(checks.integer, low=1, high=limits.MAX_ROWS_PER_PROMPT)
+_alternatives = partial(checks.integer, low=0, high=limits.MAX_LOGPROBS)
 
 
 def _naming_unknown_fields(record: _Record) -> _Record:
     """Python's own TypeError for an unknown keyword does not say what to write instead."""
-    init, known = record.__init__, frozenset(field.name for field in fields(record))
+    init, known = record.__init__, frozenset(entry.name for entry in fields(record))
 
     @wraps(init)
     def checked(self: Any, **given: Any) -> None:
@@ -37,61 +50,92 @@ class SamplingParams:
     """How to decode. `None` leaves a field at its default. docs/reference.md describes each field."""
 
     # Input
-    decoder_prompt: str | Sequence[int] | None = None
-    truncate_prompt_tokens: int | None = None
+    decoder_prompt: str | Sequence[int] | None = _control(None, values.text_or_ids)
+    truncate_prompt_tokens: int | None = _control(None, values.kept_tokens)
     # Length
-    max_tokens: int | None = None
-    min_tokens: int = 0
-    stop: str | Sequence[str] = ()
-    stop_token_ids: Sequence[int] = ()
-    ignore_eos: bool = False
-    include_stop_str_in_output: bool = False
-    skip_special_tokens: bool = True
+    max_tokens: int | None = _control(None, _count)
+    min_tokens: int = _control(0, _count, "bans")
+    stop: str | Sequence[str] = _control((), values.stop_strings)
+    stop_token_ids: Sequence[int] = _control((), values.stop_token_ids)
+    ignore_eos: bool = _control(False, checks.boolean)
+    include_stop_str_in_output: bool = _control(False, checks.boolean)
+    skip_special_tokens: bool = _control(True, checks.boolean)
     # Shaping
-    logit_bias: Mapping[int, float] | None = None
-    repetition_penalty: float = 1.0
-    frequency_penalty: float = 0.0
-    presence_penalty: float = 0.0
-    allowed_token_ids: Sequence[int] | None = None
-    bad_words: Sequence[str] = ()
-    no_repeat_ngram_size: int = 0
-    encoder_no_repeat_ngram_size: int = 0
+    logit_bias: Mapping[int, float] | None = _control(None, values.converted(LogitBias))
+    sequence_bias: Sequence[tuple[Sequence[int], float]] = _control((), values.sequence_bias)
+    phrase_bias: Mapping[str, float] | None = _control(None, values.converted(values.PhraseBias))
+    repetition_penalty: float = _control(1.0, _number(1e-30, 1e30))
+    frequency_penalty: float = _control(0.0, _number(-2, 2))
+    presence_penalty: float = _control(0.0, _number(-2, 2))
+    dry_multiplier: float = _control(0.0, _number(0, 100))
+    dry_base: float = _control(1.75, _number(1, 100))
+    dry_allowed_length: int = _control(2, _count)
+    dry_penalty_last_n: int = _control(64, partial(checks.integer, low=-1))
+    dry_sequence_breakers: Sequence[str] = _control(("\n", ":", '"', "*"), values.sequence_breakers)
+    logits_processors: Sequence[values.LogitsProcessor] = _control((), values.processors, "bans")
+    # Bans
+    allowed_token_ids: Sequence[int] | None = _control(None, values.allowed_token_ids, "bans")
+    bad_words: Sequence[str] = _control((), partial(values.phrases, most=limits.MAX_BAD_WORDS), "bans")
+    banned_strings: Sequence[str] = _control((), values.banned_strings, "bans")
+    banned_strings_ignore_case: bool = _control(False, checks.boolean)
+    required_strings: Sequence[str | Sequence[str]] = _control((), values.required_strings, "bans")
+    no_repeat_ngram_size: int = _control(0, _count, "bans")
+    encoder_no_repeat_ngram_size: int = _control(0, partial(_count, high=limits.MAX_ENCODER_NGRAM), "bans")
     # Drawing
-    temperature: float = 1.0
-    top_k: int = 0
-    top_p: float = 1.0
-    min_p: float = 0.0
-    seed: int | None = None
+    temperature: float = _control(1.0, _number(0, 1e30))
+    top_n_sigma: float = _control(-1.0, _number(-1, 1e30))
+    top_k: int = _control(0, partial(checks.integer, low=-1))
+    top_p: float = _control(1.0, _number(0, 1))
+    min_p: float = _control(0.0, _number(0, 1))
+    xtc_probability: float = _control(0.0, _number(0, 1))
+    xtc_threshold: float = _control(0.1, _number(0, 1))
+    seed: int | None = _control(None, partial(checks.integer, low=-(2**63), high=2**64 - 1))
     # Several outputs
-    n: int = 1
-    best_of: int | None = None
-    beam_width: int | None = None
-    length_penalty: float = 1.0
-    early_stopping: bool | Literal["never"] = False
+    n: int = _control(1, _rows)
+    best_of: int | None = _control(None, _rows)
+    beam_width: int | None = _control(None, _rows)
+    length_penalty: float = _control(1.0, _number(-limits.MAX_LENGTH_PENALTY, limits.MAX_LENGTH_PENALTY))
+    early_stopping: bool | Literal["never"] = _control(False, partial(checks.one_of, allowed=(False, True, "never")))
+    num_beam_groups: int = _control(1, _rows)
+    diversity_penalty: float = _control(0.0, _number(0, 1e30))
+    beam_sampling: bool = _control(False, checks.boolean)
     # Constraint
-    guided_regex: str | None = None
-    guided_json: Any = None
-    guided_grammar: str | None = None
-    guided_choice: Sequence[str] | None = None
-    guided_catalog: str | None = None
-    catalog_filter: Mapping[str, Any] | None = None
-    disable_additional_properties: bool = False
-    guided_whitespace_pattern: str | None = None
+    guided_regex: str | None = _control(None, checks.text, "constrains")
+    guided_json: Any = _control(None, schema_text, "constrains")
+    guided_grammar: str | None = _control(None, checks.text, "constrains")
+    guided_choice: Sequence[str] | None = _control(None, values.choices, "constrains")
+    guided_catalog: str | None = _control(None, checks.text, "constrains")
+    catalog_filter: Mapping[str, Any] | None = _control(None, values.converted(CatalogFilter))
+    disable_additional_properties: bool = _control(False, checks.boolean)
+    guided_whitespace_pattern: str | None = _control(None, checks.text)
+    # Reasoning
+    separate_reasoning: bool = _control(False, checks.boolean)
+    thinking_token_budget: int | None = _control(None, _count)
     # Reporting
-    logprobs: int | None = None
-    prompt_logprobs: int | None = None
+    logprobs: int | None = _control(None, _alternatives)
+    prompt_logprobs: int | None = _control(None, _alternatives)
 
     def __post_init__(self) -> None:
-        for field in fields(self):
-            value = getattr(self, field.name)
-            if value is not field.default:
-                checked = field.default if value is None else _CHECKS[field.name](field.name, value)
-                object.__setattr__(self, field.name, checked)
+        for entry in _FIELDS:
+            value = getattr(self, entry.name)
+            if value is not entry.default:
+                checked = entry.default if value is None else entry.metadata["check"](entry.name, value)
+                object.__setattr__(self, entry.name, checked)
         _check_together(self)
+
+
+_FIELDS = fields(SamplingParams)
+CONSTRAINT_FIELDS = tuple(entry.name for entry in _FIELDS if entry.metadata["role"] == "constrains")
+_BANNING_FIELDS = tuple(entry.name for entry in _FIELDS if entry.metadata["role"] == "bans")
 
 
 def constraint_field(params: SamplingParams) -> str | None:
     return next((name for name in CONSTRAINT_FIELDS if getattr(params, name) is not None), None)
+
+
+def banning_fields(params: SamplingParams) -> list[str]:
+    """Those that are set, and can rule a token out."""
+    return [name for name in _BANNING_FIELDS if getattr(params, name)]
 
 
 def _check_together(params: SamplingParams) -> None:
@@ -105,79 +149,16 @@ def _check_together(params: SamplingParams) -> None:
     given = [name for name in CONSTRAINT_FIELDS if getattr(params, name) is not None]
     if len(given) > 1:
         raise InvalidRequest(f"a request takes one constraint, but this has {' and '.join(given)}", given[1])
+    _check_beams(params)
 
 
-def _phrases(name: str, value: Any, most: int) -> tuple[str, ...]:
-    phrases = checks.texts(name, value, most)
-    if "" in phrases:
-        raise InvalidRequest(f"{name} may not hold an empty string", name)
-    return phrases
-
-
-def _stop_strings(name: str, value: Any) -> tuple[str, ...]:
-    stops = _phrases(name, [value] if isinstance(value, str) else value, limits.MAX_STOP_STRINGS)
-    if (size := sum(len(stop.encode()) for stop in stops)) > limits.MAX_STOP_BYTES:
-        raise InvalidRequest(f"{name} holds {size} bytes in all, and the limit is {limits.MAX_STOP_BYTES}", name)
-    return stops
-
-
-def _text_or_ids(name: str, value: Any) -> str | tuple[int, ...]:
-    return checks.text(name, value) if isinstance(value, str) else tuple(checks.token_ids(name, value))
-
-
-def _kept_tokens(name: str, value: Any) -> int:
-    if not (count := checks.integer(name, value, low=-1)):
-        raise checks.refusal(name, "at least 1, or -1 for as many as fit", value)
-    return count
-
-
-def _not_empty(name: str, items: Sequence[Any]) -> tuple[Any, ...]:
-    if not items:
-        raise InvalidRequest(f"{name} may not be an empty list", name)
-    return tuple(items)
-
-
-_count = partial(checks.integer, low=0)
-_rows = partial(checks.integer, low=1, high=limits.MAX_ROWS_PER_PROMPT)
-_alternatives = partial(checks.integer, low=0, high=limits.MAX_LOGPROBS)
-_additive_penalty = partial(checks.number, low=-2, high=2)
-
-_CHECKS: dict[str, Callable[[str, Any], Any]] = {
-    "decoder_prompt": _text_or_ids,
-    "truncate_prompt_tokens": _kept_tokens,
-    "max_tokens": _count,
-    "min_tokens": _count,
-    "stop": _stop_strings,
-    "stop_token_ids": lambda name, value: tuple(checks.token_ids(name, value, limits.MAX_STOP_TOKEN_IDS)),
-    "ignore_eos": checks.boolean,
-    "include_stop_str_in_output": checks.boolean,
-    "skip_special_tokens": checks.boolean,
-    "logit_bias": lambda _, value: value if isinstance(value, LogitBias) else LogitBias(value),
-    "repetition_penalty": partial(checks.number, low=1e-30, high=1e30),
-    "frequency_penalty": _additive_penalty,
-    "presence_penalty": _additive_penalty,
-    "allowed_token_ids": lambda name, value: _not_empty(name, checks.token_ids(name, value)),
-    "bad_words": partial(_phrases, most=limits.MAX_BAD_WORDS),
-    "no_repeat_ngram_size": _count,
-    "encoder_no_repeat_ngram_size": partial(checks.integer, low=0, high=limits.MAX_ENCODER_NGRAM),
-    "temperature": partial(checks.number, low=0, high=1e30),
-    "top_k": partial(checks.integer, low=-1),
-    "top_p": partial(checks.number, low=0, high=1),
-    "min_p": partial(checks.number, low=0, high=1),
-    "seed": partial(checks.integer, low=-(2**63), high=2**64 - 1),
-    "n": _rows,
-    "best_of": _rows,
-    "beam_width": _rows,
-    "length_penalty": partial(checks.number, low=-limits.MAX_LENGTH_PENALTY, high=limits.MAX_LENGTH_PENALTY),
-    "early_stopping": partial(checks.one_of, allowed=(False, True, "never")),
-    "guided_regex": checks.text,
-    "guided_json": schema_text,
-    "guided_grammar": checks.text,
-    "guided_choice": lambda name, value: _not_empty(name, checks.texts(name, value, limits.MAX_INLINE_CHOICES)),
-    "guided_catalog": checks.text,
-    "catalog_filter": lambda _, value: value if isinstance(value, CatalogFilter) else CatalogFilter(value),
-    "disable_additional_properties": checks.boolean,
-    "guided_whitespace_pattern": checks.text,
-    "logprobs": _alternatives,
-    "prompt_logprobs": _alternatives,
-}
+def _check_beams(params: SamplingParams) -> None:
+    groups, width = params.num_beam_groups, params.beam_width
+    if params.beam_sampling and not width:
+        raise InvalidRequest("beam_sampling needs beam_width", "beam_sampling")
+    if groups > 1 and (not width or width % groups):
+        raise InvalidRequest(f"num_beam_groups ({groups}) needs a beam_width that it divides", "num_beam_groups")
+    if groups > 1 and not params.diversity_penalty:
+        raise InvalidRequest("num_beam_groups needs a diversity_penalty, or all groups are equal", "num_beam_groups")
+    if groups == 1 and params.diversity_penalty:
+        raise InvalidRequest("diversity_penalty needs num_beam_groups of at least 2", "diversity_penalty")

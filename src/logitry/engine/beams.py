@@ -5,27 +5,27 @@ from collections.abc import Hashable
 import numpy as np
 
 from logitry.backends.controls import has_bits
-from logitry.backends.protocol import NO_TOKEN, StepLog
+from logitry.backends.protocol import NO_TOKEN, PROGRESS, Progress, StepLog
 from logitry.constraints.protocol import Matcher
-from logitry.contract.outputs import TokenLogprobs
+from logitry.contract.outputs import FinishReason, TokenLogprobs
 from logitry.engine.group import Group, Job, RowArrays, Step
-from logitry.engine.output import Output, Stop, first_stop, is_end_token, no_token_message, token_logprobs
-from logitry.engine.pool import Hypothesis, Pool, Trail
+from logitry.engine.output import Output, Stop, is_end_token, no_token_message, stop_at_end, token_logprobs
+from logitry.engine.pool import Hypothesis, Pool, Trail, best_first
 from logitry.engine.slots import SlotStore, ints
 
 
 class BeamSearch(Group):
     def __init__(self, job: Job, width: int) -> None:
         super().__init__(job, 0, width)
-        self._pool = Pool(self.request, width)
+        teams = self.request.controls.num_beam_groups
+        self._pools = [Pool(self.request, width // teams) for _ in range(teams)]
         self._first_output = Output(self.request)  # holds the tokens on which every hypothesis agrees
         self._grammar_error: str | None = None
         # Of each live beam:
         self._tokens = np.zeros((1, 0), np.int32)
-        self._sums = np.zeros(1, np.float32)
+        self._progress: np.ndarray = np.zeros(1, PROGRESS)
         self._total_logprobs = np.zeros(1)
-        self._nodes = np.zeros(1, np.int32)
-        self._stop_states = np.zeros(1, np.int32)
+        self._stop_states = [0]  # where the engine looks for stop strings
         self._trails: list[Trail] = [None]
         self._matchers: list[Matcher] = []
         # [width, tokens run or reserved for]. Beams with a common ancestor name the same slots.
@@ -57,7 +57,8 @@ class BeamSearch(Group):
         """(beam, an earlier beam, how many tokens they share), so that each node of the tree is counted once."""
         order = np.lexsort(self._tokens.T[::-1])
         ordered = self._tokens[order]
-        shared = (ordered[1:] != ordered[:-1]).argmax(axis=1)
+        # Two teams may hold the same tokens. The last is never shared, since each beam runs its own.
+        shared = np.c_[ordered[1:, :-1] != ordered[:-1, :-1], np.ones(len(order) - 1, bool)].argmax(axis=1)
         return list(zip(order.tolist(), np.roll(order, 1).tolist(), [0, *shared.tolist()], strict=True))
 
     def release(self, store: SlotStore) -> None:
@@ -77,10 +78,10 @@ class BeamSearch(Group):
             padded = np.zeros((self.width, stop - start), np.int32)
             padded[: len(source), : source.shape[1]] = source
             target.frombytes(padded.tobytes())
-        padding = [0] * (self.width - self.live)
-        arrays.sums.extend(self._sums.tolist() + padding)
-        arrays.nodes.extend(self._nodes.tolist() + padding)
-        arrays.stop_states.extend(self._stop_states.tolist() + padding)
+        arrays.progress.extend(self._progress.tolist() + [Progress()] * (self.width - self.live))
+
+    def outputs_so_far(self) -> list[list[int]]:
+        return list(self._tokens.tolist())
 
     def matchers(self) -> list[Matcher]:
         self._matchers = self._matchers or [self.request.start_matcher()]
@@ -94,63 +95,94 @@ class BeamSearch(Group):
         last -= step.tokens[first:last].count(NO_TOKEN)
         ended = log.ended[first:last].tolist()
         chosen = self._going_on(ended)
-        stops, stop_states = self._constrained_stops(step, last)
+        stops, stop_states = self._judged_stops(step, last)
         for place in stops:
             ended[place - first] = True
         going_on = self._going_on(ended) if stops else chosen
-        if finished := [place for place, end in enumerate(ended[: self.width], first) if end]:
-            self._pool.add([self._hypothesis(step, place, stops.get(place)) for place in finished])
-        if not going_on or self._pool.is_final(float(log.sums[going_on[0]]), self.generated + 1):
+        pooled = ended if self.request.controls.shortlists else ended[: self.width]
+        places = [place for place, end in enumerate(pooled, first) if end]
+        finished = {place: self._hypothesis(step, place, stops.get(place)) for place in places}
+        going_on = self._pool(log.progress, finished, going_on)
+        if not going_on:
             self.generated += 1
             self._complete()
             return False
         self._advance(log, np.array(going_on))
         if stop_states:
-            self._stop_states = np.array([stop_states[place - first] for place in going_on], np.int32)
+            self._stop_states = [stop_states[place - first] for place in going_on]
         if self.request.stream and self._add_agreed_tokens():
             self.request.deltas.append(self._first_output.delta(0))
         if going_on != chosen and self.states:  # the backend may have gone on with other beams
             self.lose_states()
         return going_on == chosen
 
+    def cut_short(self, reason: FinishReason, message: str | None = None) -> None:
+        """The live beams compete with the finished ones, as they would at max_tokens."""
+        for beam, (tokens, values) in enumerate(zip(self.outputs_so_far(), self._progress.tolist(), strict=True)):
+            progress = Progress(*values)
+            ranks = self._ranks(progress, len(tokens))
+            total = float(self._total_logprobs[beam])
+            trail = self._trails[beam] if self.request.controls.logprobs >= 0 else None
+            self._pools[progress.team].add([Hypothesis(*ranks, tokens, False, total, trail, progress.node, None)])
+        self._complete(reason, message)
+
     def _going_on(self, ended: list[bool]) -> list[int]:
         return [place for place, end in enumerate(ended, self.first_candidate) if not end][: self.width]
 
-    def _constrained_stops(self, step: Step, last: int) -> tuple[dict[int, Stop], list[int]]:
-        """Whether a stop string counts depends on the constraint, so the backend cannot tell."""
+    def _pool(self, progress: np.ndarray, finished: dict[int, Hypothesis], going_on: list[int]) -> list[int]:
+        """File what has finished, by its place in the log. Returns the places that go on in teams that may."""
+        teams = progress["team"]
+        for team, pool in enumerate(self._pools):
+            ended = [place for place in finished if teams[place] == team]
+            if ended:
+                pool.add([finished[place] for place in ended])
+            if pool.is_full and (live := [place for place in going_on if teams[place] == team]):
+                rivals = live + ended if len(self._pools) > 1 else live  # as transformers 4's group search had it
+                if pool.is_final(progress["sum"][rivals].max(), progress["priority"][live].max(), self.generated + 1):
+                    going_on = [place for place in going_on if teams[place] != team]
+        return going_on
+
+    def _finished(self) -> list[Hypothesis]:
+        return [hypothesis for pool in self._pools for hypothesis in pool.hypotheses]
+
+    def _judged_stops(self, step: Step, last: int) -> tuple[dict[int, Stop], list[int]]:
+        """Where it takes more than the bytes to tell whether a stop string counts, the backend cannot."""
         request = self.request
         stops: dict[int, Stop] = {}
         states: list[int] = []
-        if request.stops is None or request.constraint is None:
+        if request.stops is None or request.controls.stops is not None:
             return stops, states
         for place in range(self.first_candidate, last):
             token, parent = step.tokens[place], step.log.parents[place]
-            state, matches = request.stops.scan(int(self._stop_states[parent]), request.pieces[token])
+            piece = request.stops.named.get(token, request.pieces[token])
+            state, matches = request.stops.scan(self._stop_states[parent], piece)
             states.append(state)
-            if matches and not self._is_end(step, place):
-                tokens = [*self._tokens[parent].tolist(), token]
-                if stop := first_stop(request, tokens, self._text(tokens), matches):
-                    stops[place] = stop
+            may_count = matches and not self._is_end(step, place)
+            if may_count and (stop := stop_at_end(request, [*self._tokens[parent].tolist(), token])):
+                stops[place] = stop
         return stops, states
 
     def _is_end(self, step: Step, place: int) -> bool:
-        return is_end_token(self.request, step.tokens[place], step.nodes[place] != self._nodes[step.log.parents[place]])
+        node_moved = step.nodes[place] != self._progress["node"][step.log.parents[place]]
+        return is_end_token(self.request, step.tokens[place], node_moved)
 
-    def _text(self, tokens: list[int]) -> bytes:
-        return b"".join(map(self.request.pieces.__getitem__, tokens))
+    def _ranks(self, progress: Progress, length: int) -> tuple[float, float]:
+        """A hypothesis's standing and its score."""
+        score = self.request.score(progress.sum, length)
+        return progress.priority if self.request.controls.temperature else score, score
 
     def _hypothesis(self, step: Step, place: int, stop: Stop | None) -> Hypothesis:
-        controls, parent = self.request.controls, step.log.parents[place]
+        request, controls, parent = self.request, self.request.controls, step.log.parents[place]
         tokens, is_end = [*self._tokens[parent].tolist(), step.tokens[place]], self._is_end(step, place)
-        identity: Hashable = None
-        if controls.has_grammar:
-            identity = self._text(tokens[: len(tokens) - is_end])
-        elif controls.trie is not None:
+        identity: Hashable = tuple(tokens) if controls.temperature else None
+        if controls.trie is not None:
             node = stop.node if stop else step.nodes[place]
-            identity = node if has_bits(controls.trie.satisfied, node) else None
-        score = self.request.score(float(step.log.sums[place]), len(tokens))
+            identity = node if has_bits(controls.trie.satisfied, node) else identity
+        elif request.constraint is not None:
+            identity = b"".join(map(request.pieces.__getitem__, tokens[: len(tokens) - is_end]))
+        ranks = self._ranks(Progress(*step.log.progress[place].item()), len(tokens))
         total = float(self._total_logprobs[parent]) + step.logprobs[place]
-        return Hypothesis(score, tokens, is_end, total, self._trail(step.log, place), step.nodes[place], identity)
+        return Hypothesis(*ranks, tokens, is_end, total, self._trail(step.log, place), step.nodes[place], identity)
 
     def _trail(self, log: StepLog, place: int) -> Trail:
         if (count := self.request.controls.logprobs) < 0:
@@ -169,7 +201,7 @@ class BeamSearch(Group):
         self._slots[: self.live, : self.generated] = self._slots[parents, : self.generated]
         self._tokens = np.concatenate([self._tokens[parents], tokens[:, None]], axis=1)
         self._total_logprobs = self._total_logprobs[parents] + log.logprobs[places]
-        self._sums, self._nodes, self._stop_states = log.sums[places], log.nodes[places], log.stop_states[places]
+        self._progress = log.progress[places]
         self.generated += 1
 
     def _advance_matchers(self, parents: list[int], tokens: list[int]) -> None:
@@ -184,15 +216,12 @@ class BeamSearch(Group):
         while agreed < self._tokens.shape[1]:
             token = self._tokens[0, agreed]
             # A finished hypothesis differs from every live beam by its last token at the latest.
-            if (self._tokens[:, agreed] != token).any() or any(
-                h.tokens[agreed] != token for h in self._pool.best_first
-            ):
+            if (self._tokens[:, agreed] != token).any() or any(h.tokens[agreed] != token for h in self._finished()):
                 break
             agreed += 1
         if agreed > before:
-            self._extend(
-                self._first_output, self._tokens[0, :agreed].tolist(), False, self._trails[0], self._tokens.shape[1]
-            )
+            tokens = self._tokens[0, :agreed].tolist()
+            self._extend(self._first_output, tokens, False, self._trails[0], self._tokens.shape[1])
         return agreed > before
 
     @staticmethod
@@ -200,7 +229,7 @@ class BeamSearch(Group):
         """Bring `output` up to `tokens`, the last of which is an end token if `ends`."""
         start = len(output.tokens)
         for length in range(start + 1, len(tokens) + 1):
-            output.add(tokens[length - 1], ends and length == len(tokens))
+            output.add(tokens[length - 1], ends and length == len(tokens), may_stop=length == len(tokens))
         if output.logprobs is not None:
             last_first: list[TokenLogprobs] = []
             while trail is not None and len(last_first) < trail_length - start:
@@ -208,15 +237,18 @@ class BeamSearch(Group):
                 last_first.append(entry)
             output.logprobs += last_first[::-1][: len(tokens) - start]
 
-    def _complete(self) -> None:
+    def _complete(self, reason: FinishReason = "error", message: str | None = None) -> None:
+        """The outputs that have not ended by themselves get this reason."""
         self._finish()
         self._matchers = []
-        if not self._pool.best_first:
+        if not (finished := best_first(self._finished())):
             self._add_agreed_tokens()
             self._first_output.finish("error", self._grammar_error or no_token_message(self.request))
             self._first_output.complete(0, 0)
-        for index, best in enumerate(self._pool.best_first[: self.request.params.n]):
+        for index, best in enumerate(finished[: self.request.params.n]):
             output = Output(self.request) if index else self._first_output
             self._extend(output, best.tokens, best.ends_with_end_token, best.trail, len(best.tokens))
+            if output.finish_reason is None or message:
+                output.finish(reason, message)
             output.total_logprob = best.total_logprob
             output.complete(index, best.node, best.score)

@@ -1,8 +1,12 @@
 """The engine's thread, and the calls that other threads make to it."""
 
+import heapq
+import itertools
 import logging
+import os
 import threading
 import time
+import weakref
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
@@ -13,7 +17,7 @@ from logitry.contract.options import EngineOptions
 from logitry.contract.outputs import RequestOutput
 from logitry.engine.beams import BeamSearch
 from logitry.engine.driver import Driver
-from logitry.engine.group import Job
+from logitry.engine.group import Call, Job
 from logitry.engine.metrics import Metrics
 from logitry.engine.request import Listener, Request, Update
 from logitry.engine.sample import Sample
@@ -22,6 +26,10 @@ from logitry.engine.tree_scoring import TreeScoring
 
 _log = logging.getLogger("logitry")
 _CLOSED = "the engine is closed"
+_FORKED = (
+    "this engine was loaded before the process forked, and its threads are not in this one: "
+    "load the model in the child, or start the child with multiprocessing's spawn method"
+)
 
 
 class Engine:
@@ -33,13 +41,18 @@ class Engine:
         self._jobs: dict[Request, Job] = {}
         self._arrivals: list[Job] = []
         self._cancelled: list[Request] = []
+        self._deadlines: list[tuple[float, int, weakref.ref[Job]]] = []  # a heap
+        self._numbers, self._process = itertools.count(), os.getpid()
         parts = backend, speculator, options  # only the thread holds them, so that closing frees them
         self._thread = threading.Thread(target=self._serve, args=parts, name="logitry-engine", daemon=True)
         self._thread.start()
 
     def submit(self, requests: Sequence[Request], listener: Listener) -> None:
         """`listener` is called on the engine's thread, and must be quick."""
-        jobs = [_job(request, listener) for request in requests]
+        if os.getpid() != self._process:
+            raise LogitryError(_FORKED)
+        call = Call(listener)
+        jobs = [_job(request, call) for request in requests]
         with self._changed:
             if self.failure is not None:
                 raise LogitryError(self.failure)
@@ -57,6 +70,8 @@ class Engine:
         return {"requests_waiting": max(len(self._jobs) - stats["requests_running"], 0), **stats}
 
     def close(self) -> None:
+        if os.getpid() != self._process:  # where a lock may be held by a thread that is not there
+            return
         with self._changed:
             self.failure = self.failure or _CLOSED
             self._changed.notify()
@@ -74,7 +89,7 @@ class Engine:
             with self._changed:
                 self.failure = f"the engine failed: {error!r}"
         for request, job in self._jobs.items():
-            self._outbox[job.listener].append(Update(request, [], failure=self.failure))
+            self._outbox[job.call.listener].append(Update(request, [], failure=LogitryError(self.failure)))
         self._jobs = {}
         self._metrics.requests_running = self._metrics.kv_tokens_used = 0
         self._metrics.note_states(0, 0)
@@ -95,6 +110,13 @@ class Engine:
             with self._changed:
                 cancelled = [job for request in requests if (job := self._jobs.pop(request, None))]
             driver.cancel(cancelled)
+            for job in cancelled:
+                job.groups = []
+        late = []
+        while self._is_overdue():
+            late.append(heapq.heappop(self._deadlines)[2]())
+        if late:
+            driver.cut_short(list(filter(None, late)), "length")
         return self.failure is None
 
     def _take_arrivals(self, driver: Driver) -> bool:
@@ -104,8 +126,15 @@ class Engine:
                 arrivals, self._arrivals = self._arrivals, []
             for job in arrivals:
                 driver.scheduler.add(job)
+                if job.request.deadline is not None:
+                    heapq.heappush(self._deadlines, (job.request.deadline, next(self._numbers), weakref.ref(job)))
             self._report(dict.fromkeys(job for job in arrivals if not job.unfinished))
-        return not (self._cancelled or self.failure)
+        return not (self._cancelled or self.failure or self._is_overdue())
+
+    def _is_overdue(self) -> bool:
+        while self._deadlines and not ((job := self._deadlines[0][2]()) and job.groups):
+            heapq.heappop(self._deadlines)
+        return bool(self._deadlines) and self._deadlines[0][0] <= time.monotonic()
 
     def _report(self, jobs: dict[Job, None]) -> None:
         now = time.monotonic()
@@ -114,10 +143,12 @@ class Engine:
             if request.first_token_at is None and any(group.generated for group in job.groups):
                 request.first_token_at = now
                 self._metrics.time_to_first_token_seconds.observe(now - request.arrived_at)
-            if not job.unfinished:
+            if not job.unfinished or job.failure:
                 result = self._finish(job, now)
-            if result or (request.deltas and not request.needs_prompt_scores):
-                self._outbox[job.listener].append(Update(request, request.deltas, result))
+            if job.failure:
+                self._outbox[job.call.listener].append(Update(request, [], failure=job.failure))
+            elif result or (request.deltas and not request.needs_prompt_scores):
+                self._outbox[job.call.listener].append(Update(request, request.deltas, result))
                 request.deltas = []
         self._send()
 
@@ -138,11 +169,14 @@ class Engine:
     def _send(self) -> None:
         while self._outbox:
             listener, updates = self._outbox.popitem()
-            listener(updates)
+            try:
+                listener(updates)
+            except Exception:
+                _log.exception("a listener failed")
 
 
-def _job(request: Request, listener: Listener) -> Job:
-    job = Job(request, listener)
+def _job(request: Request, call: Call) -> Job:
+    job = Job(request, call)
     if request.tree is not None:
         job.groups = [TreeScoring(job, index, part) for index, part in enumerate(request.tree.parts)]
         job.unfinished = len(job.groups)
@@ -154,5 +188,5 @@ def _job(request: Request, listener: Listener) -> Job:
     job.groups, job.unfinished = list(samples), len(samples)
     if not request.controls.max_tokens:
         for sample in samples[request.needs_prompt_scores :]:  # one sample stays to have the prompt scored
-            sample.skip()
+            sample.cut_short("length")
     return job

@@ -1,5 +1,10 @@
-"""The driver: runs a window's steps on a backend, and commits their logs."""
+"""The driver: runs a window's steps on a backend, and commits their logs.
 
+An exception in the code that serves one request ends that request. One in the scheduler or the backend leaves the
+slots in doubt, and so ends the engine.
+"""
+
+import logging
 import time
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, cast
@@ -8,15 +13,21 @@ import numpy as np
 
 from logitry.backends.protocol import Backend, Changes, Guidance, PromptScores, StepLog
 from logitry.constraints.masks import fill_masks
+from logitry.constraints.protocol import Matcher
+from logitry.contract.errors import LogitryError, OutOfTime
 from logitry.contract.options import EngineOptions
+from logitry.contract.outputs import FinishReason
 from logitry.engine.group import Group, Job, Span, Step
 from logitry.engine.metrics import Metrics
 from logitry.engine.output import token_logprobs
-from logitry.engine.sample import Sample
+from logitry.engine.processors import processing
 from logitry.engine.scheduler import Plan, Scheduler
+from logitry.engine.speculation.proposal import Proposal
 from logitry.engine.speculation.speculator import Speculator
 from logitry.engine.table import Proposals, Table, lay_out_sources
 from logitry.engine.tree_scoring import TreeScoring
+
+_log = logging.getLogger("logitry")
 
 
 class _Flight(NamedTuple):
@@ -46,6 +57,8 @@ class Driver:
         self._table = Table()
         self._active: dict[Group, None] = {}  # those that select, as of the step in flight
         self._guided: dict[Group, None] = {}  # those of them that have a grammar
+        self._processed: dict[Group, None] = {}  # and those that have logits processors
+        self._failures: dict[Job, str] = {}  # which the next commit ends
         self._guidance = Guidance.of(0, 0)
         self._rows = 0  # of the table, as the backend has it
         self._flight: _Flight | None = None
@@ -60,14 +73,34 @@ class Driver:
             if plan.steps == 1 or not goes_on():
                 break
             plan = self.scheduler.carry_on(plan.steps - 1)
+            if self.scheduler.wants_new_window and not plan.groups:
+                break
         self._commit()
         for group in self._active:
             group.settle(self.scheduler.store)
 
     def cancel(self, jobs: list[Job]) -> None:
-        """Between windows."""
         self.scheduler.cancel(jobs)
         self._forget_released()
+
+    def cut_short(self, jobs: Sequence[Job], reason: FinishReason, message: str | None = None) -> None:
+        """End them with what they have."""
+        for job in jobs:
+            try:
+                if job.request.needs_prompt_scores or job.request.tree:
+                    raise LogitryError(message) if message else OutOfTime("timeout passed while the prompt was scored")
+                for group in [group for group in job.groups if not group.done]:
+                    group.cut_short(reason, message)
+                if len(job.request.outputs) < (1 if job.request.controls.beams else job.request.params.n):
+                    raise LogitryError(message)
+            except Exception as error:
+                job.failure = error if isinstance(error, LogitryError) else LogitryError(message or repr(error))
+        self.cancel(list(jobs))
+        self._report(dict.fromkeys(jobs))
+
+    def _blame(self, job: Job, error: Exception) -> None:
+        _log.error("a request failed", exc_info=error)
+        self._failures.setdefault(job, f"this request met a fault in the engine: {error!r}")
 
     def _step(self, plan: Plan) -> None:
         backend = self._backend
@@ -86,8 +119,11 @@ class Driver:
                 self._active[group] = None
                 if group.request.controls.has_grammar:
                     self._guided[group] = None
+                if group.request.params.logits_processors:
+                    self._processed[group] = None
         guidance, errors = self._guide(proposals)
-        self._flight = _Flight(backend.select(guidance), plan.spans, changes, proposals, errors, started_at)
+        pending = backend.select(guidance, processing(self._processed, self._failures.__setitem__))
+        self._flight = _Flight(pending, plan.spans, changes, proposals, errors, started_at)
         is_last = self._active and all(group.steps_left == 1 for group in self._active)
         if is_last or proposals or not self._options.overlap or self._expects_proposals():
             self._commit()
@@ -114,11 +150,20 @@ class Driver:
         if len(self._guidance.masks) < self._rows:
             self._guidance = Guidance.of(2 * self._rows, -(-next(iter(self._guided)).request.vocabulary.size // 32))
         guidance = Guidance(*(part[: self._rows] for part in self._guidance))
-        plain = [group for group in self._guided if group not in proposals]
-        matchers = {row: each for group in plain for row, each in enumerate(group.matchers(), group.first_row)}
-        errors = fill_masks(matchers, guidance)
-        for group in self._guided.keys() & proposals.keys():
-            errors |= proposals[group].guide(guidance)
+        guidance.thinking[:] = False
+        errors: dict[int, str] = {}
+        matchers: dict[int, Matcher] = {}
+        owners: dict[int, Job] = {}
+        for group in self._guided:
+            try:
+                if group in proposals:
+                    errors |= proposals[group].guide(guidance)
+                    continue
+                for row, matcher in enumerate(group.matchers(), group.first_row):
+                    matchers[row], owners[row] = matcher, group.job
+            except Exception as error:
+                self._blame(group.job, error)
+        errors |= fill_masks(matchers, guidance, lambda row, error: self._blame(owners[row], error))
         return guidance, errors
 
     def _commit(self) -> None:
@@ -126,27 +171,46 @@ class Driver:
             return
         self._flight, step = None, Step(flight.wait(), flight.grammar_errors)
         self._note(flight)
+        self._end_failed()
         groups = dict(self._active)
-        if scored := [span for span in flight.spans if span.scored]:
-            _commit_scores(scored, step.log.prompt, cast(Changes, flight.changes).first_target)
-            groups.update(dict.fromkeys(span.group for span in scored))
-        for group, proposal in flight.proposals.items():
-            accepted = proposal.commit(step)
-            self._metrics.tokens_proposed_total += len(proposal.tokens)
-            self._metrics.tokens_accepted_total += accepted
-            self._metrics.generation_tokens_total += accepted
-            if accepted and self.scheduler.states:
-                self.scheduler.states.go_on_in(proposal.states[accepted - 1], group)
-        for group in [group for group in self._active if group not in flight.proposals and not group.commit(step)]:
-            if not group.done:  # the backend has gone on with other beams
-                self._forget(group)
-                self.scheduler.place_again(group)
+        place = 0
+        for span in (span for span in flight.spans if span.scored):
+            first, place = place, place + span.stop - span.start
+            if not span.group.done:
+                groups[span.group] = None
+                try:
+                    _commit_scores(span, step.log.prompt, cast(Changes, flight.changes).first_target, first)
+                except Exception as error:
+                    self._blame(span.group.job, error)
+        for group in list(self._active):
+            try:
+                if group in flight.proposals:
+                    self._commit_proposal(flight.proposals[group], step)
+                elif not group.commit(step) and not group.done:  # the backend has gone on with other beams
+                    self._forget(group)
+                    self.scheduler.place_again(group)
+            except Exception as error:
+                self._blame(group.job, error)
         if done := [group for group in groups if group.done]:
             self.scheduler.sweep(done)
             self._forget_released()
             if self._speculator:
                 self._speculator.finish(done)
-        self._report(dict.fromkeys(group.job for group in groups))
+        self._report({group.job: None for group in groups if group.job not in self._failures})
+        self._end_failed()
+
+    def _commit_proposal(self, proposal: Proposal, step: Step) -> None:
+        accepted = proposal.commit(step)
+        self._metrics.tokens_proposed_total += len(proposal.tokens)
+        self._metrics.tokens_accepted_total += accepted
+        self._metrics.generation_tokens_total += accepted
+        if accepted and self.scheduler.states:
+            self.scheduler.states.go_on_in(proposal.states[accepted - 1], proposal.sample)
+
+    def _end_failed(self) -> None:
+        while self._failures:
+            job, message = self._failures.popitem()
+            self.cut_short([job], "error", message)
 
     def _note(self, flight: _Flight) -> None:
         now = time.perf_counter()
@@ -165,21 +229,20 @@ class Driver:
     def _forget(self, group: Group) -> None:
         self._active.pop(group, None)
         self._guided.pop(group, None)
+        self._processed.pop(group, None)
         self._table.remove(group)
 
 
-def _commit_scores(spans: Sequence[Span], scores: PromptScores, first_target: np.ndarray) -> None:
-    place = 0
-    for span in spans:
-        first, place = place, place + span.stop - span.start
-        logprobs = scores.logprobs[first_target[first] : first_target[place]]
-        if isinstance(span.group, TreeScoring):
-            span.group.take_logprobs(span.beam, span.start, span.stop, logprobs)
-            continue
-        request = span.group.request
-        assert request.prompt_logprobs is not None
-        for row, token in enumerate(request.prompt[span.start + 1 : span.stop + 1].tolist(), first):
-            entry = logprobs[row - first], scores.ranks[row], scores.alternatives, row
-            request.prompt_logprobs.append(token_logprobs(request, token, *entry, request.controls.prompt_logprobs))
-        if not request.controls.max_tokens and not request.needs_prompt_scores:
-            cast(Sample, span.group).skip()
+def _commit_scores(span: Span, scores: PromptScores, first_target: np.ndarray, first: int) -> None:
+    """`first` is the span's place among the scored positions."""
+    logprobs = scores.logprobs[first_target[first] : first_target[first + span.stop - span.start]]
+    if isinstance(span.group, TreeScoring):
+        span.group.take_logprobs(span.beam, span.start, span.stop, logprobs)
+        return
+    request = span.group.request
+    assert request.prompt_logprobs is not None
+    for row, token in enumerate(request.prompt[span.start + 1 : span.stop + 1].tolist(), first):
+        entry = logprobs[row - first], scores.ranks[row], scores.alternatives, row
+        request.prompt_logprobs.append(token_logprobs(request, token, *entry, request.controls.prompt_logprobs))
+    if not request.controls.max_tokens and not request.needs_prompt_scores:
+        span.group.cut_short("length")

@@ -8,10 +8,22 @@ from typing import NamedTuple
 
 import numpy as np
 
-from logitry.backends.protocol import StepLog
+from logitry.backends.protocol import Progress, StepLog
 from logitry.constraints.protocol import Matcher
+from logitry.contract.errors import LogitryError
+from logitry.contract.outputs import FinishReason
 from logitry.engine.request import Listener, Request
 from logitry.engine.slots import Ints, Prefix, SlotStore, ints
+
+
+@dataclass(eq=False)
+class Call:
+    """The requests that were submitted together. The engine is shared fairly between calls."""
+
+    listener: Listener
+    waiting: deque["Group"] = field(default_factory=deque)
+    running: dict["Group", None] = field(default_factory=dict)  # all older than the waiting ones
+    rows: int = 0  # of the running groups
 
 
 @dataclass(eq=False)
@@ -19,12 +31,13 @@ class Job:
     """A submitted request. Its groups share one prompt."""
 
     request: Request
-    listener: Listener
+    call: Call
     groups: list["Group"] = field(default_factory=list)
     unfinished: int = 0  # groups
     running: int = 0  # groups that the scheduler has admitted and not yet let go
     prompt: Prefix | None = None  # while it holds slots
     started: bool = False
+    failure: LogitryError | None = None  # in place of a result
     is_encoded: bool = True  # false from when its source gets new slots until a plan fills them
     # On a recurrent model, while it holds slots:
     state: int = 0  # after the prompt's computed tokens but the last
@@ -50,7 +63,7 @@ class Step:
         self.grammar_errors = grammar_errors  # by row
         self.tokens: list[int] = log.tokens.tolist()
         self.logprobs: list[float] = log.logprobs.tolist()
-        self.nodes: list[int] = log.nodes.tolist()
+        self.nodes: list[int] = log.progress["node"].tolist()
 
 
 class RowArrays(NamedTuple):
@@ -59,13 +72,11 @@ class RowArrays(NamedTuple):
     places: list[range]  # of the tokens and the slots
     tokens: Ints
     slots: Ints
-    sums: list[float]
-    nodes: list[int]
-    stop_states: list[int]
+    progress: list[Progress]
 
     @classmethod
     def empty(cls) -> "RowArrays":
-        return cls([], ints(), ints(), [], [], [])
+        return cls([], ints(), ints(), [])
 
 
 class Group(ABC):
@@ -101,6 +112,13 @@ class Group(ABC):
     @property
     def steps_left(self) -> int:
         return self.request.controls.max_tokens - self.generated
+
+    @property
+    def lacking(self) -> int:
+        """How many tokens must be computed before it can select, if the prefix cache has no more of them."""
+        prompt, request = self.job.prompt, self.request
+        own = sum(stop - start for _, start, stop in self.missing)
+        return own + len(request.prompt) + (len(request.source) if prompt is None else -prompt.computed)
 
     @property
     def may_reach_further(self) -> bool:
@@ -142,6 +160,14 @@ class Group(ABC):
     @abstractmethod
     def commit(self, step: Step) -> bool:
         """Replay a step. False if the rows that the backend goes on with are of no use to the group."""
+
+    @abstractmethod
+    def outputs_so_far(self) -> list[list[int]]:
+        """Each live row's own tokens, in new lists."""
+
+    @abstractmethod
+    def cut_short(self, reason: FinishReason, message: str | None = None) -> None:
+        """Finish now, with what it has."""
 
     def settle(self, store: SlotStore) -> None:  # noqa: B027
         """Called after each window at whose end the group is selecting."""

@@ -7,7 +7,10 @@ from typing import NamedTuple
 from logitry.backends.protocol import NO_TOKEN, Alternatives
 from logitry.constraints.protocol import Found
 from logitry.contract.outputs import CompletionOutput, Delta, FinishReason, Logprob, TokenLogprobs, set_type
+from logitry.contract.params import banning_fields
+from logitry.contract.values import alternatives
 from logitry.engine.request import Request
+from logitry.text.reasoning import ANSWERING, Phase, Split
 
 _Decoder = codecs.getincrementaldecoder("utf-8")
 
@@ -25,20 +28,12 @@ def is_end_token(request: Request, token: int, node_moved: bool) -> bool:
     return request.constraint is not None and not node_moved and token in request.vocabulary.eos_ids
 
 
-def first_stop(request: Request, tokens: Sequence[int], text: bytes, matches: list[tuple[int, str]]) -> Stop | None:
-    """The first stop string that counts, of those that the last token completed. `text` includes that token's."""
-    if len(tokens) <= request.controls.min_tokens:
-        return None
-    piece_start = len(text) - len(request.pieces[tokens[-1]])
-    for end, string in matches:
-        kept = piece_start + end - (0 if request.params.include_stop_str_in_output else len(string.encode()))
-        node: int | None = 0
-        if request.constraint is not None:
-            opening = sum(len(request.pieces[token]) for token in tokens[: request.forced_opening])
-            node = request.constraint.match(tokens[request.forced_opening :], text[opening:kept])
-        if node is not None:
-            return Stop(string, kept, node)
-    return None
+def stop_at_end(request: Request, tokens: Sequence[int]) -> Stop | None:
+    """The stop string that the last token completes, if that counts. None before it did."""
+    output = Output(request)
+    for length, token in enumerate(tokens, 1):
+        output.add(token, is_end=False, may_stop=length == len(tokens))
+    return output.stop
 
 
 def token_logprobs(
@@ -54,8 +49,7 @@ def token_logprobs(
 
 
 def no_token_message(request: Request) -> str:
-    bans = ["min_tokens", "allowed_token_ids", "bad_words", "no_repeat_ngram_size", "encoder_no_repeat_ngram_size"]
-    causes = [name for name in bans if getattr(request.params, name)] + ["the constraint"] * bool(request.constraint)
+    causes = banning_fields(request.params) + ["the constraint"] * bool(request.constraint)
     return f"no token is left after applying {' and '.join(causes)}" if causes else "the model's logits are not finite"
 
 
@@ -67,13 +61,16 @@ class Output:
         self.total_logprob = 0.0
         self.finish_reason: FinishReason | None = None
         self._stop_reason: str | int | None = None
-        self._stop: Stop | None = None
-        self._text = bytearray()
-        self._stop_state = 0
-        self._sent_tokens = self._sent_bytes = 0
-        self._decoder = _Decoder("replace") if request.stream else None
+        self.stop: Stop | None = None
+        self._text, self._thought = bytearray(), bytearray()
+        self._stage = request.reasoning.start if request.reasoning else ANSWERING
+        self._first_of_answer = request.forced_opening  # of the tokens
+        self._stop_state = self._scanned = 0
+        self._unshown: list[range] = []  # among the scanned bytes: special tokens that only a stop string sees
+        self._sent_tokens = self._sent_bytes = self._sent_thought = 0
+        self._decoders = (_Decoder("replace"), _Decoder("replace")) if request.stream else None
 
-    def add(self, token: int, is_end: bool) -> None:
+    def add(self, token: int, is_end: bool, may_stop: bool = True) -> None:
         request = self._request
         self.tokens.append(token)
         if is_end:
@@ -82,42 +79,92 @@ class Output:
             else:
                 self.finish("stop", token if token in request.params.stop_token_ids else None)
             return
-        piece = request.pieces[token]
-        self._text += piece
-        if request.stops is not None:
-            self._stop_state, matches = request.stops.scan(self._stop_state, piece)
-            if matches and (stop := first_stop(request, self.tokens, bytes(self._text), matches)):
-                del self._text[stop.kept_bytes :]
-                self._stop = stop
-                self.finish("stop", stop.string)
-                return
-        if len(self.tokens) == request.controls.max_tokens:
+        if self._stage.phase is Phase.ANSWER:
+            self._answer(request.pieces[token], token, may_stop)
+        else:
+            assert request.reasoning is not None
+            self._sort(request.reasoning.markers.split(self._stage, token, request.pieces), may_stop)
+        if self.finish_reason is None and len(self.tokens) == request.controls.max_tokens:
             self.finish("length")
+
+    def _sort(self, split: Split, may_stop: bool) -> None:
+        """Into the thinking and the answer."""
+        self._stage, self._first_of_answer = split.stage, len(self.tokens) - len(split.answer_tokens)
+        self._thought += split.thought
+        pieces = [(self._request.pieces[token], token) for token in split.answer_tokens]
+        for piece, token in pieces or [(split.answer, NO_TOKEN)]:
+            if self.stop is None:
+                self._answer(piece, token, may_stop)
+
+    def _answer(self, piece: bytes, token: int, may_stop: bool) -> None:
+        self._text += piece
+        if (stops := self._request.stops) is None:
+            return
+        start = self._scanned
+        if token in stops.named:
+            piece = stops.named[token]
+            self._unshown.append(range(start, start + len(piece)))
+        self._scanned += len(piece)
+        self._stop_state, matches = stops.scan(self._stop_state, piece)
+        if may_stop and len(self.tokens) > self._request.controls.min_tokens:
+            for end, string in matches:
+                if stop := self._judge(string, start + end):
+                    del self._text[stop.kept_bytes :]
+                    self.stop = stop
+                    self.finish("stop", string)
+                    return
+
+    def _judge(self, string: str, end: int) -> Stop | None:
+        """A stop string counts only if what it leaves has the required strings and meets the constraint."""
+        request = self._request
+        kept = self._shown(end - (0 if request.params.include_stop_str_in_output else len(string.encode())))
+        for texts in alternatives(request.params.required_strings):
+            if all(self._text.find(text.encode(), 0, kept) < 0 for text in texts):
+                return None
+        return None if (node := self._match(kept)) is None else Stop(string, kept, node)
+
+    def _match(self, kept: int) -> int | None:
+        request = self._request
+        if request.constraint is None:
+            return 0
+        opening = sum(len(request.pieces[token]) for token in self.tokens[: request.forced_opening])
+        return request.constraint.match(self.tokens[self._first_of_answer :], bytes(self._text[opening:kept]))
+
+    def _shown(self, scanned: int) -> int:
+        """How many of the first scanned bytes are in the text."""
+        return scanned - sum(min(max(scanned - each.start, 0), len(each)) for each in self._unshown)
 
     @property
     def _hidden_bytes(self) -> int:
         return int(self._request.hides_space and self._text.startswith(b" "))
 
     def finish(self, reason: FinishReason, stop_reason: str | int | None = None) -> None:
+        if self._stage.phase is not Phase.ANSWER and (reasoning := self._request.reasoning):
+            first = self._first_of_answer - len(self._stage.tokens)
+            self._sort(reasoning.markers.flush(self._stage, self._request.pieces), may_stop=False)
+            self._first_of_answer = first
         self.finish_reason, self._stop_reason = reason, stop_reason
 
     def delta(self, index: int) -> Delta:
         """What has been added since the last call, less any text that may yet turn out to be a stop string."""
-        assert self._decoder is not None
+        assert self._decoders is not None
         stops, final = self._request.stops, self.finish_reason is not None
-        safe = len(self._text) - (0 if final or stops is None else stops.held(self._stop_state))
-        text = self._decoder.decode(self._text[max(self._sent_bytes, self._hidden_bytes) : safe], final)
+        safe = len(self._text) if final or stops is None else self._shown(self._scanned - stops.held(self._stop_state))
+        text = self._decoders[0].decode(self._text[max(self._sent_bytes, self._hidden_bytes) : safe], final)
+        thought = self._decoders[1].decode(self._thought[self._sent_thought :], final) if self._thought else ""
         new = slice(self._sent_tokens, None)
-        self._sent_tokens, self._sent_bytes = len(self.tokens), safe
+        self._sent_tokens, self._sent_bytes, self._sent_thought = len(self.tokens), safe, len(self._thought)
         logprobs = None if self.logprobs is None else self.logprobs[new]
-        return Delta(index, text, self.tokens[new], logprobs, self.finish_reason, self._stop_reason)
+        return Delta(index, text, self.tokens[new], logprobs, self.finish_reason, self._stop_reason, thought)
 
     def complete(self, index: int, node: int, score: float | None = None) -> None:
         """Hand the finished output to its request. `node` is where its tokens lead in the request's trie."""
         assert self.finish_reason is not None
         request, found = self._request, Found()
         if request.constraint is not None and self.finish_reason != "error":
-            found = request.constraint.found(self._stop.node if self._stop else node)
+            is_walked_here = request.constraint.trie is not None and request.controls.trie is None
+            reached = self.stop.node if self.stop else self._match(len(self._text)) if is_walked_here else node
+            found = found if reached is None else request.constraint.found(reached)
         if request.stream:
             request.deltas.append(self.delta(index))
         request.outputs.append(
@@ -132,6 +179,7 @@ class Output:
                 item_ids=found.item_ids,
                 finish_reason=self.finish_reason,
                 stop_reason=self._stop_reason,
+                reasoning=self._thought.decode(errors="replace") or None,
             )
         )
         if self.finish_reason == "stop":

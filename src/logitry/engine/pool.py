@@ -1,6 +1,6 @@
 """The finished hypotheses of a beam search, and when the search may stop."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from typing import NamedTuple
 
 from logitry.contract.outputs import TokenLogprobs
@@ -10,6 +10,7 @@ Trail = tuple["Trail", TokenLogprobs] | None  # a beam's log-probabilities, last
 
 
 class Hypothesis(NamedTuple):
+    standing: float  # what it is ranked by: its score, or the priority of a sampled beam
     score: float
     tokens: list[int]
     ends_with_end_token: bool
@@ -19,24 +20,33 @@ class Hypothesis(NamedTuple):
     identity: Hashable  # of equal ones, only the best stays; None is like no other
 
 
+def best_first(hypotheses: Iterable[Hypothesis]) -> list[Hypothesis]:
+    distinct: dict[Hashable, Hypothesis] = {}
+    for hypothesis in sorted(hypotheses, key=lambda hypothesis: -hypothesis.standing):
+        distinct.setdefault(object() if hypothesis.identity is None else hypothesis.identity, hypothesis)
+    return list(distinct.values())
+
+
 class Pool:
+    """One team's."""
+
     def __init__(self, request: Request, size: int) -> None:
         self._request = request
         self._size = size
-        self.best_first: list[Hypothesis] = []
+        self.hypotheses: list[Hypothesis] = []  # best first
 
-    def add(self, hypotheses: list[Hypothesis]) -> None:
-        distinct: dict[Hashable, Hypothesis] = {}
-        for hypothesis in sorted(self.best_first + hypotheses, key=lambda hypothesis: -hypothesis.score):
-            distinct.setdefault(object() if hypothesis.identity is None else hypothesis.identity, hypothesis)
-        self.best_first = list(distinct.values())[: self._size]
+    @property
+    def is_full(self) -> bool:
+        return len(self.hypotheses) == self._size
 
-    def is_final(self, best_live_sum: float, generated: int) -> bool:
-        if len(self.best_first) < self._size:
-            return False
-        params = self._request.params
+    def add(self, finished: list[Hypothesis]) -> None:
+        self.hypotheses = best_first(self.hypotheses + finished)[: self._size]
+
+    def is_final(self, best_sum: float, best_priority: float, generated: int) -> bool:
+        """For a full pool, given the best of the team's candidates."""
+        request, params, worst = self._request, self._request.params, self.hypotheses[-1].standing
+        if request.controls.temperature:  # no priority ever rises, so this is exact
+            return best_priority <= worst
         if params.early_stopping == "never" and params.length_penalty > 0:
-            generated = self._request.controls.max_tokens
-        return (
-            params.early_stopping is True or self._request.score(best_live_sum, generated) <= self.best_first[-1].score
-        )
+            generated = request.controls.max_tokens
+        return params.early_stopping is True or request.score(best_sum, generated) <= worst

@@ -1,7 +1,7 @@
 """A request as the engine holds it, and the updates that it sends back."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -9,20 +9,23 @@ import numpy as np
 
 from logitry.backends.controls import NO_TOKEN, Controls
 from logitry.constraints.protocol import Constraint, Matcher
+from logitry.constraints.thinking import ThinkingMatcher
+from logitry.contract.errors import LogitryError
 from logitry.contract.outputs import CompletionOutput, Delta, RequestOutput, TokenLogprobs
 from logitry.contract.params import SamplingParams
 from logitry.engine.token_tree import TokenTree
+from logitry.text.reasoning import Reasoning
 from logitry.text.stops import StopStrings
 from logitry.text.vocabulary import Vocabulary
 
 
 class Update(NamedTuple):
-    """A request's last update has a `result`, or else a `failure`: the engine has closed or died."""
+    """A request's last update has a `result`, or else a `failure`, as when the engine has closed or died."""
 
     request: "Request"
     deltas: list[Delta]
     result: RequestOutput | None = None
-    failure: str | None = None
+    failure: LogitryError | None = None
 
 
 Listener = Callable[[list[Update]], None]
@@ -42,6 +45,8 @@ class Request:
     stream: bool
     tree: TokenTree | None = None  # to score after the prompt, in place of any output
     hides_space: bool = False  # whether a space at the start of an output is left out of its text
+    reasoning: Reasoning | None = None  # if its outputs may think, and that is kept apart
+    deadline: float | None = None  # by time.monotonic
 
     prompt_logprobs: list[TokenLogprobs | None] | None = None
     tree_totals: dict[int, np.ndarray] = field(default_factory=dict)  # by part
@@ -55,7 +60,7 @@ class Request:
         if self.params.prompt_logprobs is not None:
             self.prompt_logprobs = [None]
         self.end_ids = frozenset(self.controls.end_ids.tolist())
-        self.pieces = self.vocabulary.visible_pieces if self.params.skip_special_tokens else self.vocabulary.pieces
+        self.pieces = self.vocabulary.shown(self.params.skip_special_tokens)
 
     @property
     def given_prompt(self) -> np.ndarray:
@@ -86,9 +91,15 @@ class Request:
             self.prompt_logprobs = [None]
 
     def start_matcher(self) -> Matcher:
+        if self.reasoning:
+            return ThinkingMatcher(self.reasoning, self.constraint)
         matcher = self.constraint.start() if self.constraint else None
         assert matcher is not None
         return matcher
+
+    def answer(self, tokens: Sequence[int]) -> list[int]:
+        """The tokens of an output that are no part of its thinking."""
+        return self.reasoning.answer(tokens, self.pieces) if self.reasoning else list(tokens)
 
     def score(self, total: float, length: int) -> float:
         return total / max(length, 1) ** self.params.length_penalty

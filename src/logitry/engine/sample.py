@@ -4,8 +4,9 @@ from typing import cast
 
 import numpy as np
 
-from logitry.backends.protocol import NO_TOKEN
+from logitry.backends.protocol import NO_TOKEN, Progress
 from logitry.constraints.protocol import Matcher
+from logitry.contract.outputs import FinishReason
 from logitry.engine.group import Group, Job, RowArrays, Step
 from logitry.engine.output import Output, is_end_token, no_token_message, token_logprobs
 from logitry.engine.slots import SlotStore, ints
@@ -20,8 +21,13 @@ class Sample(Group):
         self._ended = False  # in the backend, which so has run no token beyond those
         self.tokens = self._output.tokens
         self.node = 0  # in the trie
+        self._strings = 0, 0, 0  # the fields of Progress that required strings move
         self.matcher: Matcher | None = None
         self._streams = self.request.stream and not self.request.picks_best
+
+    @property
+    def progress(self) -> Progress:
+        return Progress(0.0, 0.0, self.node, *self._strings)
 
     @property
     def state_count(self) -> int:
@@ -55,9 +61,10 @@ class Sample(Group):
         arrays.tokens.frombytes(bytes(4 * (stop - self.generated)))
         arrays.slots.extend(slots := self._slots[start:stop])
         arrays.slots.frombytes(bytes(4 * (stop - start - len(slots))))
-        arrays.sums.append(0.0)
-        arrays.nodes.append(self.node)
-        arrays.stop_states.append(0)
+        arrays.progress.append(self.progress)
+
+    def outputs_so_far(self) -> list[list[int]]:
+        return [self.tokens.copy()]
 
     def matchers(self) -> list[Matcher]:
         if self.matcher is None:
@@ -77,14 +84,15 @@ class Sample(Group):
             if output.logprobs is not None:
                 scores = step.logprobs[place], step.log.ranks[place], step.log.alternatives, row
                 output.logprobs.append(token_logprobs(request, token, *scores, request.controls.logprobs))
+            if request.controls.required:
+                self._strings = step.log.progress[["scan", "found", "hurried"]][place].item()
             self._add(token, step.nodes[place])
         self._report()
         self._ended = self.done and token != NO_TOKEN and step.log.ended[place]
         return not self.done
 
-    def skip(self) -> None:
-        """Finish with no tokens, for max_tokens=0."""
-        self._output.finish("length")
+    def cut_short(self, reason: FinishReason, message: str | None = None) -> None:
+        self._output.finish(reason, message)
         self._report()
 
     def _add(self, token: int, node: int) -> None:

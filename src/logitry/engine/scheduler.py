@@ -1,18 +1,23 @@
 """The scheduler: which groups run, for how many steps, and in which slots.
 
-First come, first served. Every running group is older than every waiting one, and the youngest is the one preempted.
-A window begins by making sure that every running group has the slots for its steps. Groups leave and join at any step.
+Calls take turns to start a request, and within a call it is first come, first served. A window begins by making sure
+that every running group has the slots for its steps. Groups leave and join at any step, and are preempted only there.
 """
 
 from collections import deque
 from dataclasses import dataclass, field
 
 from logitry.contract.options import EngineOptions
-from logitry.engine.group import Group, Job, Span
+from logitry.engine.group import Call, Group, Job, Span
 from logitry.engine.metrics import Metrics
 from logitry.engine.slots import SlotStore
 from logitry.engine.states import StateStore
+from logitry.engine.turns import Turns
 
+_MOST_REFUSALS = 8  # calls whose next group does not fit, before no more are asked
+_NEWCOMERS = 64  # the latest calls, among which a step looks for short prompts
+_SMALL_SHARE = 8  # a group that may have others preempted needs at most one part in so many of the KV cache
+_BESIDE_STREAMS = 4  # the budget is divided by this, so that a stream's pauses stay short
 _WINDOWS_AHEAD = 8  # that a sample takes slots for while they are plentiful, so that most windows leave it alone
 
 
@@ -30,23 +35,29 @@ class Plan:
 
 
 class Scheduler:
-    """`plan` and `cancel` are for when no step is in flight."""
+    """`plan` is for when no step is in flight."""
 
     def __init__(self, num_slots: int, num_states: int, options: EngineOptions, metrics: Metrics) -> None:
         self.store = SlotStore(num_slots, options.enable_prefix_caching)
         self.states = StateStore(num_states, self.store, options.enable_prefix_caching) if num_states else None
-        self.waiting: deque[Group] = deque()
         self.running: dict[Group, None] = {}
         self.released: list[Group] = []  # for the driver to take, and retire from the backend
         self.rows = 0  # of the running groups
         self._unready: dict[Group, None] = {}  # the running groups that still lack some KV
-        self._may_admit = False  # since the first waiting group was last refused
+        self._turns = Turns()
+        self._may_admit = False  # since the waiting groups were last refused
+        self._claimants: dict[Call, None] = {}  # those for which the next window preempts
+        self._parked: dict[Job, None] = {}  # those that hold a prompt which no running group reads
         self._options = options
         self._metrics = metrics
 
     @property
     def has_work(self) -> bool:
-        return bool(self.running or self.waiting)
+        return self._turns.has_work
+
+    @property
+    def wants_new_window(self) -> bool:
+        return bool(self._claimants)
 
     @property
     def room_to_speculate(self) -> int:
@@ -55,8 +66,12 @@ class Scheduler:
         return min(most, len(self.states.spares)) if self.states else most
 
     def add(self, job: Job) -> None:
-        self._may_admit |= not self.waiting
-        self.waiting.extend(group for group in job.groups if not group.done)
+        call = job.call
+        call.waiting.extend(group for group in job.groups if not group.done)
+        self._turns.note(call)
+        self._may_admit = True
+        if call.waiting and self.rows >= self._options.max_num_seqs and call not in self._claimants:
+            self._claim(call)
 
     def plan(self) -> Plan:
         """The first step of a window."""
@@ -64,6 +79,7 @@ class Scheduler:
         steps = self._options.num_scheduler_steps
         short = [group for group in self.running if group.reach < group.generated + steps and group.may_reach_further]
         self._may_admit = self._reserve_one_step(short)
+        self._serve_claimants()
         plan = self._new_plan(steps, opens_window=True)
         plan.groups += [group for group in short if group.is_ready]
         self._fill(plan)
@@ -72,7 +88,7 @@ class Scheduler:
     def carry_on(self, steps: int) -> Plan:
         """A later step, which concerns only the groups that are not ready yet."""
         plan = self._new_plan(steps, opens_window=False)
-        if self._unready or (self._may_admit and self.waiting):
+        if self._unready or (self._may_admit and self._turns.next(0)):
             self._fill(plan)
         return plan
 
@@ -103,23 +119,82 @@ class Scheduler:
                 if group in self.running:
                     self._release(group)
             self._unpin(job)
-            job.groups = []  # they refer to the job, and the cycle would keep both until a collection
-        self.waiting = deque(group for group in self.waiting if not group.done)
+        for call in {job.call for job in jobs}:
+            call.waiting = deque(group for group in call.waiting if not group.done)
+            self._turns.note(call)
+        self._may_admit = True
         self._note_memory()
 
     def _new_plan(self, steps: int, opens_window: bool) -> Plan:
         return Plan(steps, opens_window, self._options.max_num_batched_tokens, self.states is not None)
 
     def _fill(self, plan: Plan) -> None:
+        if self._turns.are_several:
+            self._share_budget(plan)
         for group in list(self._unready):
             self._place(group, plan)
-        while self._may_admit and self.waiting and (plan.budget > 0 or self.waiting[0].job.prompt is not None):
-            group = self.waiting[0]
-            self._may_admit = self.rows + group.width <= self._options.max_num_seqs and self._admit(group)
-            if self._may_admit:
-                self._place(group, plan)
+        refusals = 0
+        while self._may_admit and (call := self._turns.next(refusals)):
+            if plan.budget <= 0 and call.waiting[0].job.prompt is None:
+                break
+            if not self._start_job(call, plan):
+                self._claim(call)
+                refusals += 1
+                self._may_admit = refusals < _MOST_REFUSALS and self._turns.next(refusals) is not None
         self._lengthen(plan)
         self._note_memory()
+
+    def _share_budget(self, plan: Plan) -> None:
+        """Other calls' prompts that are shorter than what is left of the one in turn get up to half of the step."""
+        in_turn = self._turns.next(0)
+        if (first := next(iter(self._unready), in_turn.waiting[0] if in_turn else None)) is None:
+            return
+        others = (call for call in self._turns.running if call is not first.job.call)
+        if any(group.is_ready and group.request.stream for call in others for group in [next(iter(call.running))]):
+            plan.budget = min(max(plan.budget // _BESIDE_STREAMS, self.rows, 1), plan.budget)
+        if (lacking := first.lacking) <= (kept := plan.budget // 2):
+            return
+        heads = [call.waiting[0] for call in self._turns.latest(_NEWCOMERS if self._may_admit else 0)]
+        rivals = [group for group in (*self._unready, *heads) if group.job.call is not first.job.call]
+        plan.budget -= kept
+        for group in sorted((group for group in rivals if group.lacking < lacking), key=lambda group: group.lacking):
+            if group in self._unready:
+                self._place(group, plan)
+            elif plan.budget > 0 and group not in self.running:
+                self._start_job(group.job.call, plan)
+        plan.budget += kept
+
+    def _start_job(self, call: Call, plan: Plan) -> bool:
+        """Start those of the groups of the call's next job that fit. False if none does."""
+        job, before = call.waiting[0].job, len(call.running)
+        while call.waiting and (group := call.waiting[0]).job is job and self._admit(group):
+            self._place(group, plan)
+        if has_started := len(call.running) > before:
+            self._turns.end_turn(call)
+        return has_started
+
+    def _claim(self, call: Call) -> None:
+        if self._victim_for(call) is not None:
+            self._claimants[call] = None
+
+    def _victim_for(self, call: Call) -> Group | Job | None:
+        """What would be given up so that the call's next group can start."""
+        if self._turns.is_owed(call):
+            parked = (job for job in self._parked if job is not call.waiting[0].job)
+            return next(parked, self._turns.victim() if self.running else None)
+        group = call.waiting[0]
+        is_small = group.lacking + group.slots_needed(1) <= self.store.size // _SMALL_SHARE
+        return self._turns.victim_for(call) if is_small else None
+
+    def _serve_claimants(self) -> None:
+        claimants, self._claimants = self._claimants, {}
+        for call in claimants:
+            job = call.waiting[0].job if call.waiting else None
+            while call.waiting and call.waiting[0].job is job:
+                if not self._admit(call.waiting[0]):
+                    if (victim := self._victim_for(call)) is None:
+                        break
+                    self._preempt(victim)
 
     def _note_memory(self) -> None:
         self._metrics.note_kv(self.store.used)
@@ -136,35 +211,39 @@ class Scheduler:
         for group in groups:
             while group in self.running and group.slots_needed(1) > self.store.available:
                 had_room = False
-                self._preempt()
+                self._preempt(next(iter(self._parked), None) or self._turns.victim())
             if group in self.running and group.reach == group.generated:
                 self._reserve(group, 1)
         return had_room
 
-    def _preempt(self) -> None:
-        # Only the first waiting job can hold a prompt that no running group reads.
-        if self.waiting and (job := self.waiting[0].job).prompt is not None and not job.running:
-            self._unpin(job)
+    def _preempt(self, victim: Group | Job) -> None:
+        if isinstance(victim, Job):
+            self._unpin(victim)
             return
-        self.waiting.appendleft(youngest := next(reversed(self.running)))
-        self._release(youngest)
-        if self.states and not youngest.state_count:  # it has used up the prompt's state
-            self._unpin(youngest.job)
+        victim.job.call.waiting.appendleft(victim)
+        self._release(victim)
+        if self.states and not victim.state_count:  # it has used up the prompt's state
+            self._unpin(victim.job)
         self._metrics.preemptions_total += 1
 
     def _release(self, group: Group) -> None:
         group.release(self.store)
         if self.states:
             self.states.release(group)
-        del self.running[group]
+        job, call = group.job, group.job.call
+        del self.running[group], call.running[group]
         self._unready.pop(group, None)
         self.released.append(group)
-        self.rows -= group.width
+        self.rows, call.rows = self.rows - group.width, call.rows - group.width
+        self._turns.note(call)
         group.is_ready, group.reach = False, 0
-        group.job.running -= 1
-        self._metrics.requests_running -= not group.job.running
+        job.running -= 1
+        if not job.running:
+            self._metrics.requests_running -= 1
+            self._parked[job] = None
 
     def _unpin(self, job: Job) -> None:
+        self._parked.pop(job, None)
         if job.prompt is not None:
             if self.states:
                 self.states.finish(job, job.prompt)
@@ -173,7 +252,7 @@ class Scheduler:
 
     def _admit(self, group: Group) -> bool:
         job, request, store, rows = group.job, group.request, self.store, self.rows + group.width
-        if self.states and not self.states.has_room(group):
+        if rows > self._options.max_num_seqs or (self.states and not self.states.has_room(group)):
             return False
         reusable = request.prompt[:0] if request.needs_prompt_scores else request.prompt
         prompt = job.prompt or (
@@ -205,8 +284,10 @@ class Scheduler:
             self.states.reserve(group)
         self._metrics.requests_running += not job.running
         job.running += 1
-        self.rows = rows
-        self.running[self.waiting.popleft()] = self._unready[group] = None
+        self._parked.pop(job, None)
+        self.rows, job.call.rows = rows, job.call.rows + group.width
+        self.running[group] = job.call.running[job.call.waiting.popleft()] = self._unready[group] = None
+        self._turns.note(job.call)
         return True
 
     def _place(self, group: Group, plan: Plan) -> None:

@@ -7,7 +7,7 @@ from itertools import groupby
 
 import numpy as np
 
-from logitry.backends.protocol import GROUP, SPAN, Changes, Extent, Sources, Writes
+from logitry.backends.protocol import GROUP, PROGRESS, SPAN, Changes, Extent, Sources, Writes
 from logitry.engine.group import Group, Job, RowArrays
 from logitry.engine.scheduler import Plan
 from logitry.engine.slots import SEGMENT_TOKENS
@@ -80,7 +80,8 @@ class Table:
         self._verified = dict.fromkeys(proposals)
         groups = list(dict.fromkeys([*moving, *plan.groups]))
 
-        arrays, records, controls, numbers = RowArrays.empty(), [], [], {}
+        records: list[tuple[int, ...]] = []
+        arrays, controls, numbers = RowArrays.empty(), [], {}
         for previous, group in zip([None, *groups], groups, strict=False):
             request, numbers[group] = group.request, len(records)
             where = *self._write_prompt(group.job, arrays), *self._write_own(group, proposals.get(group), arrays)
@@ -101,9 +102,7 @@ class Table:
             retired=np.array(retired, np.int64),
             groups=np.array(records, GROUP),
             controls=controls,
-            sums=np.array(arrays.sums, np.float32),
-            nodes=np.array(arrays.nodes, np.int32),
-            stop_states=np.array(arrays.stop_states, np.int32),
+            progress=np.array(arrays.progress, PROGRESS),
             states=state_ids(groups, plan.spans, spares) if plan.is_recurrent else None,
             writes=Writes.of(
                 arrays.places, np.frombuffer(arrays.tokens, np.int32), np.frombuffer(arrays.slots, np.int32)

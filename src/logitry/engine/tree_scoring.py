@@ -4,7 +4,9 @@ import itertools
 
 import numpy as np
 
+from logitry.backends.protocol import Progress
 from logitry.constraints.protocol import Matcher
+from logitry.contract.outputs import FinishReason
 from logitry.engine.group import Group, Job, RowArrays, Step
 from logitry.engine.slots import SlotStore, ints
 from logitry.engine.token_tree import TreePart
@@ -54,8 +56,7 @@ class TreeScoring(Group):
         assert self._slots is not None
         arrays.tokens.frombytes(self._part.tokens.tobytes())
         arrays.slots.frombytes(self._slots.tobytes())
-        for column in (arrays.sums, arrays.nodes, arrays.stop_states):
-            column.extend([0] * self.width)
+        arrays.progress.extend([Progress()] * self.width)
 
     def targets(self, beam: int, start: int, stop: int) -> tuple[np.ndarray, np.ndarray]:
         bounds = self._target_bounds(beam, start, stop)
@@ -72,6 +73,12 @@ class TreeScoring(Group):
     def _target_bounds(self, beam: int, start: int, stop: int) -> np.ndarray:
         first = self._first_position[beam] + start - len(self.request.prompt) - self._part.starts[beam]
         return self._part.first_target[first : first + stop - start + 1]
+
+    def cut_short(self, reason: FinishReason, message: str | None = None) -> None:
+        raise AssertionError("a tree is scored whole or not at all")
+
+    def outputs_so_far(self) -> list[list[int]]:
+        raise AssertionError("never live")
 
     def matchers(self) -> list[Matcher]:
         raise AssertionError("never live")

@@ -113,7 +113,7 @@ class Generation(ABC):
             prompt=sum(len(result.prompt_token_ids) for result in results.values()),
             cached=sum(result.num_cached_tokens for result in results.values()),
             generated=sum(len(tokens) for _, tokens in outputs),
-            thinking=sum(len(ids) - len(request.answer(ids)[0]) for request, ids in outputs if request.reasoning),
+            thinking=sum(len(ids) - len(request.answer(ids)) for request, ids in outputs if request.reasoning),
         )
 
     def _prompt_report(self, request: Request) -> Json:

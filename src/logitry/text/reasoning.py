@@ -105,6 +105,11 @@ class Markers:
         markers = self._leads[stage.phase] + ((self.opening,) if stage.phase is Phase.BEFORE else ())
         return [self._steps[marker][stage.held] for marker in markers if stage.held in self._steps[marker]]
 
+    @property
+    def overhead(self) -> int:
+        """The most tokens that all the markers of one output take."""
+        return sum(map(len, self._spellings.values()))
+
     @cached_property
     def overshooting(self) -> dict[bytes, list[int]]:
         """By what is held in the thinking: the tokens that would both close it and begin the answer."""
@@ -149,9 +154,10 @@ class Reasoning(NamedTuple):
 
     markers: Markers
     start: Stage
+    budget: int | None = None  # of tokens of thinking
 
-    def answer(self, tokens: Sequence[int], pieces: Sequence[bytes]) -> tuple[list[int], bytes]:
-        """The tokens and the text of an output's answer."""
+    def answer(self, tokens: Sequence[int], pieces: Sequence[bytes]) -> list[int]:
+        """The tokens of an output's answer."""
         stage, place = self.start, 0
         split = Split(stage)
         while place < len(tokens) and stage.phase is not Phase.ANSWER:
@@ -159,5 +165,4 @@ class Reasoning(NamedTuple):
             stage, place = split.stage, place + 1
         if stage.phase is not Phase.ANSWER:
             split = self.markers.flush(stage, pieces)
-        rest = tokens[place:]
-        return [*split.answer_tokens, *rest], split.answer + b"".join(pieces[token] for token in rest)
+        return [*split.answer_tokens, *tokens[place:]]

@@ -1,14 +1,22 @@
 """Stop strings, found in a stream of bytes by an Aho-Corasick automaton."""
 
+from collections import defaultdict
+from collections.abc import Mapping
+from functools import reduce
+from operator import or_
+
 import numpy as np
 
-from logitry.backends.controls import StopTable, TokenBytes
+from logitry.backends.controls import Automaton, TokenBytes
 
 
 class StopStrings:
     """A state is the longest beginning of a stop string with which the bytes so far end. State 0 is the empty one."""
 
-    def __init__(self, stops: tuple[str, ...]) -> None:
+    def __init__(self, stops: tuple[str, ...], hidden: Mapping[int, bytes] | None = None) -> None:
+        """`hidden` has the tokens that are left out of a text. One that a stop string spells out is still matched."""
+        spelt = b"\xff".join(stop.encode() for stop in stops)
+        self.named = {token: piece for token, piece in (hidden or {}).items() if piece and piece in spelt}
         self._children: list[dict[int, int]] = [{}]
         self._completed: list[tuple[str, ...]] = [()]  # longest first
         self._held = [0]
@@ -39,13 +47,16 @@ class StopStrings:
         """How many of the last bytes could still become a stop string."""
         return self._held[state]
 
-    def table(self, token_bytes: TokenBytes) -> StopTable:
+    def table(self, token_bytes: TokenBytes, bits: Mapping[str, int] | None = None) -> Automaton:
+        """`bits` has those that each string sets, if not the lowest."""
+        bits = bits or defaultdict(lambda: 1)
         next_state = np.zeros((len(self._children), 256), np.int32)
         for state in self._by_depth:
             next_state[state] = next_state[self._fallback[state]]
             for byte, child in self._children[state].items():
                 next_state[state, byte] = child
-        return StopTable(next_state, np.array(list(map(bool, self._completed))), token_bytes)
+        completes = [reduce(or_, map(bits.__getitem__, strings), 0) for strings in self._completed]
+        return Automaton(next_state, np.array(completes, np.int32), token_bytes)
 
     def _insert(self, stop: str) -> None:
         state = 0

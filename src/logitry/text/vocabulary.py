@@ -23,6 +23,9 @@ class Vocabulary:
         for token in special_ids:
             self.visible_pieces[token] = b""
 
+    def shown(self, skip_special_tokens: bool) -> list[bytes]:
+        return self.visible_pieces if skip_special_tokens else self.pieces
+
     def token_bytes(self, skip_special_tokens: bool) -> TokenBytes:
         return self._visible_bytes if skip_special_tokens else self._all_bytes
 

@@ -42,7 +42,9 @@ CONFIGS = [
 class OneStateDriver(Driver):
     def window(self, groups, steps):
         window, fresh = super().window(groups, steps)
-        ids = (np.zeros(shape, np.int32) for shape in ((len(window.spans), 2), len(window.sums), len(window.sums)))
+        ids = (
+            np.zeros(shape, np.int32) for shape in ((len(window.spans), 2), len(window.progress), len(window.progress))
+        )
         return replace(window, states=StateIds(*ids)), fresh
 
 

@@ -16,7 +16,7 @@ from torch.testing import assert_close
 from triton.runtime import interpreter
 
 from logitry import LLM, SamplingParams
-from logitry.backends.controls import BadWords, Bias
+from logitry.backends.controls import Bias, Sequences
 from logitry.backends.torch import fused, portable
 from logitry.backends.torch.backend import TorchBackend
 from logitry.backends.torch.memory import Memory
@@ -160,7 +160,7 @@ def test_random_combinations_of_controls(seed):
 def test_controls_longer_than_one_turn_of_their_loops():
     def requests(rng):
         size, prompt = 4500, rng.integers(30, size=300).tolist()
-        words = BadWords(ints(rng.permutation(size)[:2000]), ints(range(2001)))
+        words = Sequences.of(rng.permutation(size)[:2000, None].tolist())
         bias = Bias(ints(range(size)), rng.normal(0, 2, size).astype(np.float32))
         groups = [
             *samples(prompt, repetition_penalty=0.3, no_repeat_ngram_size=2),

@@ -5,19 +5,30 @@ from typing import Any
 
 import numpy as np
 
+from logitry.backends.controls import bit_mask
 from logitry.backends.native.constants import PANEL, TASK_ROWS, padded
 from logitry.backends.native.decoder import Decoder
 from logitry.backends.native.encoder import Encoder
 from logitry.backends.native.library import load_library
 from logitry.backends.native.memory import allocate
 from logitry.backends.native.records.batch import Batch, Choice, QuerySet, Token
-from logitry.backends.native.records.selection import Chunk, Log, Scores, Selector
+from logitry.backends.native.records.selection import NOT_PROCESSED, Chunk, Log, Scores, Selector
 from logitry.backends.native.settings import choose_settings
 from logitry.backends.native.states import states_record
 from logitry.backends.native.table import Table
 from logitry.backends.native.workers import Phase, Program, Workers
-from logitry.backends.protocol import Alternatives, Changes, Guidance, ModelSetup, PromptScores, Sources, StepLog
-from logitry.contract.limits import MAX_LOGPROBS
+from logitry.backends.protocol import (
+    PROGRESS,
+    Alternatives,
+    Changes,
+    Guidance,
+    ModelSetup,
+    Processing,
+    PromptScores,
+    Sources,
+    StepLog,
+)
+from logitry.contract.limits import MAX_BANNED_STRING_BYTES, MAX_LOGPROBS
 from logitry.contract.options import EngineOptions
 from logitry.models.spec import Model
 
@@ -49,6 +60,7 @@ class NativeBackend:
         self._selections: dict[int, Program] = {}  # by the number of chunks of logits
 
         size, threads = padded(len(setup.known_tokens)), settings.threads
+        max_length = max(settings.max_length, 3 * MAX_BANNED_STRING_BYTES)  # another case of a letter may be longer
         self._logits = allocate((TASK_ROWS, size + 16), np.float32)  # rows that do not share cache sets
         self._wanted = np.ones(size // PANEL, np.uint8)
         self._log_record = Log()
@@ -57,20 +69,21 @@ class NativeBackend:
             log=self._log_record,
             vocabulary=len(setup.known_tokens),
             padded=size,
-            known=np.packbits(np.pad(setup.known_tokens, (0, size - len(setup.known_tokens))), bitorder="little").view(
-                np.int32
-            ),
+            known=bit_mask(np.pad(setup.known_tokens, (0, size - len(setup.known_tokens)))),
             wanted=self._wanted,
             logits=self._logits,
             logits_stride=self._logits.shape[1],
             shaped=allocate((threads, size), np.float32),
+            weights=allocate((threads, size), np.float32),
             totals=allocate((threads, size // PANEL), np.float32),
             counts=allocate((threads, size), np.int32),
             keys=allocate((threads, size + MAX_LOGPROBS), np.int64),
             key_capacity=size + MAX_LOGPROBS,
-            history=allocate((threads, settings.max_length), np.int32),
-            max_length=settings.max_length,
+            history=allocate((threads, max_length), np.int32),
+            lengths=allocate((threads, max_length), np.int32),
+            max_length=max_length,
         )
+        self._processed = np.zeros((0, size), np.float32)
         self._log_sizes = (0, 0, 0, 0)
         self._selected = 0  # the mark of the last selection
         self._selection(1)  # compiled now, so that no request waits for it
@@ -93,10 +106,13 @@ class NativeBackend:
     def forward(self) -> None:
         self.workers.submit(self._forward)
 
-    def select(self, guidance: Guidance | None) -> Callable[[], StepLog]:
+    def select(self, guidance: Guidance | None, processing: Processing | None = None) -> Callable[[], StepLog]:
         if guidance is not None:
             self._table.record.set(**guidance._asdict())
-        self._selected = mark = self.workers.submit(self._selection(-(-(self._rows + self._scored) // TASK_ROWS)))
+        chunks = -(-(self._rows + self._scored) // TASK_ROWS)
+        mark = self._selected = (
+            self._select_with(processing, chunks) if processing else self.workers.submit(self._selection(chunks))
+        )
         self._scored, log = 0, self._log
 
         def wait() -> StepLog:
@@ -117,6 +133,32 @@ class NativeBackend:
             self._selections[chunks] = Program(self._library, [*phases, ("advance", self._selector)])
         return self._selections[chunks]
 
+    def _select_with(self, processing: Processing, chunks: int) -> int:
+        """The other threads select for the other rows while the host works."""
+        workers, count = self.workers, len(processing.rows)
+        if len(self._processed) < count:
+            self._processed = allocate((count, self._processed.shape[1]), np.float32)
+        places, is_exposed = np.full(self._rows, NOT_PROCESSED, np.int32), np.zeros(count, bool)
+        places[processing.rows] = range(count)
+        self._selector.set(places=places, processed=self._processed, is_exposed=is_exposed)
+        want, *phases, advance = self._selection(chunks).phases
+        workers.submit(self._program(want))
+        for head, (_, others) in zip(phases[::2], phases[1::2], strict=True):
+            exposed = workers.submit(self._program(head, ("expose", others)))
+            workers.submit(self._program(("select", others)))
+            workers.wait(exposed)
+            for place in np.flatnonzero(is_exposed).tolist():
+                processing.apply(processing.rows[place], self._processed[place])
+            is_exposed[:] = False
+            processed = others.copy().set(for_processed=1)
+            workers.wait(workers.submit(self._program(("select", processed))))
+        self._selector.set(places=None)
+        return workers.submit(self._program(advance))
+
+    def _program(self, *phases: Phase) -> Program:
+        """The queue keeps the addresses of the phases' records, so those must outlive the run."""
+        return Program(self._library, phases)
+
     def _new_log(self, candidates: int, rows: int, scored: int, targets: int) -> StepLog:
         def scores(count: int, rows: int) -> tuple[PromptScores, Scores]:
             top = Alternatives(np.zeros((rows, MAX_LOGPROBS), np.int32), np.zeros((rows, MAX_LOGPROBS), np.float32))
@@ -124,9 +166,7 @@ class NativeBackend:
             return made, Scores(logprobs=made[0], ranks=made[1], top_tokens=top[0], top_logprobs=top[1])
 
         (chosen, chosen_record), (prompt, prompt_record) = scores(candidates, rows), scores(targets, scored)
-        arrays: dict[str, Any] = {
-            name: np.zeros(candidates, np.int32) for name in ("tokens", "parents", "nodes", "stop_states")
-        }
-        arrays |= {"sums": np.zeros(candidates, np.float32), "ended": np.zeros(candidates, bool)}
+        kinds = {"tokens": np.int32, "parents": np.int32, "ended": np.dtype(bool), "progress": PROGRESS}
+        arrays: dict[str, Any] = {name: np.zeros(candidates, kind) for name, kind in kinds.items()}
         self._log_record.set(**arrays, scores=chosen_record, prompt=prompt_record)
         return StepLog(**arrays, **chosen._asdict(), prompt=prompt)

@@ -22,7 +22,7 @@ from logitry.contract.errors import LogitryError
 
 # The kernels that every model needs, in two halves that share little and so compile side by side.
 _DECODER = ["look_up", "normalise", "multiply", "attend", "fold_stretches"]
-_SELECTION = ["submit", "work", "gather", "want_logits", "select", "advance"]
+_SELECTION = ["submit", "work", "gather", "want_logits", "select", "expose", "advance"]
 # Not multiprocessing, which would run the caller's script again. Whatever Numba prints goes to standard error.
 _COMPILE_ELSEWHERE = f"""
 import pickle, sys

@@ -42,7 +42,8 @@ class Floats(Pointer):
 class Record:
     """A struct of the annotated fields: int, float, Pointer or another Record.
 
-    A kernel holds one by reference, and `record + n` is the nth after it in an array. Python fills one in with `set`.
+    A kernel holds one by reference, which may be null, and `record + n` is the nth after it in an array.
+    Python fills one in with `set`.
     """
 
     __add__: Any
@@ -77,6 +78,17 @@ class Record:
             self._words[index] = value.address if isinstance(value, Record) else value or 0
         return self
 
+    @classmethod
+    def of(cls, source: Any) -> Self:
+        """Each field from the attribute of its name, and likewise for the records that it points to."""
+        values = {name: getattr(source, name) for name in cls.layout()}
+        for name, (_, kind) in cls.layout().items():
+            if issubclass(kind, Record) and values[name] is not None:
+                values[name] = kind.of(values[name])
+            elif kind is int:
+                values[name] = (values[name] + 2**63) % 2**64 - 2**63  # the same bits, signed
+        return cls(**values)
+
     def copy(self) -> Self:
         return type(self)(**{name: value for name, value in vars(self).items() if name in self.layout()})
 
@@ -99,15 +111,15 @@ class Record:
 
 
 class Mirror(Record):
-    """The Record of a numpy dtype whose fields are all int64."""
+    """The Record of a numpy dtype whose fields are int64 or float64."""
 
     if typing.TYPE_CHECKING:
 
-        def __getattr__(self, name: str) -> int: ...
-        def __setattr__(self, name: str, value: int) -> None: ...
+        def __getattr__(self, name: str) -> Any: ...
+        def __setattr__(self, name: str, value: Any) -> None: ...
 
     def __init_subclass__(cls, dtype: np.dtype) -> None:
-        cls.__annotations__ = dict.fromkeys(dtype.names or (), int)
+        cls.__annotations__ = {name: float if dtype[name].kind == "f" else int for name in dtype.names or ()}
 
 
 def allocate(shape: int | tuple[int, ...], dtype: Any) -> np.ndarray:

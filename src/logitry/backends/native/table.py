@@ -3,16 +3,28 @@
 from weakref import WeakKeyDictionary
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from logitry.backends.controls import Controls
-from logitry.backends.native.controls import packed_controls
-from logitry.backends.native.records.batch import ControlsRecord, TableRecord
+from logitry.backends.native.memory import Record
+from logitry.backends.native.records.batch import Offer, Offers, TableRecord
+from logitry.backends.native.records.controls import ControlsRecord
 from logitry.backends.native.records.states import States
-from logitry.backends.protocol import GROUP, Changes
+from logitry.backends.protocol import GROUP, PROGRESS, Changes
 
-_PACKED_CONTROLS = np.dtype((np.void, 8 * len(ControlsRecord.layout())))
-_BY_ROW = {"groups": GROUP, "controls": _PACKED_CONTROLS, "kept": np.int64, "locks": np.int64}
-_BY_ROW |= {"sums": np.float32, "nodes": np.int32, "stop_states": np.int32, "reads": np.int32, "writes": np.int32}
+
+def _packed(record: type[Record]) -> np.dtype:
+    return np.dtype((np.void, 8 * len(record.layout())))
+
+
+_PACKED_CONTROLS = _packed(ControlsRecord)
+_BY_ROW: dict[str, DTypeLike] = {
+    "groups": GROUP,
+    "controls": _PACKED_CONTROLS,
+    "progress": PROGRESS,
+    "offers": _packed(Offers),
+}
+_BY_ROW |= {"kept": np.int64, "locks": np.int64, "reads": np.int32, "writes": np.int32}
 # The arrays by what their length is, in the order of Extent.
 _ARRAYS = _BY_ROW, {"keys": np.int64}, dict.fromkeys(["tokens", "slots", "spare"], np.int32)
 
@@ -22,8 +34,10 @@ class Table:
         self.record, self._states = TableRecord(), states
         self._arrays = {name: np.zeros(0, dtype) for kinds in _ARRAYS for name, dtype in kinds.items()}
         self._capacities = [0] * len(_ARRAYS)
-        self._packed: WeakKeyDictionary[Controls, bytes] = WeakKeyDictionary()
-        self._in_use: dict[int, Controls] = {}  # by row, since the packed ones point into their arrays
+        self._records: WeakKeyDictionary[Controls, ControlsRecord] = WeakKeyDictionary()
+        # By row, what the table points into:
+        self._in_use: dict[int, Controls] = {}
+        self._shortlists: dict[int, list[Offers]] = {}
 
     def apply(self, changes: Changes) -> None:
         """No step may be reading the table."""
@@ -34,6 +48,7 @@ class Table:
         arrays["groups"]["live"][changes.retired] = 0
         for row in changes.retired.tolist():
             self._in_use.pop(row, None)
+            self._shortlists.pop(row, None)
         if len(first_rows):
             self._place(changes)
         places, tokens, slots = changes.writes
@@ -44,17 +59,16 @@ class Table:
 
     def _place(self, changes: Changes) -> None:
         arrays, first_rows, rows = self._arrays, changes.groups["first_row"], changes.rows
-        for controls in changes.controls:
-            if controls not in self._packed:
-                self._packed[controls] = packed_controls(controls)
-        self._in_use.update(zip(first_rows.tolist(), changes.controls, strict=True))
-        packed = b"".join(map(self._packed.__getitem__, changes.controls))
-        arrays["groups"][first_rows], arrays["controls"][first_rows] = (
-            changes.groups,
-            np.frombuffer(packed, _PACKED_CONTROLS),
-        )
-        for name in "sums", "nodes", "stop_states":
-            arrays[name][rows] = getattr(changes, name)
+        for place, (row, controls) in enumerate(zip(first_rows.tolist(), changes.controls, strict=True)):
+            if controls not in self._records:
+                self._records[controls] = ControlsRecord.of(controls)
+            if controls.shortlists and row not in self._shortlists:
+                self._shortlists[row] = offers = _offers(controls, int(changes.groups["width"][place]))
+                arrays["offers"][row : row + len(offers)] = Offers.array_of(offers).view(_packed(Offers))[:, 0]
+            self._in_use[row] = controls
+        packed = b"".join(self._records[controls].packed() for controls in changes.controls)
+        arrays["groups"][first_rows], arrays["progress"][rows] = changes.groups, changes.progress
+        arrays["controls"][first_rows] = np.frombuffer(packed, _PACKED_CONTROLS)
         if changes.states:
             arrays["reads"][rows], arrays["writes"][rows] = changes.states.reads, changes.states.writes
             self._states.set(spans=changes.states.spans)
@@ -65,3 +79,11 @@ class Table:
             old, self._arrays[name] = self._arrays[name], np.zeros(capacity, dtype)
             self._arrays[name][: len(old)] = old
             (self._states if name in ("reads", "writes") else self.record).set(**{name: self._arrays[name]})
+
+
+def _offers(controls: Controls, width: int) -> list[Offers]:
+    required = controls.required
+    spacing = controls.candidates // controls.num_beam_groups + width + (required.routes.count if required else 0)
+    entries = np.empty((width, spacing, len(Offer.layout())), np.int64)
+    keys = np.empty(width * spacing + (required.most_needed + 1 if required else 0), np.int64)
+    return [Offers(entries=part, spacing=spacing, keys=keys) for part in entries]

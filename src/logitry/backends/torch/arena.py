@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from logitry.backends.controls import BadWords, Bias, Controls, Edges, StopTable, TokenBytes, Trie
+from logitry.backends.controls import Automaton, Bias, Controls, Edges, Sequences, TokenBytes, Trie, bit_mask
 from logitry.backends.torch.memory import Memory, padded_vocabulary
 
 Fields = dict[str, float]  # by their names in batch.Rows; those left out are 0
@@ -19,7 +19,7 @@ _TINY = 1e-30  # stands for what would be zero in float32
 class Arena:
     def __init__(self, memory: Memory, known_tokens: np.ndarray) -> None:
         self._memory = memory
-        self._known = np.packbits(np.pad(known_tokens, (0, -len(known_tokens) % 32)), bitorder="little").view(np.int32)
+        self._known = bit_mask(known_tokens)
         self.mask_words = padded_vocabulary(len(known_tokens)) // 32
         self._placed: WeakKeyDictionary[Any, Fields] = WeakKeyDictionary()
         self._pending: list[np.ndarray] = []
@@ -61,36 +61,29 @@ class Arena:
         return self._placed[record]
 
     def _controls(self, controls: Controls) -> Fields:
-        draws = controls.temperature > 0 and not controls.beams
+        draws = controls.temperature > 0
         return {
-            "max_tokens": controls.max_tokens,
-            "min_tokens": controls.min_tokens,
-            "first_token": controls.first_token,
-            "last_token": controls.last_token,
+            **{name: value for name, value in vars(controls).items() if isinstance(value, int | float)},
             "end_ids": self._add(controls.end_ids),
             "end_count": len(controls.end_ids),
             "eos_ids": self._add(np.sort(controls.eos_ids)),
             "eos_count": len(controls.eos_ids),
             "repetition_penalty": np.clip(controls.repetition_penalty, _TINY, 1 / _TINY),
-            "frequency_penalty": controls.frequency_penalty,
-            "presence_penalty": controls.presence_penalty,
             "allowed": self._known_at if controls.allowed is None else self._add_mask(controls.allowed),
-            "ngram_size": min(controls.no_repeat_ngram_size, 2**31),
-            "has_grammar": controls.has_grammar,
             "inverse_temperature": max(1 / controls.temperature, _TINY) if draws else 0,
             "top_k": controls.top_k if draws and controls.top_k < 32 * self.mask_words else 0,
             "top_p": max(controls.top_p, _TINY) if draws else 1,
-            "min_p": controls.min_p,
+            "min_p": controls.min_p if draws else 0,
             "seed_low": controls.seed & 0xFFFFFFFF,
             "seed_high": controls.seed >> 32 & 0xFFFFFFFF,
-            "beams": controls.beams,
-            "candidates": controls.candidates,
+            "shortlists": controls.shortlists,
+            "requires": controls.required is not None,
+            "is_steered": _is_steered(controls),
             "normalise": controls.normalise or controls.beams,
-            "logprobs": controls.logprobs,
             **self._once(controls.bias, self._bias),
             **self._once(controls.bad_words, self._bad_words),
             **self._once(controls.trie, self._trie),
-            **self._once(controls.stops, self._stops),
+            **self._once(controls.automaton, self._automaton),
         }
 
     def _bias(self, bias: Bias) -> Fields:
@@ -100,12 +93,12 @@ class Arena:
             "bias_count": len(bias.ids),
         }
 
-    def _bad_words(self, words: BadWords) -> Fields:
+    def _bad_words(self, words: Sequences) -> Fields:
         return {
             "word_tokens": self._add(words.tokens),
             "word_starts": self._add(words.starts),
-            "word_count": len(words.starts) - 1,
-            "longest_word": np.diff(words.starts).max(initial=0),
+            "word_count": words.count,
+            "longest_word": words.longest,
         }
 
     def _trie(self, trie: Trie) -> Fields:
@@ -122,11 +115,11 @@ class Arena:
             "most_children": np.diff(edges.first_child).max(),
         }
 
-    def _stops(self, stops: StopTable) -> Fields:
+    def _automaton(self, automaton: Automaton) -> Fields:
         return {
-            "next_state": self._add(stops.next_state),
-            "completes": self._add(stops.completes),
-            **self._once(stops.token_bytes, self._token_bytes),
+            "next_state": self._add(automaton.next_state),
+            "completes": self._add(automaton.completes),
+            **self._once(automaton.token_bytes, self._token_bytes),
         }
 
     def _token_bytes(self, spelling: TokenBytes) -> Fields:
@@ -135,3 +128,9 @@ class Arena:
             "byte_starts": self._add(spelling.starts),
             "longest_token": np.diff(spelling.starts).max(),
         }
+
+
+def _is_steered(controls: Controls) -> bool:
+    """Whether it has a control for which there is no Triton kernel."""
+    records = controls.sequence_bias, controls.favoured, controls.dry, controls.banned, controls.required
+    return any(records) or controls.shortlists or controls.top_n_sigma > 0 or controls.xtc_probability > 0

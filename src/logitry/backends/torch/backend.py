@@ -13,15 +13,17 @@ from torch import Tensor
 from logitry.backends.footprint import state_count
 from logitry.backends.protocol import (
     NO_TOKEN,
+    PROGRESS,
     Alternatives,
     Changes,
     Guidance,
     ModelSetup,
+    Processing,
     PromptScores,
     Sources,
     StepLog,
 )
-from logitry.backends.torch import ranking
+from logitry.backends.torch import portable, ranking
 from logitry.backends.torch.batch import Batch, Log
 from logitry.backends.torch.cache import allocate_cache
 from logitry.backends.torch.decoder import SpecDecoder
@@ -56,7 +58,7 @@ class TorchBackend:
             self._decoder.stores, setup, options, self._memory.device, self._dtype
         )
         self._table, self._step = Table(self._memory, setup.known_tokens), 0
-        self._selector = self._operations.Selector(self._memory)
+        self._selector, self._portable_selector = (each.Selector(self._memory) for each in (self._operations, portable))
         replays = fused and not isinstance(setup.model, BorrowedModel)  # whose code may wait for the device
         self._runner = (Runner if not replays else CudaReplayer if on_cuda else Replayer)(self._memory)
 
@@ -72,7 +74,7 @@ class TorchBackend:
         self._step = 0
         size = batch.size * decoder.width
         self._hidden = memory.buffer("hidden", size, self._dtype)[:size].view(batch.size, -1)
-        self._selector.plan(batch)
+        self._planned: set[Any] = set()  # the selectors that know the batch
         if self._states:
             self._states.update(changes, batch)
 
@@ -99,13 +101,17 @@ class TorchBackend:
         else:
             self._runner.run(self._batch.size, partial(self._decode, self._batch, *self._decoding, self._hidden))
 
-    def select(self, guidance: Guidance | None) -> Callable[[], StepLog]:
+    def select(self, guidance: Guidance | None, processing: Processing | None = None) -> Callable[[], StepLog]:
         batch = self._batch
         if guidance:
             batch.guide(guidance)
-        if batch.host.live.any():
+        if processing or batch.host.is_steered.any():
+            self._select(self._plan(self._portable_selector), batch, self._hidden, self._step, processing)
+        elif batch.host.live.any():
             variant = (batch.size, len(batch.owners), batch.widest, batch.wants_ranks, batch.wants_alternatives)
-            self._runner.run(variant, partial(self._select, batch, self._hidden, self._step))
+            self._runner.run(
+                variant, partial(self._select, self._plan(self._selector), batch, self._hidden, self._step)
+            )
         self._step += 1
         wait = self._runner.fetch([batch.log_words, *self._prompt_scores])
         return lambda: _step_log(wait(), batch.size)
@@ -124,11 +130,17 @@ class TorchBackend:
         if scored:
             self._prompt_scores = ranking.report_scored(self._decoder.logits, outputs[self._scored], self._targets)
 
-    def _select(self, batch: Batch, hidden: Tensor, step: int) -> None:
+    def _plan(self, selector: Any) -> Any:
+        if selector not in self._planned:
+            self._planned.add(selector)
+            selector.plan(self._batch)
+        return selector
+
+    def _select(self, selector: Any, batch: Batch, hidden: Tensor, *arguments: Any) -> None:
         batch.log.tokens.fill_(NO_TOKEN)
         batch.log.parents.zero_()
         logits = self._decoder.logits(hidden)
-        ranking.report_candidates(batch, logits, self._selector.select(batch, logits, step))
+        ranking.report_candidates(batch, logits, selector.select(batch, logits, *arguments))
         if self._states:
             self._states.inherit(batch)
 
@@ -142,10 +154,11 @@ def _load_decoder(setup: ModelSetup, operations: ModuleType, device: torch.devic
 
 
 def _step_log(fetched: list[Tensor], rows: int) -> StepLog:
-    tokens, parents, sums, ended, nodes, stop_states, logprobs, ranks, *likeliest = (
+    tokens, parents, ended, *columns, logprobs, ranks, likeliest, their_logprobs = (
         part.numpy() for part in Log.within(fetched[0], rows)
     )
-    alternatives = Alternatives(*(part.reshape(rows, MAX_LOGPROBS) for part in likeliest))
+    progress = np.asarray(np.rec.fromarrays(columns, dtype=PROGRESS))
+    alternatives = Alternatives(likeliest.reshape(rows, MAX_LOGPROBS), their_logprobs.reshape(rows, MAX_LOGPROBS))
     prompt = [part.numpy() for part in fetched[1:]] or [part[:0] for part in (logprobs, ranks, *alternatives)]
     prompt_scores = PromptScores(prompt[0], prompt[1], Alternatives(*prompt[2:]))
-    return StepLog(tokens, parents, sums, ended != 0, nodes, stop_states, logprobs, ranks, alternatives, prompt_scores)
+    return StepLog(tokens, parents, ended != 0, progress, logprobs, ranks, alternatives, prompt_scores)

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from logitry.backends.controls import Controls
 from logitry.backends.protocol import Changes, Guidance, ranges
 from logitry.backends.torch.memory import Memory, bucket, power_of_two
 from logitry.contract.limits import MAX_LOGPROBS
@@ -21,8 +22,12 @@ class Rows(NamedTuple, Generic[Column]):
     generated: Column
     live: Column  # the row selects if beam < live
     sums: Column
+    priorities: Column
     nodes: Column
-    stop_states: Column
+    scans: Column
+    found: Column
+    hurried: Column
+    teams: Column
     # Where the row is.
     prompt_start: Column  # into Batch.tokens and Batch.slots
     prompt_length: Column
@@ -41,15 +46,21 @@ class Rows(NamedTuple, Generic[Column]):
     repetition_penalty: Column
     frequency_penalty: Column
     presence_penalty: Column
-    ngram_size: Column
+    no_repeat_ngram_size: Column
     has_grammar: Column
     inverse_temperature: Column  # 0 where nothing is drawn
     top_k: Column
     top_p: Column
     min_p: Column
+    top_n_sigma: Column
+    xtc_probability: Column
+    xtc_threshold: Column
     seed_low: Column
     seed_high: Column
     beams: Column
+    shortlists: Column
+    requires: Column
+    is_steered: Column
     candidates: Column
     normalise: Column
     logprobs: Column
@@ -78,14 +89,27 @@ class Rows(NamedTuple, Generic[Column]):
     longest_token: Column
 
 
+PROGRESS_COLUMNS = (
+    "sums",
+    "priorities",
+    "nodes",
+    "scans",
+    "found",
+    "hurried",
+    "teams",
+)  # Progress's fields, in Rows and in Log
 FLOATS = (
     "sums",
+    "priorities",
     "repetition_penalty",
     "frequency_penalty",
     "presence_penalty",
     "inverse_temperature",
     "top_p",
     "min_p",
+    "top_n_sigma",
+    "xtc_probability",
+    "xtc_threshold",
 )
 
 
@@ -94,10 +118,14 @@ class Log(NamedTuple):
 
     tokens: Tensor
     parents: Tensor
-    sums: Tensor
     ended: Tensor
+    sums: Tensor
+    priorities: Tensor
     nodes: Tensor
-    stop_states: Tensor
+    scans: Tensor
+    found: Tensor
+    hurried: Tensor
+    teams: Tensor
     logprobs: Tensor
     ranks: Tensor
     likeliest: Tensor  # [rows * MAX_LOGPROBS]
@@ -106,16 +134,22 @@ class Log(NamedTuple):
     @classmethod
     def within(cls, words: Tensor, rows: int) -> "Log":
         *parts, likeliest, likeliest_logprobs = words.split(
-            [(len(words) - 2 * rows * MAX_LOGPROBS) // 8] * 8 + [rows * MAX_LOGPROBS] * 2
+            [(len(words) - 2 * rows * MAX_LOGPROBS) // _BY_CANDIDATE] * _BY_CANDIDATE + [rows * MAX_LOGPROBS] * 2
         )
         log = cls._make([*parts, likeliest, likeliest_logprobs.view(torch.float32)])
-        return log._replace(sums=log.sums.view(torch.float32), logprobs=log.logprobs.view(torch.float32))
+        return log._replace(
+            **{name: getattr(log, name).view(torch.float32) for name in ("sums", "priorities", "logprobs")}
+        )
+
+
+_BY_CANDIDATE = len(Log._fields) - 2
 
 
 class Batch:
     def __init__(
         self,
         changes: Changes,
+        controls: dict[int, Controls],
         host: Rows[np.ndarray],
         rows: Rows[Tensor],
         tokens: Tensor,
@@ -125,6 +159,7 @@ class Batch:
         mask_words: int,
     ) -> None:
         self.steps, self.size = changes.steps, len(host.live)
+        self.controls = controls  # by row
         self.host = host  # as before the first of those steps
         self.rows, self.tokens, self.slots, self.arena = rows, tokens, slots, arena
 
@@ -135,13 +170,14 @@ class Batch:
         counts = self.host.candidates[leaders]
         owners[ranges(self.host.first_candidate[leaders], counts)] = leaders.repeat(counts)
         self.owners = memory.static("owners", owners)  # the first row of each candidate's group
-        words = 8 * candidates + 2 * self.size * MAX_LOGPROBS
+        words = _BY_CANDIDATE * candidates + 2 * self.size * MAX_LOGPROBS
         self.log_words = memory.buffer("log", words, torch.int32)[:words]
         self.log = Log.within(self.log_words, self.size)
 
         # Each row's grammar mask, then whether it is satisfied and whether it is exhausted.
         self._memory, words = memory, self.size * (mask_words + 2)
         self.guidance = memory.buffer("guidance", words, torch.int32)[:words].view(self.size, -1)
+        self.thinking = np.zeros(self.size, bool)
         self.widest = power_of_two(self.host.width.max())
         self.wants_ranks = bool((self.host.logprobs[leaders] >= 0).any())
         self.wants_alternatives = bool((self.host.logprobs[leaders] > 0).any())
@@ -149,7 +185,8 @@ class Batch:
     def guide(self, guidance: Guidance) -> None:
         table = np.zeros(self.guidance.shape, np.int32)
         rows, words = guidance.masks.shape
-        table[:rows, :words], table[:rows, -2], table[:rows, -1] = guidance
+        table[:rows, :words], table[:rows, -2], table[:rows, -1], self.thinking[:rows] = guidance
+        self.thinking &= self.host.has_grammar > 0
         self._memory.write("guidance", table)
 
     def places(self, rows: Tensor, positions: Tensor) -> Tensor:

@@ -6,9 +6,9 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from logitry.backends.controls import Controls
-from logitry.backends.protocol import Changes
+from logitry.backends.protocol import Changes, Progress
 from logitry.backends.torch.arena import Arena
-from logitry.backends.torch.batch import FLOATS, Batch, Rows
+from logitry.backends.torch.batch import FLOATS, PROGRESS_COLUMNS, Batch, Rows
 from logitry.backends.torch.memory import Memory, bucket, power_of_two, repeat_last
 
 _INDEX = {name: index for index, name in enumerate(Rows._fields)}
@@ -50,13 +50,25 @@ class Table:
         if starts_again:
             self._send(described, _FIRST_CONTROL)
 
-        sequences = [memory.buffer(name, 1 + changes.extent.places, torch.int64) for name in ("tokens", "slots")]
+        tokens, slots = sequences = [
+            memory.buffer(name, 1 + changes.extent.places, torch.int64) for name in ("tokens", "slots")
+        ]
         if len(changes.writes.places):
             places, *values = memory.upload(np.stack(list(map(repeat_last, changes.writes)))).long()
             for sequence, value in zip(sequences, values, strict=True):
                 sequence.index_copy_(0, 1 + places, value)
         columns = (c if name in FLOATS else c.astype(np.int64) for name, c in zip(_INDEX, host[:, :size], strict=True))
-        return Batch(changes, Rows(*columns), self._view(size), *sequences, arena, memory, self._arena.mask_words)
+        return Batch(
+            changes,
+            self._controls,
+            Rows(*columns),
+            self._view(size),
+            tokens,
+            slots,
+            arena,
+            memory,
+            self._arena.mask_words,
+        )
 
     def _describe(self, rows: np.ndarray) -> Tensor:
         """Fill in these rows' controls, and return the arena into which they point."""
@@ -75,9 +87,9 @@ class Table:
             "prompt_start": 1 + group["prompt_start"],
             "own_start": 1 + group["own_start"] + beam * group["own_stride"],
             "beam": beam,
-            "sums": np.where(host[_INDEX["beams"], rows], changes.sums, 0),
-            "nodes": np.where(host[_INDEX["first_child"], rows], changes.nodes, 0),
-            "stop_states": np.where(host[_INDEX["next_state"], rows], changes.stop_states, 0),
+        }
+        columns |= {
+            column: changes.progress[name] for column, name in zip(PROGRESS_COLUMNS, Progress._fields, strict=True)
         }
         host[:_FIRST_CONTROL, rows] = [columns[name] for name in Rows._fields[:_FIRST_CONTROL]]
 
@@ -92,7 +104,7 @@ class Table:
 
     def _view(self, size: int) -> Rows[Tensor]:
         if size not in self._views:
-            columns = {}
+            columns: dict[int, Tensor] = {}
             for dtype, fields in _FIELDS.items():
                 columns.update(zip(fields.tolist(), self._device[dtype][:, :size], strict=True))
             self._views[size] = Rows._make(column for _, column in sorted(columns.items()))

@@ -1,6 +1,7 @@
 """The items of a catalogue that pass a filter, as a constraint. Later updates of the catalogue do not reach it."""
 
 import itertools
+import re
 from bisect import bisect_left
 from collections.abc import Iterable, Sequence
 from functools import cached_property
@@ -11,6 +12,7 @@ import numpy as np
 from logitry.backends.controls import bit_mask, has_bits
 from logitry.constraints.protocol import Found
 from logitry.constraints.trie import ItemTrie
+from logitry.contract.deadlines import check_wanted
 from logitry.contract.items import ItemId
 from logitry.text.tokenizer import Tokenizer
 
@@ -24,6 +26,8 @@ class Listing(NamedTuple):
 
 
 class Selection:
+    has_required_strings = False
+
     def __init__(self, index: ItemTrie, passing: np.ndarray | None, listing: Listing, tokenizer: Tokenizer) -> None:
         """`passing` is bool [items], or None for all."""
         self.trie = index.opened(passing)
@@ -42,6 +46,21 @@ class Selection:
         """Of the shortest item and of the longest, in tokens."""
         nodes = np.unpackbits(self.trie.satisfied.view(np.uint8), bitorder="little").tobytes()
         return self.index.depth(nodes.find(1)), self.index.depth(nodes.rfind(1))
+
+    def containing(self, required: Sequence[Sequence[str]]) -> "Selection":
+        """Only the items whose text has one string of each list. Without texts, all."""
+        if (texts := self._listing.texts) is None:
+            return self
+        count = len(self.index.items)
+        numbers = np.arange(count)
+        left = (numbers if self._passing is None else numbers[has_bits(self._passing, numbers)]).tolist()
+        for strings in required:
+            check_wanted()
+            search = re.compile("|".join(map(re.escape, strings))).search
+            left = [number for number in left if search(texts[number])]
+        narrowed = Selection(self.index, np.isin(numbers, left), self._listing, self._tokenizer)
+        narrowed.has_required_strings = True
+        return narrowed
 
     def start(self) -> None:
         return None

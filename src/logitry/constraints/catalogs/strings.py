@@ -22,7 +22,7 @@ _FEW_CHILDREN = 8  # up to here, setting their bits one by one is the quickest
 
 
 class CatalogGrammar:
-    trie = None
+    trie, has_required_strings = None, False
 
     def __init__(self, grammar: GrammarConstraint, tries: Sequence[Trie]) -> None:
         """`tries` has one entry for each catalogue that the grammar names."""

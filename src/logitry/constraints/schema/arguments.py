@@ -85,7 +85,7 @@ class ArgumentsWriter(Writer):
         else:
             yield f"{self._json.value(Node.of(*others))} {self._fixed(syntax.after_value)}"
         quote, end = syntax.quote or "", syntax.quote or syntax.after_value
-        # A string never holds what ends it, and with no quotes it may not look like the other values that could be here.
+        # A string never holds what ends it. With no quotes, it may not look like the other values that could be here.
         unfit = [f"(?s:.*){re.escape(end.strip())}(?s:.*)".replace("/", r"\/")]
         unfit += [] if quote else [rf"\s*(?:{_LOOKS_LIKE[kind]})\s*" for kind in _types(others)]
         for shape in texts:

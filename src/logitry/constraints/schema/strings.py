@@ -51,7 +51,8 @@ def terminal(shape: String, grammar: Grammar, raw: bool = False) -> str | None:
         if raw:
             text = " & ".join(parts) or f"/{sized}/"
         if shape.excluded:
-            text = f"({text}) & ~({' | '.join(literal(each if raw else spelling(each)) for each in sorted(shape.excluded))})"
+            excluded = " | ".join(literal(each if raw else spelling(each)) for each in sorted(shape.excluded))
+            text = f"({text}) & ~({excluded})"
         found = bool(is_plain and most != 0) or has_text(text, lines)
         if found is not None:
             grammar.add_lines(lines)

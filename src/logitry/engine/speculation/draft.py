@@ -8,7 +8,7 @@ from statistics import median
 import numpy as np
 
 from logitry.backends.controls import NO_TOKEN, Controls
-from logitry.backends.protocol import GROUP, SPAN, Backend, Changes, Extent, Writes
+from logitry.backends.protocol import GROUP, PROGRESS, SPAN, Backend, Changes, Extent, Writes
 from logitry.engine.sample import Sample
 from logitry.engine.speculation.proposal import Proposal, Proposer
 from logitry.engine.speculation.throttle import Evidence
@@ -91,7 +91,7 @@ class DraftModel(Proposer):
             places.append(range(first + start, first + stop + 1))
             written.append(tokens[start : stop + 1])
             lane.computed = tokens[: stop + selects]
-        writes, zeros = Writes.of(places, np.concatenate(written), _NONE), np.zeros(len(lanes), np.int32)
+        writes = Writes.of(places, np.concatenate(written), _NONE)
         retired, self._last_rows = self._last_rows, groups["first_row"].copy()
         rows = int(self._last_rows.max()) + 1
         changes = Changes(
@@ -100,9 +100,7 @@ class DraftModel(Proposer):
             retired=retired,
             groups=groups,
             controls=[lane.controls for lane in lanes.values() if lane.controls],
-            sums=zeros.astype(np.float32),
-            nodes=np.array([proposal.nodes[-1] for proposal in lanes], np.int32),
-            stop_states=zeros,
+            progress=np.array([proposal.progress[-1] for proposal in lanes], PROGRESS),
             writes=writes._replace(slots=writes.places),
             spans=np.array(spans, SPAN),
             targets=_NONE,

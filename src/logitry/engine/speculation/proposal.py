@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from logitry.backends.controls import has_bits
 from logitry.backends.protocol import Guidance
 from logitry.constraints.protocol import Matcher
+from logitry.constraints.thinking import is_thinking
 from logitry.engine.group import RowArrays, Step
 from logitry.engine.sample import Sample
 from logitry.engine.speculation.throttle import Bargain, Evidence, Throttle
@@ -20,7 +21,7 @@ class Proposal:
         self.sample, self.start = sample, sample.generated
         self.tokens: list[int] = []
         self.room = most
-        self.nodes = [sample.node]  # in the trie, before each token and after the last
+        self.progress = [sample.progress]  # before each token and after the last
         self.states: list[int] = []  # recurrent ones, after each token
         # A guess is likelier to be right in some searches than in others.
         self.search = sample.request.controls.temperature > 0, sample.request.constraint is not None
@@ -36,12 +37,16 @@ class Proposal:
     def add(self, token: int, evidence: Evidence) -> bool:
         """False if the token would end the output, or breaks the constraint, or is not worth its cost."""
         request, trie = self.sample.request, self.sample.request.controls.trie
-        node = 0 if trie is None else trie.child(self.nodes[-1], token)
+        node = 0 if trie is None else trie.child(self.progress[-1].node, token)
         if node is None or token in request.end_ids or (self._matcher and not self._matcher.allows(token)):
             return False
         self._guesses[len(self.tokens), evidence] = token
         if not self.wants(evidence):
             return False
+        progress = self.progress[-1]._replace(node=node)
+        if (required := request.controls.required) and not (self._matcher and is_thinking(self._matcher)):
+            scan, found = required.automaton.after(progress.scan, progress.found, token)
+            progress = progress._replace(scan=scan, found=found)
         if self._matcher:
             self._matcher = self._matcher if self.tokens else self._matcher.copy()
             self._matcher.advance(token)
@@ -49,20 +54,18 @@ class Proposal:
         self._bargain.add(self._chance)
         self.room -= 1
         self.tokens.append(token)
-        self.nodes.append(node)
+        self.progress.append(progress)
         return True
 
     def forced_tokens(self) -> list[int]:
         """What the constraint leaves no choice about, after the tokens so far."""
         if (trie := self.sample.request.controls.trie) is not None:
-            return trie.only_path(self.nodes[-1])
+            return trie.only_path(self.progress[-1].node)
         return self._matcher.forced_tokens() if self._matcher else []
 
     def lay_out(self, arrays: RowArrays) -> None:
         """After the sample's own row."""
-        arrays.nodes.extend(self.nodes[1:])
-        arrays.sums.extend([0.0] * len(self.tokens))
-        arrays.stop_states.extend([0] * len(self.tokens))
+        arrays.progress.extend(self.progress[1:])
 
     def guide(self, guidance: Guidance) -> dict[int, str]:
         """Fill in the rows' masks. Each matcher sees the very calls that it would without speculation."""
@@ -81,6 +84,8 @@ class Proposal:
         """Replay the rows up to the first that selected another token. Returns how many tokens were right."""
         sample, offset = self.sample, 0
         while sample.commit(step, offset) and self.tokens[offset : offset + 1] == sample.tokens[-1:]:
+            if sample.progress != self.progress[offset + 1]:  # which the backend has changed in a way of its own
+                break
             offset += 1
             if self._filled:
                 sample.matcher = self._filled[offset]

@@ -1,5 +1,6 @@
 """What the driver asks before a step: which samples should run some positions ahead."""
 
+import logging
 from collections.abc import Collection, Sequence
 
 from logitry.engine.group import Group
@@ -36,14 +37,20 @@ class Speculator:
         bargain = self.throttle.bargain(rows, min(room, MOST_PER_STEP))
         # A sample's first token comes with its prompt, and nothing follows its last.
         samples = [group for group in groups if isinstance(group, Sample) and group.generated and group.steps_left > 1]
+        samples = [sample for sample in samples if not sample.request.params.logits_processors]  # they may keep state
         growing = proposals = [
             Proposal(sample, min(sample.steps_left - 1, MOST_PER_SAMPLE), self.throttle, bargain) for sample in samples
         ]
         self._unreviewed = {proposal.sample: proposal for proposal in proposals}
         while growing:  # a guess may lead to forced tokens, and those to another guess
             lengths = [len(proposal.tokens) for proposal in growing]
-            for proposer in self._proposers:
-                proposer.extend(growing)
+            try:
+                for proposer in self._proposers:
+                    proposer.extend(growing)
+            except Exception:  # guesses are never needed. If a request is at fault, its own step will show that
+                logging.getLogger("logitry").exception("a proposer failed")
+                self._unreviewed = {}
+                return []
             growing = [
                 proposal
                 for proposal, length in zip(growing, lengths, strict=True)

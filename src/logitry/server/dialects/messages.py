@@ -70,7 +70,7 @@ class Messages(Parts):
 
     def _started(self) -> Iterator[Json]:
         usage = {"input_tokens": len(self._request.given_prompt), "output_tokens": 0}
-        message = self._head | {"content": [], "stop_reason": None, "stop_sequence": None, "usage": usage}
+        message: Json = self._head | {"content": [], "stop_reason": None, "stop_sequence": None, "usage": usage}
         yield {"type": "message_start", "message": message}
 
     def _opened(self, part: Part) -> Iterator[Json]:

@@ -77,11 +77,11 @@ class Responses(Parts):
             self._unsent_logprobs += self._logprobs(delta)["content"]
         return super()._events(delta)
 
-    def _event(self, name: str, **body: Any) -> Json:
+    def _event(self, name: str, /, **body: Any) -> Json:
         return {"type": f"response.{name}", "sequence_number": self.chunks_sent, **body}
 
     def _started(self) -> Iterator[Json]:
-        response = self._head | {"status": "in_progress", "incomplete_details": None, "output": [], "usage": None}
+        response: Json = self._head | {"status": "in_progress", "incomplete_details": None, "output": [], "usage": None}
         yield self._event("created", response=response)
         yield self._event("in_progress", response=response)
 

@@ -7,7 +7,8 @@ from logitry.backends.native.kernels.language import LANES, f32, kernel, wrappin
 from logitry.backends.native.kernels.ranking import best_keys, just_below, key_index, key_score, row_max
 from logitry.backends.native.kernels.vectors import exp, keep_above, lane_sum, load, splat, store
 from logitry.backends.native.memory import Floats
-from logitry.backends.native.records.batch import ControlsRecord, Group
+from logitry.backends.native.records.batch import Group
+from logitry.backends.native.records.controls import ControlsRecord
 from logitry.backends.native.records.selection import Selector
 from logitry.backends.protocol import NO_TOKEN
 
@@ -26,7 +27,22 @@ def philox(seed: int, position: int, sample: int, attempt: int) -> int:
 
 
 @kernel
-def _mass_above(weights: Floats, count: int, floor: float, totals: Floats) -> float:
+def uniform(random_bits: int) -> float:
+    """In (0, 1]."""
+    return ((random_bits & (1 << 53) - 1) + 1) / 2.0**53
+
+
+@kernel
+def weigh(scores: Floats, count: int, temperature: float, weights: Floats) -> float:
+    """The best score, which gets the weight 1."""
+    peak, scale = row_max(scores, count), f32(1) / temperature
+    for i in range(0, count, LANES):
+        store(weights + i, exp((load(scores + i) - peak) * scale))
+    return peak
+
+
+@kernel
+def mass_above(weights: Floats, count: int, floor: float, totals: Floats) -> float:
     """The sum of the weights above `floor`, with each panel's part in `totals`."""
     mass = 0.0
     for start in range(0, count, PANEL):
@@ -39,7 +55,7 @@ def _mass_above(weights: Floats, count: int, floor: float, totals: Floats) -> fl
 
 
 @kernel
-def _pick(weights: Floats, count: int, floor: float, totals: Floats, mass: float, random_bits: int) -> int:
+def pick(weights: Floats, count: int, floor: float, totals: Floats, mass: float, random_bits: int) -> int:
     """If rounding leaves the draw past the end, it falls on the last weight above the floor."""
     rest, panel, index = (random_bits & (1 << 53) - 1) / 2.0**53 * mass, 0, 0
     for number in range(count // PANEL):
@@ -57,36 +73,34 @@ def _pick(weights: Floats, count: int, floor: float, totals: Floats, mass: float
 
 
 @kernel
-def draw(selector: Selector, controls: ControlsRecord, group: Group, scores: Floats, thread: int) -> int:
+def draw(selector: Selector, controls: ControlsRecord, group: Group, scores: Floats, is_cut: bool, thread: int) -> int:
     """Overwrites the scores."""
     count, keys = selector.padded, selector.keys + thread * selector.key_capacity
     if controls.temperature == 0:
         return key_index(keys[0]) if best_keys(scores, count, 0, -math.inf, 0, 1, keys) else NO_TOKEN
-    if controls.top_k:
-        found = best_keys(scores, count, 0, -math.inf, 0, controls.top_k, keys)
+    top_k, top_p, min_p = (0, f32(1), f32(0)) if is_cut else (controls.top_k, controls.top_p, controls.min_p)
+    if top_k:
+        found = best_keys(scores, count, 0, -math.inf, 0, top_k, keys)
         count = -(-found // PANEL) * PANEL
         for i in range(count):
             scores[i] = key_score(keys[i]) if i < found else f32(-math.inf)
-    peak, scale = row_max(scores, count), f32(1) / controls.temperature
-    if not math.isfinite(peak):
+    if not math.isfinite(weigh(scores, count, controls.temperature, scores)):
         return NO_TOKEN
-    for i in range(0, count, LANES):
-        store(scores + i, exp((load(scores + i) - peak) * scale))
 
     totals, floor = selector.totals + thread * (selector.padded // PANEL), f32(0)
-    mass = _mass_above(scores, count, floor, totals)
-    nucleus = controls.top_p * mass
-    if controls.min_p > 0:  # the peak's weight is 1
-        floor = max(just_below(controls.min_p), floor)
-        mass = _mass_above(scores, count, floor, totals)
+    mass = mass_above(scores, count, floor, totals)
+    nucleus = top_p * mass
+    if min_p > 0:  # the peak's weight is 1
+        floor = max(just_below(min_p), floor)
+        mass = mass_above(scores, count, floor, totals)
     # Top-p by rejection: a token outside the nucleus rules out every token that is no likelier.
     attempt = 0
     while True:
-        index = _pick(
+        index = pick(
             scores, count, floor, totals, mass, philox(controls.seed, group.generated, group.sample_index, attempt)
         )
-        if controls.top_p < 1:
+        if top_p < 1:
             floor, attempt = scores[index], attempt + 1
-            mass = _mass_above(scores, count, floor, totals)
-        if controls.top_p >= 1 or mass < nucleus or mass == 0:
-            return key_index(keys[index]) if controls.top_k else index
+            mass = mass_above(scores, count, floor, totals)
+        if top_p >= 1 or mass < nucleus or mass == 0:
+            return key_index(keys[index]) if top_k else index

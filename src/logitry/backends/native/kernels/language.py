@@ -109,6 +109,7 @@ def _get_field(context: Any, builder: Any, record: _RecordType, address: Any, na
 def _set_field(context: Any, builder: Any, signature: Any, arguments: Any, name: str) -> None:
     index, kind = signature.args[0].fields[name]
     value = context.cast(builder, arguments[1], signature.args[1], _numba_type(kind))
+    value = builder.fpext(value, ir.DoubleType()) if kind is float else value
     builder.store(value, builder.bitcast(builder.gep(arguments[0], [I64(index)]), value.type.as_pointer()))
 
 
@@ -130,10 +131,11 @@ def _offset(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
 @infer_global(bool)
 class _NotNull(AbstractTemplate):
     def generic(self, arguments: Any, keywords: Any) -> Any:
-        return types.boolean(*arguments) if isinstance(arguments[0], types.CPointer) else None
+        return types.boolean(*arguments) if isinstance(arguments[0], types.CPointer | _RecordType) else None
 
 
 @lower_builtin(bool, types.CPointer)
+@lower_builtin(bool, _RecordType)
 def _not_null(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     return builder.icmp_unsigned("!=", builder.ptrtoint(arguments[0], I64), I64(0))
 

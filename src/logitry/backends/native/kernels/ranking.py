@@ -81,7 +81,7 @@ def rank_of(values: Floats, count: int, score: float) -> int:
 
 
 @kernel
-def _partition(keys: Longs, count: int, most: int) -> None:
+def partition_keys(keys: Longs, count: int, most: int) -> None:
     """Move the `most` greatest keys to the front, with the least of them last."""
     low, high = 0, count - 1
     while low < high:
@@ -117,10 +117,10 @@ def best_keys(values: Floats, count: int, offset: float, floor: float, first_ind
             keys[found] = make_key(values[index] + offset, first_index + index)
             found += 1
         if found >= 2 * most:
-            _partition(keys, found, most)
+            partition_keys(keys, found, most)
             found, floor = most, key_score(keys[most - 1])
     if found > most:
-        _partition(keys, found, most)
+        partition_keys(keys, found, most)
     return min(found, most)
 
 

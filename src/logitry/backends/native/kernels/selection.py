@@ -3,8 +3,10 @@
 import math
 
 from logitry.backends.native.constants import COUNT_TASKS, TASK_ROWS
+from logitry.backends.native.kernels.cuts import trim
 from logitry.backends.native.kernels.drawing import draw
 from logitry.backends.native.kernels.language import atomic_store, compare_and_swap, f32, kernel, yield_core
+from logitry.backends.native.kernels.offers import make_offers
 from logitry.backends.native.kernels.ranking import (
     best_keys,
     just_below,
@@ -16,10 +18,10 @@ from logitry.backends.native.kernels.ranking import (
     row_max,
     sort_keys,
 )
-from logitry.backends.native.kernels.shaping import apply_controls
+from logitry.backends.native.kernels.shaping import apply_controls, expose_scores, processed_place
 from logitry.backends.native.memory import Floats, Longs
 from logitry.backends.native.records.batch import SCORED, Choice
-from logitry.backends.native.records.selection import Chunk, Scores, Selector
+from logitry.backends.native.records.selection import NOT_PROCESSED, Chunk, Scores, Selector
 from logitry.backends.protocol import NO_TOKEN
 from logitry.contract.limits import MAX_LOGPROBS
 
@@ -38,21 +40,19 @@ def _report(scores: Scores, place: int, logits: Floats, count: int, token: int, 
 
 
 @kernel
-def _offer(selector: Selector, choice: Choice, logits: Floats, peak: float, log_sum: float, thread: int) -> None:
+def _merge(
+    selector: Selector, choice: Choice, shaped: Floats, logits: Floats, peak: float, log_sum: float, thread: int
+) -> None:
     """Merge the beam's candidates into its group's, which stay sorted. The order of the beams makes no difference."""
     table, scores, number = selector.batch.table, selector.log.scores, choice.group
-    group, controls, keys = (
-        table.groups + number,
-        table.controls + number,
-        selector.keys + thread * selector.key_capacity,
-    )
+    group, controls = table.groups + number, table.controls + number
+    keys = selector.keys + thread * selector.key_capacity
     first, most, first_index = group.first_candidate, controls.candidates, choice.beam * selector.padded
-    shaped = apply_controls(selector, choice, logits, peak, log_sum, thread)
 
     _lock(table.locks + number)
     floor = just_below(key_score(table.keys[first + most - 1])) if table.kept[number] == most else f32(-math.inf)
     atomic_store(table.locks + number, 0)
-    running_sum = table.sums[group.first_row + choice.beam]
+    running_sum = (table.progress + (group.first_row + choice.beam)).sum
     new = best_keys(shaped, selector.padded, running_sum, floor, first_index, most, keys)
     sort_keys(keys, new)
 
@@ -75,18 +75,44 @@ def _offer(selector: Selector, choice: Choice, logits: Floats, peak: float, log_
 
 
 @kernel
-def select(chunk: Chunk, task: int, thread: int) -> int:
+def _choice_count(chunk: Chunk) -> int:
+    batch = chunk.selector.batch
+    first, last = min(chunk.first_row, batch.output_count), min(chunk.first_row + TASK_ROWS, batch.output_count)
+    return batch.first_choice[last] - batch.first_choice[first]
+
+
+@kernel
+def _choice(chunk: Chunk, task: int) -> tuple[Choice, Floats]:
+    """With its logits."""
     selector = chunk.selector
-    batch, log, count = selector.batch, selector.log, selector.padded
-    first = batch.first_choice[min(chunk.first_row, batch.output_count)]
+    choice = selector.batch.choices + (selector.batch.first_choice[chunk.first_row] + task)
+    return choice, selector.logits + (choice.output - chunk.first_row) * selector.logits_stride
+
+
+@kernel
+def expose(chunk: Chunk, task: int, thread: int) -> int:
+    """Give the host the scores of the rows that it processes."""
     if task == COUNT_TASKS:
-        return batch.first_choice[min(chunk.first_row + TASK_ROWS, batch.output_count)] - first
-    choice, table = batch.choices + (first + task), batch.table
+        return _choice_count(chunk)
+    selector, (choice, logits) = chunk.selector, _choice(chunk, task)
+    if processed_place(selector, choice) != NOT_PROCESSED:
+        peak = log_sum = f32(0)
+        if (selector.batch.table.controls + choice.group).beams:
+            peak = row_max(logits, selector.padded)
+            log_sum = log_total(logits, selector.padded, peak)
+        expose_scores(selector, choice, logits, peak, log_sum, thread)
+    return 0
+
+
+@kernel
+def select(chunk: Chunk, task: int, thread: int) -> int:
+    if task == COUNT_TASKS:
+        return _choice_count(chunk)
+    selector, (choice, logits) = chunk.selector, _choice(chunk, task)
+    if (processed_place(selector, choice) != NOT_PROCESSED) != (chunk.for_processed != 0):
+        return 0
+    table, log, count, is_scored = selector.batch.table, selector.log, selector.padded, choice.beam == SCORED
     group, controls = table.groups + choice.group, table.controls + choice.group
-    logits, is_scored = (
-        selector.logits + (choice.output - chunk.first_row) * selector.logits_stride,
-        choice.beam == SCORED,
-    )
 
     peak = log_sum = f32(0)
     if is_scored or controls.normalise:
@@ -107,11 +133,21 @@ def select(chunk: Chunk, task: int, thread: int) -> int:
         for target in range(table.first_target[row], table.first_target[row + 1]):
             scores.logprobs[target] = logits[table.targets[target]] - peak - log_sum
         scores.ranks[row] = rank_of(logits, count, logits[table.targets[table.first_target[row]]])
+        return 0
+    offsets = (peak, log_sum) if controls.beams else (f32(0), f32(0))
+    shaped = apply_controls(selector, choice, logits, offsets[0], offsets[1], thread)
+    is_cut, ranked = trim(selector, controls, group, choice.beam, shaped, thread), count if alternatives >= 0 else 0
+    if controls.shortlists:
+        offers = make_offers(selector, choice, shaped, thread)
+        for i in range(offers.count):
+            offer = offers.entries + i
+            offer.logprob = logits[offer.token] - peak - log_sum
+            offer.rank = rank_of(logits, ranked, logits[offer.token])
     elif controls.beams:
-        _offer(selector, choice, logits, peak, log_sum, thread)
+        _merge(selector, choice, shaped, logits, peak, log_sum, thread)
     else:
-        token = draw(selector, controls, group, apply_controls(selector, choice, logits, 0, 0, thread), thread)
+        token = draw(selector, controls, group, shaped, is_cut, thread)
         if token != NO_TOKEN:
             table.keys[group.first_candidate], table.kept[choice.group] = make_key(0, token), 1
-            _report(scores, group.first_candidate, logits, count if controls.logprobs >= 0 else 0, token, peak, log_sum)
+            _report(scores, group.first_candidate, logits, ranked, token, peak, log_sum)
     return 0

@@ -1,28 +1,29 @@
-"""Bias, penalties and bans: from a row's logits to the scores that it selects by."""
-
-import math
+"""From a row's logits to the scores that it selects by: the order of the controls, and the bans by token."""
 
 from logitry.backends.controls import NO_TOKEN
 from logitry.backends.native.constants import COUNT_TASKS, PANEL
 from logitry.backends.native.kernels.language import LANES, copy_bytes, f32, kernel
-from logitry.backends.native.kernels.vectors import keep_lanes, load, splat, store
+from logitry.backends.native.kernels.matching import ends_with, has_bit, last_token, next_match
+from logitry.backends.native.kernels.penalties import (
+    BANNED,
+    LARGEST,
+    add_sequences,
+    favour_phrases,
+    penalise,
+    penalise_repeats,
+)
+from logitry.backends.native.kernels.strings import ban_strings, needed_after, require_strings
+from logitry.backends.native.kernels.vectors import keep_lanes, larger, load, smaller, splat, store
 from logitry.backends.native.memory import Floats, Ints
-from logitry.backends.native.records.batch import SCORED, Choice, ControlsRecord, Group, TableRecord
-from logitry.backends.native.records.selection import Selector
-
-BANNED = -math.inf
-_LARGEST = 1e34  # a penalty must not turn a legal score into an infinite one
-
-
-@kernel
-def _has_bit(mask: Ints, place: int) -> bool:
-    return mask[place >> 5] >> (place & 31) & 1 != 0
+from logitry.backends.native.records.batch import SCORED, Choice, Group, TableRecord
+from logitry.backends.native.records.controls import ControlsRecord
+from logitry.backends.native.records.selection import NOT_PROCESSED, Selector
 
 
 @kernel
 def is_exhausted(table: TableRecord, controls: ControlsRecord, row: int) -> bool:
-    if controls.first_child:
-        return not _has_bit(controls.node_goes_on, table.nodes[row])
+    if controls.trie:
+        return not has_bit(controls.trie.goes_on, (table.progress + row).node)
     return controls.has_grammar != 0 and table.exhausted[row] != 0
 
 
@@ -35,9 +36,14 @@ def forced_token(group: Group, controls: ControlsRecord) -> int:
 
 @kernel
 def _is_satisfied(table: TableRecord, controls: ControlsRecord, row: int) -> bool:
-    if controls.first_child:
-        return _has_bit(controls.node_satisfied, table.nodes[row])
+    if controls.trie:
+        return has_bit(controls.trie.satisfied, (table.progress + row).node)
     return table.satisfied[row] != 0
+
+
+@kernel
+def _is_penalised(controls: ControlsRecord) -> bool:
+    return controls.repetition_penalty != 1 or controls.frequency_penalty != 0 or controls.presence_penalty != 0
 
 
 @kernel
@@ -57,7 +63,7 @@ def _legal_scores(
 ) -> None:
     table, permitted, words = selector.batch.table, _permitted(selector, controls), (selector.vocabulary + 31) >> 5
     exhausted, dense = is_exhausted(table, controls, row), 0
-    if not exhausted and not controls.first_child:
+    if not exhausted and not controls.trie:
         mask, dense = table.masks + row * words if controls.has_grammar else permitted, 32 * words
         for word in range(words):
             bits = permitted[word] & mask[word]
@@ -70,47 +76,18 @@ def _legal_scores(
         for i in range(controls.eos_count):
             shaped[controls.eos_ids[i]] = logits[controls.eos_ids[i]] - peak - log_total
         return
-    if controls.first_child:
-        for child in range(controls.first_child[table.nodes[row]], controls.first_child[table.nodes[row] + 1]):
-            token = controls.node_tokens[child]
-            is_open = _has_bit(controls.node_satisfied, child) or _has_bit(controls.node_goes_on, child)
-            if is_open and _has_bit(permitted, token):
+    if controls.trie:
+        trie, node = controls.trie, (table.progress + row).node
+        for child in range(trie.edges.first_child[node], trie.edges.first_child[node + 1]):
+            token = trie.edges.tokens[child]
+            is_open = has_bit(trie.satisfied, child) or has_bit(trie.goes_on, child)
+            if is_open and has_bit(permitted, token):
                 shaped[token] = logits[token] - peak - log_total
-    if controls.first_child or controls.has_grammar:
+    if bool(controls.trie) or controls.has_grammar != 0:
         for i in range(controls.end_count):
             token = controls.end_ids[i]
-            is_legal = _is_satisfied(table, controls, row) and _has_bit(permitted, token)
+            is_legal = _is_satisfied(table, controls, row) and has_bit(permitted, token)
             shaped[token] = logits[token] - peak - log_total if is_legal else f32(BANNED)
-
-
-@kernel
-def _penalise(
-    controls: ControlsRecord, history: Ints, prompt_length: int, length: int, counts: Ints, shaped: Floats
-) -> None:
-    repetition = controls.repetition_penalty
-    start = prompt_length if repetition == 1 else 0
-    for i in range(start, length):  # the low bit says seen, and the rest how often in the output
-        counts[history[i]] = (counts[history[i]] | 1) + (2 if i >= prompt_length else 0)
-    for i in range(start, length):
-        token = history[i]
-        score, times = shaped[token], counts[token] >> 1
-        if counts[token] and score > BANNED:
-            score = min(max(score * repetition if score < 0 else score / repetition, f32(-_LARGEST)), f32(_LARGEST))
-            if times:
-                score = score - controls.frequency_penalty * f32(times) - controls.presence_penalty
-            shaped[token] = score
-        counts[token] = 0
-
-
-@kernel
-def _ban_continuation(history: Ints, length: int, phrase: Ints, size: int, shaped: Floats) -> None:
-    """Ban the phrase's last token if the history ends with the rest."""
-    if size - 1 > length:
-        return
-    for back in range(1, size):
-        if history[length - back] != phrase[size - 1 - back]:
-            return
-    shaped[phrase[size - 1]] = BANNED
 
 
 @kernel
@@ -125,46 +102,110 @@ def _keep_best(ids: Ints, count: int, shaped: Floats) -> None:
 
 
 @kernel
+def _history(selector: Selector, choice: Choice, thread: int) -> Ints:
+    """The prompt and the output together, if a control reads that."""
+    table, history = selector.batch.table, selector.history + thread * selector.max_length
+    group, controls = table.groups + choice.group, table.controls + choice.group
+    has_sequences = bool(controls.bad_words) or bool(controls.sequence_bias) or bool(controls.dry)
+    if has_sequences or _is_penalised(controls) or controls.no_repeat_ngram_size:
+        own = table.tokens + (group.own_start + choice.beam * group.own_stride)
+        copy_bytes(history, table.tokens + group.prompt_start, 4 * group.prompt_length)
+        copy_bytes(history + group.prompt_length, own, 4 * group.generated)
+    return history
+
+
+@kernel
+def _add_preferences(selector: Selector, choice: Choice, history: Ints, thread: int, shaped: Floats) -> None:
+    table, counts = selector.batch.table, selector.counts + thread * selector.padded
+    group, controls = table.groups + choice.group, table.controls + choice.group
+    length = group.prompt_length + group.generated
+    if controls.bias:
+        ids, values = controls.bias.ids, controls.bias.values
+        for i in range(controls.bias.count):
+            shaped[ids[i]] += values[i]
+    if controls.sequence_bias:
+        add_sequences(controls.sequence_bias, history, length, 0, shaped)
+    if controls.favoured:
+        own = table.tokens + (group.own_start + choice.beam * group.own_stride)
+        favour_phrases(controls, own, group.generated, selector.padded, shaped)
+    if _is_penalised(controls):
+        penalise(controls, history, group.prompt_length, length, counts, shaped)
+    if controls.dry:
+        penalise_repeats(controls.dry, history, length, selector.lengths + thread * selector.max_length, counts, shaped)
+
+
+@kernel
+def _apply_bans(selector: Selector, choice: Choice, history: Ints, thread: int, shaped: Floats) -> None:
+    table = selector.batch.table
+    group, controls = table.groups + choice.group, table.controls + choice.group
+    length, ngram = group.prompt_length + group.generated, controls.no_repeat_ngram_size
+    if group.generated < controls.min_tokens:
+        for i in range(controls.end_count):
+            shaped[controls.end_ids[i]] = BANNED
+    word = next_match(controls.bad_words, history, length, 0) if controls.bad_words else -1
+    while word >= 0:
+        shaped[last_token(controls.bad_words, word)] = BANNED
+        word = next_match(controls.bad_words, history, length, word + 1)
+    for start in range(length - ngram + 1 if ngram else 0):
+        if ends_with(history, length, history + start, ngram - 1):
+            shaped[history[start + ngram - 1]] = BANNED
+    if controls.banned:
+        own = table.tokens + (group.own_start + choice.beam * group.own_stride)
+        ban_strings(controls.banned, own, group.generated, selector.lengths + thread * selector.max_length, shaped)
+    if controls.required:
+        keys = selector.keys + thread * selector.key_capacity
+        require_strings(table, controls, group, choice.beam, selector.padded, keys, shaped)
+    if controls.beams and (bool(controls.trie) or controls.has_grammar != 0):
+        _keep_best(controls.end_ids, controls.end_count, shaped)
+
+
+@kernel
+def processed_place(selector: Selector, choice: Choice) -> int:
+    if not selector.places or choice.beam == SCORED:
+        return NOT_PROCESSED
+    return selector.places[(selector.batch.table.groups + choice.group).first_row + choice.beam]
+
+
+@kernel
+def expose_scores(
+    selector: Selector, choice: Choice, logits: Floats, peak: float, log_total: float, thread: int
+) -> None:
+    """The part of `apply_controls` that comes before the host's."""
+    place = processed_place(selector, choice)
+    scores, selector.is_exposed[place] = selector.processed + place * selector.padded, 1
+    for i in range(0, selector.padded, LANES):
+        store(scores + i, load(logits + i) - peak - log_total)
+    _add_preferences(selector, choice, _history(selector, choice, thread), thread, scores)
+
+
+@kernel
 def apply_controls(
     selector: Selector, choice: Choice, logits: Floats, peak: float, log_total: float, thread: int
 ) -> Floats:
     """Starts from `logits - peak - log_total`. The masks come first, since no bias or penalty lifts a ban."""
     table, shaped = selector.batch.table, selector.shaped + thread * selector.padded
     group, controls = table.groups + choice.group, table.controls + choice.group
-    row, length = group.first_row + choice.beam, group.prompt_length + group.generated
-    forced = forced_token(group, controls)
+    row, forced = group.first_row + choice.beam, forced_token(group, controls)
     if forced != NO_TOKEN:
         for i in range(0, selector.padded, LANES):
             store(shaped + i, splat(BANNED))
         shaped[forced] = 0
         return shaped
-    _legal_scores(selector, controls, row, logits, peak, log_total, shaped)
-    bias_ids, bias_values = controls.bias_ids, controls.bias_values
-    for i in range(controls.bias_count):
-        shaped[bias_ids[i]] += bias_values[i]
-
-    history, ngram = selector.history + thread * selector.max_length, controls.no_repeat_ngram_size
-    penalised = controls.repetition_penalty != 1 or controls.frequency_penalty != 0 or controls.presence_penalty != 0
-    if penalised or controls.bad_count or ngram:
-        own = table.tokens + (group.own_start + choice.beam * group.own_stride)
-        copy_bytes(history, table.tokens + group.prompt_start, 4 * group.prompt_length)
-        copy_bytes(history + group.prompt_length, own, 4 * group.generated)
-    if penalised:
-        _penalise(controls, history, group.prompt_length, length, selector.counts + thread * selector.padded, shaped)
-    if is_exhausted(table, controls, row):
+    history, place = _history(selector, choice, thread), processed_place(selector, choice)
+    if place == NOT_PROCESSED:
+        _legal_scores(selector, controls, row, logits, peak, log_total, shaped)
+        _add_preferences(selector, choice, history, thread, shaped)
+    else:
+        _legal_scores(selector, controls, row, selector.processed + place * selector.padded, 0, 0, shaped)
+        for i in range(0, selector.padded, LANES):
+            store(shaped + i, smaller(splat(LARGEST), larger(splat(BANNED), load(shaped + i))))
+    if not is_exhausted(table, controls, row):
+        _apply_bans(selector, choice, history, thread, shaped)
+    elif controls.required and needed_after(controls.required, (table.progress + row).found):
+        for i in range(controls.eos_count):
+            shaped[controls.eos_ids[i]] = BANNED
+    else:
         _keep_best(controls.eos_ids, controls.eos_count, shaped)
-        return shaped
-
-    if group.generated < controls.min_tokens:
-        for i in range(controls.end_count):
-            shaped[controls.end_ids[i]] = BANNED
-    for word in range(controls.bad_count):
-        start = controls.bad_starts[word]
-        _ban_continuation(history, length, controls.bad_tokens + start, controls.bad_starts[word + 1] - start, shaped)
-    for start in range(length - ngram + 1 if ngram else 0):
-        _ban_continuation(history, length, history + start, ngram, shaped)
-    if controls.beams and (controls.first_child or controls.has_grammar):
-        _keep_best(controls.end_ids, controls.end_count, shaped)
     return shaped
 
 
@@ -180,11 +221,11 @@ def want_logits(selector: Selector, task: int, thread: int) -> int:
     if task == COUNT_TASKS:
         return 1
     batch, wanted, words = selector.batch, selector.wanted, (selector.vocabulary + 31) >> 5
-    table, choices, needs_all = batch.table, batch.first_choice[batch.output_count], False
+    table, choices, needs_all = batch.table, batch.first_choice[batch.output_count], bool(selector.places)
     for number in range(choices):
         choice = batch.choices + number
         controls = table.controls + choice.group
-        is_restricted = bool(controls.first_child) or bool(controls.allowed) or controls.has_grammar != 0
+        is_restricted = bool(controls.trie) or bool(controls.allowed) or controls.has_grammar != 0
         needs_all |= choice.beam == SCORED or controls.normalise != 0 or not is_restricted
     for panel in range(selector.padded // PANEL):
         wanted[panel] = needs_all
@@ -193,9 +234,10 @@ def want_logits(selector: Selector, task: int, thread: int) -> int:
         controls, row = table.controls + choice.group, (table.groups + choice.group).first_row + choice.beam
         _want(selector, controls.end_ids, controls.end_count)
         _want(selector, controls.eos_ids, controls.eos_count)
-        if controls.first_child:
-            first = controls.first_child[table.nodes[row]]
-            _want(selector, controls.node_tokens + first, controls.first_child[table.nodes[row] + 1] - first)
+        if controls.trie:
+            edges, node = controls.trie.edges, (table.progress + row).node
+            first = edges.first_child[node]
+            _want(selector, edges.tokens + first, edges.first_child[node + 1] - first)
         else:
             mask = table.masks + row * words if controls.has_grammar else controls.allowed
             for word in range(words):

@@ -1,8 +1,9 @@
 """The table of rows with their controls, and the tokens of one step."""
 
-from logitry.backends.native.memory import Bytes, Floats, Ints, Longs, Mirror, Record
+from logitry.backends.native.memory import Bytes, Ints, Longs, Mirror, Record
+from logitry.backends.native.records.controls import ControlsRecord
 from logitry.backends.native.records.states import States
-from logitry.backends.protocol import GROUP, SPAN
+from logitry.backends.protocol import GROUP, PROGRESS, SPAN
 
 SCORED = -1  # a Choice's beam, where it is a position of a scored span
 
@@ -15,45 +16,29 @@ class Span(Mirror, dtype=SPAN):
     pass
 
 
-class ControlsRecord(Record):
-    max_tokens: int
-    min_tokens: int
-    end_ids: Ints
-    end_count: int
-    eos_ids: Ints
-    eos_count: int
-    stop_next: Ints
-    stop_completes: Bytes
-    token_bytes: Bytes
-    token_starts: Ints
-    bias_ids: Ints
-    bias_values: Floats
-    bias_count: int
-    repetition_penalty: float
-    frequency_penalty: float
-    presence_penalty: float
-    allowed: Ints
-    bad_tokens: Ints
-    bad_starts: Ints
-    bad_count: int
-    no_repeat_ngram_size: int
-    first_child: Ints
-    node_tokens: Ints
-    node_satisfied: Ints
-    node_goes_on: Ints
-    has_grammar: int
-    temperature: float
-    top_k: int
-    top_p: float
-    min_p: float
-    seed: int
-    beams: int
-    candidates: int
-    normalise: int
-    logprobs: int
-    prompt_logprobs: int
-    first_token: int
-    last_token: int
+class ProgressRecord(Mirror, dtype=PROGRESS):
+    pass
+
+
+class Offer(Record):
+    """A token that a beam proposes to a search that shortlists."""
+
+    token: int
+    sum: float
+    priority: float
+    logprob: float
+    rank: int
+    needed: int
+    is_ranked: int  # 1: whatever its sum
+
+
+class Offers(Record):
+    """One row's. Those of a group's rows are evenly spaced."""
+
+    entries: Offer
+    count: int
+    spacing: int
+    keys: Longs  # for the group: room for a key for each offer, and then for a count for each bank
 
 
 class TableRecord(Record):
@@ -66,14 +51,14 @@ class TableRecord(Record):
     span_count: int
     tokens: Ints
     slots: Ints
-    sums: Floats
-    nodes: Ints
-    stop_states: Ints
+    progress: ProgressRecord  # [rows]
     targets: Ints
     first_target: Longs
     masks: Ints
     satisfied: Bytes
     exhausted: Bytes
+    thinking: Bytes
+    offers: Offers  # [rows]
     spare: Ints  # as large as tokens
     keys: Longs  # [candidates]: see kernels/ranking.py
     kept: Longs  # [rows]: how many candidates it has so far

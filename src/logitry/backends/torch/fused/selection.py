@@ -60,7 +60,7 @@ def _follow(rows, log, owners, count, arena, guidance, COLUMNS: tl.constexpr):
         child, stop = tl.where(beyond, child, middle), tl.where(beyond, middle, stop)
     tl.store(log.nodes + places, tl.where(final | ~was_free, tl.load(rows.nodes + parents), child), inside)
 
-    table, states = tl.load(rows.next_state + parents), tl.load(rows.stop_states + parents).to(tl.int32)
+    table, states = tl.load(rows.next_state + parents), tl.load(rows.scans + parents).to(tl.int32)
     spelling, scanned = arena + tl.load(rows.byte_starts + parents) + tokens, ~final & (table > 0)
     start = tl.load(spelling, scanned, 0)
     lengths, data = tl.load(spelling + 1, scanned, 0) - start, arena + tl.load(rows.byte_data + parents) + start
@@ -69,7 +69,7 @@ def _follow(rows, log, owners, count, arena, guidance, COLUMNS: tl.constexpr):
         more = offset < lengths
         states = tl.load(arena + table + 256 * states + tl.load(data + offset, more, 0), more, states)
         ended |= tl.load(completes + states, more & counts, 0) > 0
-    tl.store(log.stop_states + places, states, inside)
+    tl.store(log.scans + places, states, inside)
     tl.store(log.ended + places, ended.to(tl.int32), inside)
 
 
@@ -106,6 +106,6 @@ def _advance(rows, log, tokens, slots, scratch, COLUMNS: tl.constexpr, WIDTH: tl
     tl.store(tokens + target + generated, tl.load(log.tokens + chosen), alive)
     tl.store(rows.sums + row + beams, tl.load(log.sums + chosen), alive)
     tl.store(rows.nodes + row + beams, tl.load(log.nodes + chosen), alive)
-    tl.store(rows.stop_states + row + beams, tl.load(log.stop_states + chosen), alive)
+    tl.store(rows.scans + row + beams, tl.load(log.scans + chosen), alive)
     tl.store(rows.generated + row + beams, generated + (live > 0), member)
     tl.store(rows.live + row + beams, tl.minimum(live, width), member)

@@ -155,7 +155,7 @@ def _tokens_at(rows, tokens, row, positions):
 @triton.jit
 def _mark_history(marks, rows, tokens, row):
     """What the penalties need, and the bans of no_repeat_ngram_size."""
-    prompt_length, size = tl.load(rows.prompt_length + row), tl.load(rows.ngram_size + row)
+    prompt_length, size = tl.load(rows.prompt_length + row), tl.load(rows.no_repeat_ngram_size + row)
     length = prompt_length + tl.load(rows.generated + row)
     counted = (tl.load(rows.frequency_penalty + row) != 0) | (tl.load(rows.presence_penalty + row) != 0)
     if counted | (tl.load(rows.repetition_penalty + row) != 1) | (size > 0):

@@ -10,12 +10,16 @@ from logitry.backends.torch.ranking import ordered_bits
 _DIGIT_BITS = 11
 
 
-def uniforms(batch: Batch) -> np.ndarray:
-    """[steps, rows] in (0, 1]. A live row gains a token each step, so a window's positions are known at its start."""
+def random_words(batch: Batch, attempt: int) -> np.ndarray:
+    """[steps, rows]. A live row gains a token each step, so a window's positions are known at its start."""
     host = batch.host
     positions = host.generated + np.arange(batch.steps)[:, None]
-    words = philox((positions, host.sample_index, 0, 0), (host.seed_low, host.seed_high))
-    return ((words >> 8) + 1).astype(np.float32) / 2**24
+    return philox((positions, host.sample_index + host.beam, attempt, 0), (host.seed_low, host.seed_high))
+
+
+def uniforms(batch: Batch, attempt: int = 0) -> np.ndarray:
+    """[steps, rows] in (0, 1]."""
+    return ((random_words(batch, attempt) >> 8) + 1).astype(np.float32) / 2**24
 
 
 def philox(counter: tuple, key: tuple) -> np.ndarray:
@@ -29,21 +33,44 @@ def philox(counter: tuple, key: tuple) -> np.ndarray:
     return a
 
 
-def draw(batch: Batch, scores: Tensor, top: Tensor, uniform: Tensor) -> Tensor:
-    """A token for each row, given its best score `top`."""
+def cut(batch: Batch, scores: Tensor) -> None:
+    """Ban by top-n-sigma, top-k, top-p and min-p."""
     host, rows = batch.host, batch.rows
-    weights = ((scores - top[:, None]) * rows.inverse_temperature[:, None]).exp_()
+    if (host.top_n_sigma > 0).any():
+        top, legal = scores.amax(1, keepdim=True), scores > -torch.inf
+        below, count = (scores - top).where(legal, 0), legal.sum(1, keepdim=True)
+        variance = ((below - below.sum(1, keepdim=True) / count) * legal).square().sum(1, keepdim=True) / count
+        sigmas = rows.top_n_sigma[:, None]
+        scores.masked_fill_((sigmas > 0) & (below < -sigmas * variance.sqrt()), -torch.inf)
     if host.top_k.any():
         limit = torch.where(rows.top_k > 0, rows.top_k.float(), torch.inf)[:, None]
         better, equal, room = _cut(scores, torch.ones_like(scores), limit)
-        weights = weights * (better | equal & (equal.cumsum(1, dtype=torch.int32) <= room))
+        scores.masked_fill_(~(better | equal & (equal.cumsum(1, dtype=torch.int32) <= room)), -torch.inf)
     if (host.top_p[host.live > 0] < 1).any():
-        share = torch.where(rows.top_p < 1, rows.top_p * weights.sum(1), torch.inf)[:, None]
-        better, equal, _ = _cut(scores, weights, share)
-        weights = weights * (better | equal)
+        weights = _weights(batch, scores)
+        better, equal, _ = _cut(scores, weights, (rows.top_p * weights.sum(1))[:, None])
+        scores.masked_fill_(~(better | equal) & (rows.top_p < 1)[:, None], -torch.inf)
     if host.min_p.any():
-        weights = weights * (weights >= rows.min_p[:, None])
+        scores.masked_fill_(_weights(batch, scores) < rows.min_p[:, None], -torch.inf)
+
+
+def exclude_top_choices(batch: Batch, scores: Tensor, uniform: Tensor) -> None:
+    rows, columns = batch.rows, torch.arange(scores.shape[1], device=scores.device)
+    top = (scores.softmax(1) >= rows.xtc_threshold[:, None]) & (scores > -torch.inf)
+    top &= (rows.xtc_probability >= uniform)[:, None]
+    least = scores.where(top, torch.inf).amin(1, keepdim=True)
+    spared = (columns * (scores == least)).amax(1, keepdim=True)
+    scores.masked_fill_(top & (columns != spared), -torch.inf)
+
+
+def draw(batch: Batch, scores: Tensor, uniform: Tensor) -> Tensor:
+    weights = _weights(batch, scores)
     return _reach(weights, (uniform * weights.sum(1))[:, None])[0][:, 0]
+
+
+def _weights(batch: Batch, scores: Tensor) -> Tensor:
+    """The best score's is 1."""
+    return ((scores - scores.amax(1, keepdim=True)) * batch.rows.inverse_temperature[:, None]).exp_().nan_to_num_(0)
 
 
 def _reach(weights: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:

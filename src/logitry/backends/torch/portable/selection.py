@@ -4,44 +4,55 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from logitry.backends.protocol import NO_TOKEN
+from logitry.backends.controls import XTC_ATTEMPT
+from logitry.backends.protocol import NO_TOKEN, Processing
 from logitry.backends.torch import ranking
-from logitry.backends.torch.batch import NOWHERE, Batch
+from logitry.backends.torch.batch import NOWHERE, PROGRESS_COLUMNS, Batch
 from logitry.backends.torch.memory import Memory, power_of_two, repeat_last
 from logitry.backends.torch.portable import drawing
 from logitry.backends.torch.portable.shaping import Shaping, exhausted_rows, forced_tokens, lists, trie_children
+from logitry.backends.torch.portable.shortlists import Shortlists
+from logitry.backends.torch.portable.steering import Steering
 
 
 class Selector:
     def __init__(self, memory: Memory) -> None:
-        self._memory = memory
+        self._memory, self._steering = memory, Steering(memory)
         self._banned = torch.full((), -torch.inf, dtype=torch.float32, device=memory.device)
 
     def plan(self, batch: Batch) -> None:
         host = batch.host
         self._uniforms = self._memory.upload(drawing.uniforms(batch)) if host.inverse_temperature.any() else None
-        leaders = np.flatnonzero((host.beam == 0) & (host.live > 0) & (host.beams > 0))
+        self._coins = self._memory.upload(drawing.uniforms(batch, XTC_ATTEMPT)) if host.xtc_probability.any() else None
+        self._steering.plan(batch)
+        self._shortlists = Shortlists(batch, self._memory) if (host.shortlists * host.live).any() else None
+        leaders = np.flatnonzero((host.beam == 0) & (host.live > 0) & (host.beams > host.shortlists))
         widths = np.array([power_of_two(width) for width in host.width[leaders]])
         self._searches = []  # those of like width go together: their first rows, the width and the most candidates
         for width in np.unique(widths).tolist():
             alike = repeat_last(leaders[widths == width])
             self._searches.append((self._memory.upload(alike), width, power_of_two(host.candidates[alike].max())))
 
-    def select(self, batch: Batch, logits: Tensor, step: int) -> Tensor:
+    def select(self, batch: Batch, logits: Tensor, step: int, processing: Processing | None = None) -> Tensor:
         """Fill in the log's candidates and advance the rows. Returns the logsumexp of each row that needs it."""
         host, rows = batch.host, batch.rows
         scores = logits.to(torch.float32, copy=True)
         normalisers = ranking.logsumexp(scores) if host.normalise.any() else torch.zeros_like(rows.sums)
-        if self._searches:
+        if host.beams.any():
             scores -= torch.where(rows.beams > 0, normalisers, 0)[:, None]
-        Shaping(batch, scores, step, self._banned).apply()
+        Shaping(batch, scores, step, self._banned).apply(self._steering, processing)
+        drawing.cut(batch, scores)
+        if self._coins is not None:
+            drawing.exclude_top_choices(batch, scores, self._coins[step])
         if host.live[host.beams == 0].any():
             self._sample(batch, scores, step)
+        if self._shortlists:
+            self._shortlists.choose(scores, step, self._steering)
         if self._searches:
             scores += rows.sums[:, None]
         for search in self._searches:
             _search(batch, scores, *search)
-        _follow(batch)
+        _follow(batch, self._memory)
         _advance(batch)
         return normalisers
 
@@ -49,7 +60,7 @@ class Selector:
         rows = batch.rows
         top, tokens = scores.max(1)
         if self._uniforms is not None:
-            drawn = drawing.draw(batch, scores, top, self._uniforms[step])
+            drawn = drawing.draw(batch, scores, self._uniforms[step])
             tokens = torch.where(rows.inverse_temperature > 0, drawn, tokens)
         found = (rows.live > 0) & (rows.beams == 0) & (top > -torch.inf)
         _record(batch, batch.log.tokens, rows.first_candidate, tokens, found, NO_TOKEN)
@@ -72,15 +83,15 @@ def _search(batch: Batch, scores: Tensor, leaders: Tensor, width: int, count: in
     _record(batch, log.sums, places, sums, found)
 
 
-def _follow(batch: Batch) -> None:
-    """Each candidate's node, its stop state and whether it ends."""
+def _follow(batch: Batch, memory: Memory) -> None:
+    """Each candidate's node, its state in the automaton, and whether it ends."""
     host, rows, log, arena = batch.host, batch.rows, batch.log, batch.arena
     parents, tokens = batch.owners + log.parents, log.tokens
     ends = lists(batch, rows.end_ids[parents], rows.end_count[parents], host.end_count.max(), NO_TOKEN)
     was_free = (forced_tokens(batch) == NO_TOKEN)[parents]
     final = (ends == tokens[:, None]).any(1) | (tokens == NO_TOKEN) | exhausted_rows(batch)[parents] & was_free
     ended = final | (rows.generated + 1 >= rows.max_tokens)[parents]
-    nodes, states = rows.nodes[parents], rows.stop_states[parents]
+    nodes, states, found = rows.nodes[parents], rows.scans[parents], rows.found[parents]
 
     if host.first_child.any():  # a binary search among the children
         child, count = (each[parents] for each in trie_children(batch))
@@ -92,14 +103,20 @@ def _follow(batch: Batch) -> None:
         nodes = torch.where(final | ~was_free, nodes, child)
     if host.next_state.any():
         table, completes, data = rows.next_state[parents], rows.completes[parents], rows.byte_data[parents]
-        spelling = (rows.byte_starts[parents] + tokens).where(~final & (table > 0), 0)
-        start, counts = arena[spelling], (rows.generated >= rows.min_tokens)[parents]
+        is_scanned = ~final & (table > 0) & ~memory.upload(batch.thinking)[parents]
+        spelling = (rows.byte_starts[parents] + tokens).where(is_scanned, 0)
+        start, completed = arena[spelling], torch.zeros_like(found)
         for byte in lists(batch, data + start, arena[spelling + 1] - start, host.longest_token.max(), -1).unbind(1):
             states = torch.where(byte >= 0, arena[(table + 256 * states + byte).where(byte >= 0, 0)], states)
-            ended = ended | (byte >= 0) & counts & (arena[completes + states] > 0)
+            completed |= arena[completes + states] * (byte >= 0)
+        requires = rows.requires[parents] > 0
+        ended = ended | (completed > 0) & ~requires & (rows.generated >= rows.min_tokens)[parents]
+        found = found | completed * requires
     log.ended.copy_(ended)
     log.nodes.copy_(nodes)
-    log.stop_states.copy_(states)
+    log.scans.copy_(states)
+    log.found.copy_(found)
+    log.hurried.copy_(rows.hurried[parents])
 
 
 def _advance(batch: Batch) -> None:
@@ -123,7 +140,7 @@ def _advance(batch: Batch) -> None:
             sequences.scatter_(0, target.flatten(), sequences[source.flatten()])
     newest = torch.where(alive, rows.own_start + rows.generated, NOWHERE)
     batch.tokens.scatter_(0, newest, log.tokens[chosen].long().where(alive, 0))
-    for state, logged in (rows.sums, log.sums), (rows.nodes, log.nodes), (rows.stop_states, log.stop_states):
-        state.copy_(torch.where(alive, logged[chosen], 0))
+    for name in PROGRESS_COLUMNS:
+        getattr(rows, name).copy_(torch.where(alive, getattr(log, name)[chosen], 0))
     rows.generated.add_(live > 0)
     rows.live.copy_(live)

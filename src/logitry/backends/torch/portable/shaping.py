@@ -4,8 +4,10 @@ import torch
 from torch import Tensor
 
 from logitry.backends.controls import NO_TOKEN
+from logitry.backends.protocol import Processing
 from logitry.backends.torch.batch import NOWHERE, Batch
 from logitry.backends.torch.memory import power_of_two
+from logitry.backends.torch.portable.steering import Steering
 
 
 def lists(batch: Batch, starts: Tensor, counts: Tensor, longest: int, fill: int) -> Tensor:
@@ -49,24 +51,37 @@ class Shaping:
         self._indices = torch.arange(batch.size, device=scores.device)[:, None]
         self._live = self._host.live > 0
 
-    def apply(self) -> None:
+    def apply(self, steering: Steering, processing: Processing | None) -> None:
         host, rows, live, scores = self._host, self._rows, self._live, self._scores
         if host.bias_count.any():
             self._add_bias()
+        steering.add_biases(scores)
         neutral = (host.repetition_penalty == 1) & (host.frequency_penalty == 0) & (host.presence_penalty == 0)
         if (live & ~neutral).any():
             self._penalise()
-        scores.nan_to_num_(-torch.inf)  # which also makes an overflow finite, so that it is not taken for a ban
+        steering.penalise_repeats(scores)
+        if processing:
+            self._process(processing)
+        scores.nan_to_num_(-torch.inf, neginf=-torch.inf)
 
         if host.first_child.any() or host.has_grammar.any():
             eos = self._tokens(rows.eos_ids, rows.eos_count, self._most_ends())
             unbanned = scores.gather(1, eos)
-            self._apply_bans()
+            self._apply_bans(steering)
             self._constrain(eos, unbanned)
         else:
-            self._apply_bans()
+            self._apply_bans(steering)
+        if host.requires.any():
+            steering.require_strings(scores, exhausted_rows(self._batch), forced_tokens(self._batch) == NO_TOKEN)
         if (live & ((host.first_token != NO_TOKEN) | (host.last_token != NO_TOKEN))).any():
             self._force()
+
+    def _process(self, processing: Processing) -> None:
+        rows = torch.tensor(processing.rows, device=self._scores.device)
+        on_host = self._scores[rows].cpu()
+        for row, scores in zip(processing.rows, on_host.numpy(), strict=True):
+            processing.apply(row, scores)
+        self._scores[rows] = on_host.to(self._scores.device)
 
     def _force(self) -> None:
         forced = forced_tokens(self._batch)[:, None]
@@ -74,15 +89,16 @@ class Shaping:
         self._scores.scatter_(1, forced.where(forced != NO_TOKEN, self._spare), 0)
         self._scores[:, self._spare] = -torch.inf
 
-    def _apply_bans(self) -> None:
+    def _apply_bans(self, steering: Steering) -> None:
         host, rows, scores = self._host, self._rows, self._scores
         if (self._live & (host.generated + self._step < host.min_tokens)).any():
             early = rows.end_count.where(rows.generated < rows.min_tokens, 0)
             scores.index_put_((self._indices, self._tokens(rows.end_ids, early, host.end_count.max())), self._banned)
         if host.word_count.any():
             self._ban_bad_words()
-        if host.ngram_size.any():
+        if host.no_repeat_ngram_size.any():
             self._ban_ngrams()
+        steering.ban_strings(scores)
         self._ban_unlisted()
 
     def _most_ends(self) -> int:
@@ -121,7 +137,8 @@ class Shaping:
         own = (positions >= rows.prompt_length[:, None]).float()
         counts = torch.zeros_like(scores).scatter_add_(1, tokens, own).gather(1, tokens)
         values, repetition = scores.gather(1, tokens), rows.repetition_penalty[:, None]
-        values = torch.where(values > 0, values / repetition, values * repetition)
+        repeated = torch.where(values > 0, values / repetition, values * repetition)
+        values = values.where(values == -torch.inf, repeated.nan_to_num(-torch.inf))  # an overflow is no ban
         values = values - rows.frequency_penalty[:, None] * counts - rows.presence_penalty[:, None] * (counts > 0)
         scores.scatter_(1, tokens, values)  # a repeated token has the same value each time
 
@@ -137,10 +154,12 @@ class Shaping:
 
     def _ban_ngrams(self) -> None:
         """Ban each token of the sequence that came after the same n - 1 tokens as the sequence now ends with."""
-        positions, sizes = self._positions(), self._rows.ngram_size[:, None]
+        positions, sizes = self._positions(), self._rows.no_repeat_ngram_size[:, None]
         tokens = self._sequences(positions)
         matches = (sizes > 0) & (positions >= sizes - 1)
-        for distance in range(1, self._host.ngram_size[self._host.ngram_size <= len(positions)].max(initial=0)):
+        for distance in range(
+            1, self._host.no_repeat_ngram_size[self._host.no_repeat_ngram_size <= len(positions)].max(initial=0)
+        ):
             matches &= (distance >= sizes) | (tokens.roll(distance, 1) == self._token_back(distance))
         self._ban(tokens, matches)
 

@@ -1,0 +1,104 @@
+"""From SamplingParams to the Controls that a backend reads. Kernels check no bounds, so every index is checked here."""
+
+import dataclasses
+import hashlib
+import json
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from logitry.api.inputs import Inputs
+from logitry.backends.controls import NO_TOKEN, Bias, Controls, Sequences, bit_mask
+from logitry.contract import checks
+from logitry.contract.bias import LogitBias, bias_arrays
+from logitry.contract.params import SamplingParams, constraint_field
+from logitry.resources.lru import ByteLimitedCache
+from logitry.steering import words
+from logitry.steering.banned import Ban, ban
+from logitry.text.tokenizer import Tokenizer
+
+_CACHE_BYTES = 64 << 20  # for biases, and again for banned strings
+_LEAST_TEMPERATURE = 2 / float(np.finfo(np.float32).max)
+_COPIED = [
+    field.name
+    for field in dataclasses.fields(Controls)
+    if field.type in (int, float) and hasattr(SamplingParams, field.name)
+]
+
+
+class ControlsCompiler:
+    def __init__(self, tokenizer: Tokenizer, inputs: Inputs) -> None:
+        self._tokenizer, self._vocabulary, self._inputs = tokenizer, tokenizer.vocabulary, inputs
+        self._biases: ByteLimitedCache[Bias] = ByteLimitedCache(_CACHE_BYTES)
+        self._bans: ByteLimitedCache[Ban] = ByteLimitedCache(_CACHE_BYTES)
+
+    def compile(self, params: SamplingParams) -> Controls:
+        """All that depends neither on the prompt nor on the constraint."""
+        vocabulary, tokenizer, width, length = (
+            self._vocabulary,
+            self._tokenizer,
+            params.beam_width,
+            self._inputs.max_model_len,
+        )
+        stop_ids = checks.in_vocabulary("stop_token_ids", params.stop_token_ids, vocabulary.size)
+        eos_ids = np.array(vocabulary.eos_ids, np.int32)
+        end_ids = np.array(sorted({*stop_ids, *(() if params.ignore_eos else eos_ids)}), np.int32)
+        first_token, last_token = self._inputs.forced_tokens(params)
+        draws = params.temperature >= _LEAST_TEMPERATURE and (params.beam_sampling if width else params.top_k != 1)
+        has_choices = params.xtc_threshold <= 0.5 and (bool(width) or params.top_k != 1)
+        banned = self._ban(params, end_ids) if params.banned_strings else None
+        sequence_bias, favoured = words.biases(params, tokenizer)
+        bad_words = words.bad_words(params.bad_words, tokenizer, length)
+        computed: dict[str, Any] = {
+            "max_tokens": 0,
+            "end_ids": end_ids,
+            "eos_ids": eos_ids,
+            "first_token": first_token,
+            "last_token": NO_TOKEN if constraint_field(params) else last_token,
+            "bias": self._bias(params.logit_bias) if isinstance(params.logit_bias, LogitBias) else None,
+            "sequence_bias": sequence_bias,
+            "favoured": favoured,
+            "dry": words.dry(params, tokenizer, length),
+            "allowed": self._allowed(params.allowed_token_ids, banned),
+            "bad_words": Sequences.of(bad_words) if bad_words else None,
+            "banned": banned and banned.strings,
+            "temperature": params.temperature if draws else 0.0,
+            "top_k": params.top_k if 0 < params.top_k < vocabulary.size else 0,
+            "xtc_probability": params.xtc_probability if has_choices else 0.0,
+            "seed": (params.seed or 0) % 2**64,
+            "beams": bool(width),
+            "candidates": max(2, 1 + len(end_ids)) * width if width else 1,
+            "normalise": bool(width) or params.logprobs is not None or (params.best_of or 0) > params.n,
+            "logprobs": -1 if params.logprobs is None else min(params.logprobs, vocabulary.size),
+            "prompt_logprobs": min(params.prompt_logprobs or 0, vocabulary.size),
+        }
+        return Controls(**{name: getattr(params, name) for name in _COPIED} | computed)
+
+    def _bias(self, bias: LogitBias) -> Bias | None:
+        if not bias:
+            return None
+        digest, ids, values = bias_arrays(bias)
+        size = self._vocabulary.size
+        return self._biases.get(
+            digest, lambda: Bias(checks.in_vocabulary("logit_bias", ids, size), values.astype(np.float32))
+        )
+
+    def _ban(self, params: SamplingParams, end_ids: np.ndarray) -> Ban:
+        self._tokenizer.require("banned_strings")
+        given = params.banned_strings, params.banned_strings_ignore_case
+        rest = params.skip_special_tokens, end_ids.tolist()
+        digest = hashlib.sha256(json.dumps([given, rest]).encode()).digest()
+        return self._bans.get(digest, lambda: ban(*given, self._vocabulary, *rest))
+
+    def _allowed(self, ids: Sequence[int] | None, banned: Ban | None) -> np.ndarray | None:
+        if not ids and not banned:
+            return None
+        allowed = self._vocabulary.known.copy()
+        if ids:
+            allowed &= (
+                np.bincount(checks.in_vocabulary("allowed_token_ids", ids, len(allowed)), minlength=len(allowed)) > 0
+            )
+        if banned:
+            allowed[banned.holders] = False
+        return bit_mask(allowed)
