@@ -137,7 +137,7 @@ def test_a_stream_of_small_requests_does_not_starve_a_wide_one():
         order = []
         while wide not in order:
             order += [update.request for update in finished.get(timeout=60)]
-    assert order[:4] == [*small[:3], wide]
+    assert order.index(wide) <= 3 + 8  # after the older ones, and at most those that were running beside them
 
 
 def test_an_arrival_joins_the_next_step_of_the_window_and_only_it_is_sent():

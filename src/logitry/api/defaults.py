@@ -17,7 +17,7 @@ _RENAMED = {
     "num_beams": "beam_width",
     "stop_strings": "stop",
     **{key: key for key in ("temperature", "top_k", "top_p", "min_p", "repetition_penalty", "no_repeat_ngram_size")},
-    **{key: key for key in ("length_penalty", "early_stopping", "encoder_no_repeat_ngram_size")},
+    **{key: key for key in ("length_penalty", "early_stopping", "encoder_no_repeat_ngram_size", "sequence_bias")},
 }
 # The values at which a key does nothing, besides null and an empty list.
 _NEUTRAL = {
@@ -26,7 +26,8 @@ _NEUTRAL = {
     **dict.fromkeys(["encoder_no_repeat_ngram_size", "do_sample", "token_healing", "renormalize_logits"], 0),
 }
 _ONLY_WHEN_SAMPLING = {"temperature", "typical_p", "epsilon_cutoff", "eta_cutoff", "top_h"}
-_ONLY_WITH_BEAMS = {"renormalize_logits", "num_beam_groups", "diversity_penalty"}
+_GROUPING = ("num_beam_groups", "diversity_penalty")
+_ONLY_WITH_BEAMS = {"renormalize_logits", *_GROUPING}
 _SUPERSEDED_BY = {"max_length": "max_new_tokens", "min_length": "min_new_tokens"}
 # Keys that begin so bear on speed, on what is returned beside the tokens, or on what the loader has read.
 _NO_EFFECT = (
@@ -99,8 +100,13 @@ def _decoder_lengths(runtime: Runtime, config: Values, given: Mapping[str, Any])
 
 def _sampling(runtime: Runtime, config: Values) -> Values:
     if "num_beams" in config:
-        raise InvalidRequest("beams that are sampled are not supported")
+        raise InvalidRequest("transformers samples beams in a way of its own. Give beam_sampling for ours")
     return {}
+
+
+def _groups(runtime: Runtime, config: Values) -> Values:
+    """These are valid only together."""
+    return {_RENAMED.get(key, key): config[key] for key in ("num_beams", *_GROUPING) if key in config}
 
 
 def _total_length(runtime: Runtime, config: Values) -> Values:
@@ -121,6 +127,7 @@ def _bans(runtime: Runtime, config: Values) -> Values:
 
 _READERS: dict[str, Callable[[Runtime, Values], Values]] = {
     "do_sample": _sampling,
+    **dict.fromkeys(_GROUPING, _groups),
     "max_length": _total_length,
     "suppress_tokens": _bans,
     "bad_words_ids": _bans,

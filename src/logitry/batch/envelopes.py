@@ -6,7 +6,7 @@ from typing import Any
 from logitry.api.runtime import Runtime
 from logitry.batch.records import Line, Task, answer_record, error_record
 from logitry.contract import checks
-from logitry.contract.errors import InvalidRequest
+from logitry.contract.errors import InvalidRequest, OutOfTime
 from logitry.engine.request import Update
 from logitry.server import wire
 from logitry.server.endpoints import GENERATION_ROUTES, Endpoints
@@ -24,12 +24,13 @@ class Envelopes:
         request = wire.parsed(line.content)
         try:
             work = self._generation(request)
-        except InvalidRequest as error:
+        except (InvalidRequest, OutOfTime) as error:
             return error_record(line, request["custom_id"], error)
-        return Task(work.requests, work.rows, partial(_take, line._replace(content=b""), request["custom_id"], work))
+        whose = line._replace(content=b""), request["custom_id"]
+        return Task(work.requests, work.rows, partial(_take, *whose, work), partial(error_record, *whose))
 
     def _generation(self, request: dict[str, Any]) -> Generation:
-        fields = Fields("", request, ("custom_id", "method", "url", "body"))
+        fields = Fields("", request, request)  # other keys are the caller's own
         checks.one_of("method", fields.get("method", checks.text, "POST").upper(), ("POST",))
         route = checks.one_of("url", fields.given.get("url"), tuple(GENERATION_ROUTES))
         work = self._endpoints.generation(route, fields.required("body", json_object))

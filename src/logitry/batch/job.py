@@ -13,7 +13,7 @@ from pathlib import Path
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
-from logitry.batch.output import Output
+from logitry.batch.output import Output, resumable
 from logitry.batch.records import Line, error_record, input_lines
 from logitry.contract import checks
 from logitry.contract.errors import InvalidRequest, LogitryError
@@ -34,7 +34,7 @@ def run_job(input_path: Path, output_path: Path, answerer: Answerer) -> None:
         if source.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
             raise LogitryError(f"{input_path} is UTF-16: save it as UTF-8")
     _refuse_a_table(input_path)
-    with output_path.open("a+b") as sink:
+    with resumable(output_path), output_path.open("a+b") as sink:
         output = Output(output_path, sink)
         total, known = _count(input_path, output.earlier)
         if known < len(output.earlier):

@@ -1,7 +1,10 @@
 """A job's output file, which is also its only record of what is done."""
 
+import contextlib
+import errno
 import fcntl
 import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
@@ -16,6 +19,22 @@ def lock(file: BinaryIO, path: Path) -> None:
         raise LogitryError(f"another job is writing to {path}") from None
 
 
+def without_padding(last: bytes) -> bytes:
+    """A power cut leaves NUL bytes where the file had grown, and its data had not yet reached the disk."""
+    return last.rstrip(b"\0")
+
+
+@contextlib.contextmanager
+def resumable(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        advice = "What is done is kept: make room, and the same command goes on from there"
+        raise LogitryError(f"cannot write {path}: {os.strerror(error.errno)}. {advice}") from None
+
+
 class Output:
     """Reads what earlier runs left in `file`, and changes nothing until `resume`."""
 
@@ -26,7 +45,7 @@ class Output:
         self.earlier: set[str] = set()
         self.written = self.failed = 0
         for number, raw in enumerate(raw_lines(path), 1):
-            record = trimmed(raw)
+            record = trimmed(without_padding(raw))
             if not raw.endswith(LINE_ENDS) and RECORD_START.startswith(record[: len(RECORD_START)]):
                 break  # the job was killed while it wrote this
             if record:

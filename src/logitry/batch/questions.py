@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 from logitry.api.defaults import model_defaults, with_defaults
@@ -73,19 +74,21 @@ class Asker:
         """A line holds the row's cells, and what is wrong with the row. A record holds its number and its Answer."""
         cells, fault = json.loads(line.content)
         try:
-            return _record(line.number, Answer.failed(fault)) if fault else self._task(line.number, cells)
+            return _failure(line.number, fault) if fault else self._task(line.number, cells)
         except InvalidRequest as error:
-            return _record(line.number, Answer.failed(error))
+            return _failure(line.number, error)
 
     def _task(self, number: int, cells: list[str]) -> Task:
         question, prompts = self._question, [self._prompt(cells)]
+        failed = partial(_failure, number)
         if question.candidates:
             ranking = Ranking(self._runtime, prompts, question.candidates, trees=self._trees, **question.fields)
-            return Task(ranking.requests, 1, lambda _: _record(number, _best(ranking)))
+            return Task(ranking.requests, 1, lambda _: _record(number, _best(ranking)), failed)
         # With its number as its seed, a row draws the same answer in a job that was resumed.
         params = with_defaults(self._defaults | {"seed": number}, question.fields)
         [request] = self._runtime.prepare(prompts, params)
-        return Task([request], params.beam_width or request.samples, lambda _: _record(number, _generated(request)))
+        rows = params.beam_width or request.samples
+        return Task([request], rows, lambda _: _record(number, _generated(request)), failed)
 
     def _prompt(self, cells: list[str]) -> list[int]:
         question, runtime = self._question, self._runtime
@@ -117,6 +120,10 @@ def _generated(request: Request) -> Answer:
 
 def _record(number: int, answer: Answer) -> bytes:
     return json.dumps([number, *answer]).encode()
+
+
+def _failure(number: int, cause: object) -> bytes:
+    return _record(number, Answer.failed(cause))
 
 
 def _parsed(prompt: str) -> tuple[list[str], list[str]]:

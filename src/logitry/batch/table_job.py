@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from logitry.batch.job import Answerer, check_files, progress_bar, report
+from logitry.batch.output import resumable
 from logitry.batch.questions import Answer, Question
 from logitry.batch.records import Line
 from logitry.batch.table_output import TableOutput, table_output
@@ -19,7 +20,7 @@ def run_table_job(input_path: Path, output_path: Path, question: Question, answe
     table = open_table(input_path, question.columns)
     columns = [table.column(name) for name in question.columns]
     total = sum(1 for _ in table.rows())
-    with table_output(output_path, table) as output:
+    with resumable(output_path), table_output(output_path, table) as output:
         if output.earlier < total:
             _answer(table, columns, output, total, answerer)
         output.finish()

@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from logitry.batch.output import lock
+from logitry.batch.output import lock, without_padding
 from logitry.batch.questions import Answer
 from logitry.contract.errors import LogitryError
 from logitry.tables import Format, Row, Table, as_text, format_of
@@ -75,7 +75,9 @@ class TableOutput(ABC):
         self._file.seek(0)
         starts = itertools.chain([self._header] * bool(self._header), map(self._start, self._table.rows()))
         no_error, size = self._rest(Answer())[-len(b",\r\n") :], 0
-        for record, is_whole in self._records(self._file):
+        for padded, is_whole in self._records(self._file):
+            if not (record := without_padding(padded)):
+                break
             start = next(starts, None)
             if start is None or not (record.startswith(start) or (not is_whole and start.startswith(record))):
                 raise self._foreign()

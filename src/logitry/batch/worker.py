@@ -7,7 +7,6 @@ from collections.abc import Generator, Iterable, Iterator
 from logitry.batch.envelopes import Envelopes
 from logitry.batch.questions import Asker, Question
 from logitry.batch.records import Line, Task
-from logitry.contract.errors import LogitryError
 from logitry.engine.request import Request, Update
 from logitry.server.loading import load_runtime
 from logitry.server.options import BatchOptions
@@ -26,15 +25,18 @@ class Worker:
         """Each line's record, as soon as it is finished. Calls from several threads share the engine."""
         arrived: queue.SimpleQueue[list[Update]] = queue.SimpleQueue()
         tasks: dict[Request, Task] = {}
-        rows = 0
+        engine, rows = self._runtime.engine, 0
 
         def collect() -> Iterator[bytes]:
             nonlocal rows
             for update in arrived.get():
-                if update.failure is not None:
-                    raise LogitryError(update.failure)
-                task = tasks.pop(update.request)
-                if (record := task.take(update)) is not None:
+                if update.failure and engine.failure:
+                    raise update.failure
+                if (task := tasks.pop(update.request, None)) is None:
+                    continue
+                if update.failure:
+                    engine.cancel([request for request in task.requests if tasks.pop(request, None)])
+                if record := task.failed(update.failure) if update.failure else task.take(update):
                     rows -= task.rows
                     yield record
 
@@ -44,7 +46,7 @@ class Worker:
                 continue
             tasks |= dict.fromkeys(task.requests, task)
             rows += task.rows
-            self._runtime.engine.submit(task.requests, arrived.put)
+            engine.submit(task.requests, arrived.put)
             while rows >= self._most_rows or not arrived.empty():
                 yield from collect()
         while tasks:

@@ -58,18 +58,19 @@ class LogReader:
         self._turn = asyncio.Lock()
         self._read_on()
 
-    async def catch_up(self, length: int | None = None) -> None:
+    async def catch_up(self, length: int) -> None:
         """To the log's end, unless it has applied `length` entries."""
-        if length is None or self._applied < length:
+        if self._applied < length:
             await asyncio.shield(self._read_in_turn())  # a caller who leaves must not let a second reader in
 
     async def outcome(self, number: int) -> Piece | None:
         await self.catch_up(number + 1)
         return self._outcomes.get(number)
 
-    @property
-    def is_reading(self) -> bool:
-        return self._turn.locked()
+    def look_ahead(self) -> None:
+        """In the background, for a change that another front made while this replica was starting."""
+        if not self._turn.locked():
+            self._looking = asyncio.create_task(self._read_in_turn())
 
     async def _read_in_turn(self) -> None:
         async with self._turn:

@@ -15,10 +15,12 @@ from ray.serve._private import replica as serve_replica
 from ray.serve.exceptions import BackPressureError, DeploymentUnavailableError, RayServeException
 from ray.serve.handle import DeploymentHandle, DeploymentResponseGenerator
 
+from logitry.cluster.catalog_log import CatalogLog, LogReader, LogWriter
 from logitry.cluster.gathering import gathered
 from logitry.cluster.placement import settle_in
 from logitry.cluster.prefixes import prefix_marks
 from logitry.contract.errors import LogitryError
+from logitry.server.catalogs import is_change
 from logitry.server.errors import Refusal
 from logitry.server.options import ServeOptions
 from logitry.server.run import local_service
@@ -28,6 +30,7 @@ _MOST_BYTES_ON_THE_LOOP = 2**16
 _PIECES_PER_SECOND, _LONGEST_PAUSE_SECONDS = 50, 0.5  # for all of a replica's streams, and for each
 _REPORT_SECONDS = 5
 _NO_REPLICA = "no replica is running"
+_NOT_APPLIED = f"{_NO_REPLICA}: the change is kept, and the next one to start applies it"
 
 
 class Report(NamedTuple):
@@ -44,14 +47,16 @@ def narrow_replica_port() -> None:
 
 
 class Replica:
-    def __init__(self, model: str, options: ServeOptions, folder: str | None) -> None:
+    def __init__(self, model: str, options: ServeOptions, folder: str | None, log: CatalogLog) -> None:
         narrow_replica_port()
         self._service = local_service(model, settle_in(options, folder))
+        self._changes = LogReader(log, self._service.change_catalog)
         self._id = uuid.uuid4()
         self._requests = 0
 
-    async def respond(self, route: str, body: bytes, *, marks: list[int]) -> AsyncGenerator[Piece, None]:
-        """`marks` is for the router, which sees only a call's arguments."""
+    async def respond(self, route: str, body: bytes, *, marks: list[int], changes: int) -> AsyncGenerator[Piece, None]:
+        """`marks` is for the router, which sees only a call's arguments. So many `changes` must come first."""
+        await self._changes.catch_up(changes)
         self._requests += 1
         try:
             async with contextlib.aclosing(gathered(self._service.respond(route, body), self._pause)) as pieces:
@@ -63,27 +68,37 @@ class Replica:
     def _pause(self) -> float:
         return min(self._requests / _PIECES_PER_SECOND, _LONGEST_PAUSE_SECONDS)
 
+    async def outcome(self, number: int) -> Piece | None:
+        return await self._changes.outcome(number)
+
     async def report(self) -> Report:
         service = self._service
         return Report(self._id, await service.failure(), await service.stats(), await service.max_model_len())
 
     async def check_health(self) -> None:
         """Serve replaces a replica that raises here."""
+        self._changes.look_ahead()
         if (failure := await self._service.failure()) is not None:
             raise LogitryError(failure)
 
 
 class ReplicatedService:
-    def __init__(self, replicas: DeploymentHandle) -> None:
+    def __init__(self, replicas: DeploymentHandle, log: CatalogLog) -> None:
         self._replicas = replicas
+        self._changes = LogWriter(log, self._outcome)
         self._running: list[Report] = []
         self._last: dict[uuid.UUID, Report] = {}  # of every replica there has been
 
     async def respond(self, route: str, body: bytes) -> AsyncGenerator[Piece, None]:
+        if is_change(route):
+            yield await self._changes.change(route, body) or error_piece(route, LogitryError(_NOT_APPLIED))
+            return
         is_long = len(body) > _MOST_BYTES_ON_THE_LOOP
         marks = await asyncio.to_thread(prefix_marks, body) if is_long else prefix_marks(body)
         respond = self._replicas.options(method_name="respond", stream=True)
-        pieces = cast(DeploymentResponseGenerator, respond.remote(route, body, marks=marks))
+        pieces = cast(
+            DeploymentResponseGenerator, respond.remote(route, body, marks=marks, changes=self._changes.length)
+        )
         streamed = False
         try:
             async for piece in pieces:
@@ -109,6 +124,13 @@ class ReplicatedService:
     async def max_model_len(self) -> int:
         await self._reports()
         return self._known()[-1].max_model_len
+
+    async def _outcome(self, number: int) -> Piece | None:
+        try:
+            answers = await self._replicas.broadcast("outcome", number).results_async(return_exceptions=True)
+        except DeploymentUnavailableError:
+            return None
+        return next((answer for answer in answers if isinstance(answer, Piece)), None)
 
     def _known(self) -> list[Report]:
         if not self._last:

@@ -13,6 +13,7 @@ from fastapi import FastAPI
 from ray import serve
 from ray.serve.handle import DeploymentHandle
 
+from logitry.cluster.catalog_log import CatalogLog
 from logitry.cluster.placement import Reservation, connected, fitted_reservation, replica_failure, reservation_for
 from logitry.cluster.replicas import Replica, ReplicatedService, narrow_replica_port
 from logitry.cluster.router import PrefixRouter
@@ -31,12 +32,13 @@ _ONE_LOOP = {"RAY_SERVE_RUN_USER_CODE_IN_SEPARATE_THREAD": "0"}  # a replica nev
 def serve_replicas(model: str, options: ServeOptions) -> None:
     with listening(options.host, options.port) as listener, connected(options.ray_address):
         name = f"logitry-{socket.gethostname()}-{listener.getsockname()[1]}"
-        with _deployed(name, model, options) as replicas:
-            run(listener, ReplicatedService(replicas), model, options)
+        log = CatalogLog()
+        with _deployed(name, model, options, log) as replicas:
+            run(listener, ReplicatedService(replicas, log), model, options)
 
 
 @contextlib.contextmanager
-def _deployed(name: str, model: str, options: ServeOptions) -> Iterator[DeploymentHandle]:
+def _deployed(name: str, model: str, options: ServeOptions, log: CatalogLog) -> Iterator[DeploymentHandle]:
     logging.getLogger("ray.serve").setLevel(logging.ERROR)
     if name in serve.status().applications:
         serve.delete(name)  # this port is ours, so the command that left it was killed
@@ -44,7 +46,7 @@ def _deployed(name: str, model: str, options: ServeOptions) -> Iterator[Deployme
     try:
         serve.start(proxy_location="Disabled")
         try:
-            replicas = serve.run(_replicas(model, options, reservation, os.getcwd()), name=name, route_prefix=None)
+            replicas = serve.run(_replicas(model, options, reservation, os.getcwd(), log), name=name, route_prefix=None)
         except RuntimeError as error:
             application = serve.status().applications.get(name)
             causes = [each.message for each in application.deployments.values()] if application else []
@@ -53,6 +55,7 @@ def _deployed(name: str, model: str, options: ServeOptions) -> Iterator[Deployme
     finally:
         if options.ray_address is not None:
             _withdraw(name)
+            log.delete()
 
 
 def _withdraw(name: str) -> None:
@@ -75,19 +78,22 @@ def built_application(args: Mapping[str, Any]) -> serve.Application:
     front = serve.deployment(
         serve.ingress()(Front), name="Front", max_ongoing_requests=_FRONT_REQUESTS, ray_actor_options={"num_cpus": 0}
     )
-    return front.bind(_replicas(model, options, reservation_for(options), None), model, options)
+    log = CatalogLog()
+    return front.bind(_replicas(model, options, reservation_for(options), None, log), model, options, log)
 
 
 class Front:
-    def __init__(self, replicas: DeploymentHandle, model: str, options: ServeOptions) -> None:
+    def __init__(self, replicas: DeploymentHandle, model: str, options: ServeOptions, log: CatalogLog) -> None:
         narrow_replica_port()
-        self._routes = create_app(ReplicatedService(replicas), model, options)
+        self._routes = create_app(ReplicatedService(replicas, log), model, options)
 
     def __serve_build_asgi_app__(self) -> FastAPI:
         return self._routes
 
 
-def _replicas(model: str, options: ServeOptions, each: Reservation, folder: str | None) -> serve.Application:
+def _replicas(
+    model: str, options: ServeOptions, each: Reservation, folder: str | None, log: CatalogLog
+) -> serve.Application:
     # More than an engine ever holds, so that it does the batching and the refusing.
     most_requests = options.max_num_seqs + options.max_waiting_requests + _SPARE_REQUESTS
     deployment = serve.deployment(
@@ -102,4 +108,4 @@ def _replicas(model: str, options: ServeOptions, each: Reservation, folder: str 
         max_constructor_retry_count=1,
         logging_config={"enable_access_log": False},
     )
-    return deployment.bind(model, options, folder)
+    return deployment.bind(model, options, folder, log)

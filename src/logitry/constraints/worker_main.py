@@ -16,6 +16,7 @@ from logitry.contract.errors import LogitryError
 
 _STACK_BYTES = 128 << 20
 _RECURSION_LIMIT = 50_000
+_NICENESS = 10  # the engine's steps come first, and so the limit of time counts the processor's
 
 Job = tuple[float, int, bytes]  # the limits in seconds and bytes, and a pickled call
 
@@ -25,8 +26,9 @@ def serve() -> None:
     for stream in (1, 2):  # Rust reports there that it is out of memory, and the caller has a better message
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    signal.signal(signal.SIGALRM, signal.SIG_DFL)  # the kernel ends the process, whatever code is running
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGALRM])
+    signal.signal(signal.SIGPROF, signal.SIG_DFL)  # the kernel ends the process, whatever code is running
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGPROF])
+    os.nice(_NICENESS)
     gc.set_threshold(100_000)  # a large grammar is many small objects, and none of them garbage
     sys.setrecursionlimit(_RECURSION_LIMIT)
     threading.stack_size(_STACK_BYTES)
@@ -56,7 +58,7 @@ def _outcome(seconds: float, most_bytes: int, call: bytes) -> bytes:
     resource.setrlimit(
         resource.RLIMIT_DATA, (most_bytes if hard == resource.RLIM_INFINITY else min(most_bytes, hard), hard)
     )
-    signal.setitimer(signal.ITIMER_REAL, seconds)
+    signal.setitimer(signal.ITIMER_PROF, seconds)
     try:
         function, arguments = pickle.loads(call)
         return pickle.dumps((function(*arguments), None))
@@ -67,4 +69,4 @@ def _outcome(seconds: float, most_bytes: int, call: bytes) -> bytes:
     except Exception:
         return pickle.dumps((None, RuntimeError(traceback.format_exc())))
     finally:
-        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.setitimer(signal.ITIMER_PROF, 0)

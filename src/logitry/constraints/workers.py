@@ -3,25 +3,32 @@
 They start on first use, serve all the engines of this process, and end with the last of those.
 """
 
+import bisect
 import contextlib
 import os
 import pickle
 import queue
+import select
 import signal
 import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 from logitry.contract import limits
+from logitry.contract.deadlines import check_wanted
 from logitry.contract.errors import InvalidRequest, LogitryError
 
 Result = TypeVar("Result")
 
 _MOST_WORKERS = 8
+_SPARE_WORKERS, _SMALL_BYTES = 2, 4096  # more, for small jobs alone
 _MOST_IDLE = 2
+_CHECK_SECONDS = 0.1
+_SECONDS_PER_BYTE = 0.001  # for which a job lets later, smaller ones go first
+_MOST_COURTESY_SECONDS = 30
 _PATIENCE_SECONDS = 0.5  # another worker starts when none has come free for this long
 _BLOATING_SECONDS = 1  # after a longer job, a worker is ended to get its memory back
 
@@ -52,6 +59,10 @@ class _Worker:
         try:
             self.process.stdin.write(job)
             self.process.stdin.flush()
+            replies = select.poll()
+            replies.register(self.process.stdout)
+            while not replies.poll(1000 * _CHECK_SECONDS):
+                check_wanted()
             return pickle.load(self.process.stdout)
         except (BrokenPipeError, EOFError, pickle.UnpicklingError):
             return None
@@ -66,6 +77,34 @@ class _Worker:
         self.process.wait()
 
 
+class _Line:
+    """The jobs that wait for a worker, each with the time at which it counts as having come."""
+
+    def __init__(self) -> None:
+        self._places: list[tuple[float, int, threading.Event]] = []
+        self._lock = threading.Lock()
+
+    @contextlib.contextmanager
+    def joined(self, size: int) -> Iterator[Callable[[], bool]]:
+        """Gives a function that tells whether the job is first, and waits a little if it is not."""
+        moved = threading.Event()
+        place = time.monotonic() + min(size * _SECONDS_PER_BYTE, _MOST_COURTESY_SECONDS), id(moved), moved
+
+        def is_first() -> bool:
+            moved.clear()
+            return self._places[0] is place or moved.wait(5 * _CHECK_SECONDS)
+
+        with self._lock:
+            bisect.insort(self._places, place)
+        try:
+            yield is_first
+        finally:
+            with self._lock:
+                self._places.remove(place)
+                for *_, next_moved in self._places[:1]:
+                    next_moved.set()
+
+
 class Workers:
     def __init__(self) -> None:
         self._users: set[object] = set()
@@ -75,7 +114,7 @@ class Workers:
     def _forget_processes(self) -> None:
         self._all: set[_Worker] = set()
         self._idle: queue.SimpleQueue[_Worker] = queue.SimpleQueue()
-        self._first_in_line = threading.Lock()
+        self._line = _Line()
 
     def hold(self) -> Callable[[], None]:
         """Keep the workers until the returned function is called."""
@@ -96,7 +135,7 @@ class Workers:
         """Call a module's function in a worker, within the limits of time and memory."""
         seconds = limits.MAX_COMPILE_SECONDS
         job = pickle.dumps((seconds, limits.MAX_COMPILE_BYTES, pickle.dumps((function, arguments))))
-        worker, reply = self._take(), None
+        worker, reply = self._take(len(job)), None
         started = time.monotonic()
         try:
             reply = worker.ask(job)
@@ -113,13 +152,19 @@ class Workers:
             raise error
         return result
 
-    def _take(self) -> _Worker:
-        with self._first_in_line:
+    def _take(self, size: int) -> _Worker:
+        most = _MOST_WORKERS + _SPARE_WORKERS * (size < _SMALL_BYTES)
+        waited = 0.0
+        with self._line.joined(size) as is_first:
             while True:
+                check_wanted()
+                if not is_first():
+                    continue
                 try:
-                    worker = self._idle.get(timeout=_PATIENCE_SECONDS if self._all else 0)
+                    worker = self._idle.get(timeout=_CHECK_SECONDS if self._all else 0)
                 except queue.Empty:
-                    if len(self._all) < _MOST_WORKERS:
+                    waited += _CHECK_SECONDS
+                    if not self._all or (waited >= _PATIENCE_SECONDS and len(self._all) < most):
                         return self._started()
                     continue
                 if worker.process.poll() is None:
@@ -144,7 +189,7 @@ class Workers:
 def _cause(status: int, param: str) -> LogitryError:
     if status == -signal.SIGKILL:
         return LogitryError(f"the process that was compiling {param} was ended, by close() or by the system")
-    limit = f"{limits.MAX_COMPILE_SECONDS} s" if status == -signal.SIGALRM else f"{limits.MAX_COMPILE_BYTES >> 20} MiB"
+    limit = f"{limits.MAX_COMPILE_SECONDS} s" if status == -signal.SIGPROF else f"{limits.MAX_COMPILE_BYTES >> 20} MiB"
     return InvalidRequest(f"{param} is too complex: compiling it takes over the limit of {limit}", param)
 
 

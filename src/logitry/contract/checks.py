@@ -18,7 +18,8 @@ def refusal(name: str, expected: str, value: object) -> InvalidRequest:
 
 
 def integer(name: str, value: Any, low: int, high: int = _LARGEST_ID) -> int:
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or not low <= int(value) <= high:
+    is_whole = isinstance(value, numbers.Integral) or (type(value) is float and value.is_integer() and value < 2**53)
+    if isinstance(value, bool) or not is_whole or not low <= int(value) <= high:
         raise refusal(name, f"an integer from {low} to {high}", value)
     return int(value)
 

@@ -1,26 +1,38 @@
 """How long preparation learns that its client has left, or that its time is up. A thread cannot be stopped."""
 
 import contextlib
-import threading
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
+from functools import partial
 
-from logitry.contract.errors import LogitryError
+from logitry.contract.errors import OutOfTime
 
-_UNWANTED: ContextVar[threading.Event | None] = ContextVar("unwanted", default=None)
+_CHECKS: ContextVar[tuple[Callable[[], None], ...]] = ContextVar("checks", default=())
 
 
 @contextlib.contextmanager
-def wanted_until(unwanted: threading.Event) -> Iterator[None]:
-    token = _UNWANTED.set(unwanted)
+def checked_by(check: Callable[[], None]) -> Iterator[None]:
+    """`check` raises to stop the work inside."""
+    token = _CHECKS.set((*_CHECKS.get(), check))
     try:
-        check_wanted()
+        check()
         yield
     finally:
-        _UNWANTED.reset(token)
+        _CHECKS.reset(token)
+
+
+def until(deadline: float | None) -> contextlib.AbstractContextManager[None]:
+    """By time.monotonic."""
+    return contextlib.nullcontext() if deadline is None else checked_by(partial(_check_time, deadline))
 
 
 def check_wanted() -> None:
     """Work that may take long calls this every few milliseconds."""
-    if (unwanted := _UNWANTED.get()) is not None and unwanted.is_set():
-        raise LogitryError("the request was given up")
+    for check in _CHECKS.get():
+        check()
+
+
+def _check_time(deadline: float) -> None:
+    if time.monotonic() > deadline:
+        raise OutOfTime("timeout passed while the request was being prepared")

@@ -10,7 +10,7 @@ import numpy as np
 from logitry.backends.protocol import GROUP, PROGRESS, SPAN, Changes, Extent, Sources, Writes
 from logitry.engine.group import Group, Job, RowArrays
 from logitry.engine.scheduler import Plan
-from logitry.engine.slots import SEGMENT_TOKENS
+from logitry.engine.slots import SEGMENT_TOKENS, Prefix
 from logitry.engine.speculation.proposal import Proposal
 from logitry.engine.states import state_ids
 
@@ -49,6 +49,7 @@ class _Ranges:
 
 @dataclass(slots=True)
 class _Prompt:
+    prefix: Prefix
     places: range  # with its source in front
     computed: int  # when it was last written
 
@@ -136,8 +137,9 @@ class Table:
         """Returns its start and its length."""
         request, prefix, prompt = job.request, job.prompt, self._prompts.get(job)
         assert prefix is not None
-        if prompt is None:
-            prompt = self._prompts[job] = _Prompt(self._places.take(len(request.source) + len(request.prompt)), 0)
+        if prompt is None or prompt.prefix is not prefix:  # one plan may take a job's slots and give it others
+            places = prompt.places if prompt else self._places.take(len(request.source) + len(request.prompt))
+            prompt = self._prompts[job] = _Prompt(prefix, places, 0)
             arrays.places.append(prompt.places)
             arrays.tokens.frombytes(request.source.tobytes() + request.prompt.tobytes())
             arrays.slots.extend(prefix.source_slots + prefix.slots)

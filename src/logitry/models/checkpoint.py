@@ -1,7 +1,9 @@
 """A checkpoint, opened in two steps so that whatever is refused is refused before its weights are downloaded."""
 
 import importlib.util
+import logging
 import os
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -23,6 +25,7 @@ from logitry.models.parts import HEAD
 from logitry.models.spec import Model, Tensor, stored_shapes
 
 _GENERATING = ("ForCausalLM", "LMHeadModel", "Model", "ForConditionalGeneration")
+_IN_A_LAYER = re.compile(r"(.*?)\.(\d+)\.(.+)")
 _COMPARED_ROWS = 4096
 
 
@@ -65,6 +68,10 @@ class _Safetensors(Checkpoint):
         if isinstance(self.model, BorrowedModel):
             return self.model, weights
         model = encoder_decoder.as_stored(self.model, weights) if self.model.encoder else self.model
+        if unused := _unused_layer(model, weights):
+            logging.getLogger("logitry").warning(
+                "config.json has fewer layers than the weights: %s is not used.", unused
+            )
         return _with_stored_head(model, weights), weights
 
 
@@ -99,6 +106,9 @@ def _open_safetensors(
         model = encoder_decoder.without_unused_padding(model, generation_config)
     eos = generation_config.get("eos_token_id") if generation_config else _configured_eos(config)
     listed = eos if isinstance(eos, list) else [eos]
+    eos_ids = tuple(token for token in listed if isinstance(token, int) and 0 <= token < model.vocab_size)
+    if strays := [token for token in listed if token is not None and token not in eos_ids]:
+        config.note(f"eos_token_id {strays!r:.100} is not among the model's {model.vocab_size} tokens, and is ignored.")
     return _Safetensors(
         name=name,
         commit=folder.name,
@@ -106,7 +116,7 @@ def _open_safetensors(
         model=model,
         is_dummy=dummy,
         generation_config=generation_config,
-        eos_ids=tuple(token for token in listed if isinstance(token, int) and 0 <= token < model.vocab_size),
+        eos_ids=eos_ids,
         notes=tuple(config.notes),
     )
 
@@ -140,6 +150,14 @@ def _describe(config: Config, folder: Path, model_impl: str) -> Model | Borrowed
 def _configured_eos(config: Config) -> Any:
     text = config.get("text_config")
     return config.get("eos_token_id", text.get("eos_token_id") if isinstance(text, dict) else None)
+
+
+def _unused_layer(model: Model, weights: StoredWeights) -> str | None:
+    """A weight of the layer after a stack's last."""
+    names = [found.groups() for name in stored_shapes(model) if (found := _IN_A_LAYER.fullmatch(name))]
+    counts = {stack: int(number) + 1 for stack, number, _ in sorted(names, key=lambda parts: int(parts[1]))}
+    beyond = (f"{stack}.{counts[stack]}.{rest}" for stack, _, rest in names)
+    return next((name for name in beyond if name in weights), None)
 
 
 def _with_stored_head(model: Model, weights: StoredWeights) -> Model:

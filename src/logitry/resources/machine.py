@@ -1,7 +1,9 @@
 """What this process may use of the machine, within the limits of its cgroup and of every cgroup above that."""
 
+import ctypes
 import math
 import os
+import resource
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
@@ -30,7 +32,19 @@ def free_memory() -> int:
             if (limit := _number(cgroup / limit_file)) is not None:
                 used = (_number(cgroup / usage_file) or 0) - _file_cache(cgroup, prefix)
                 free = min(free, limit - max(used, 0))
+    if (address_space := resource.getrlimit(resource.RLIMIT_AS)[0]) != resource.RLIM_INFINITY:  # ulimit -v
+        free = min(free, address_space - psutil.Process().memory_info().vms)
     return max(free, 0)
+
+
+def resident_memory() -> int:
+    return int(psutil.Process().memory_info().rss)
+
+
+def return_freed_memory() -> None:
+    """glibc keeps what each thread has freed, unless it is asked."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
 
 
 def _file_cache(cgroup: Path, prefix: str) -> int:

@@ -1,17 +1,18 @@
-"""The POST routes of one loaded model, apart from HTTP. The server and batch jobs both call these."""
+"""The routes of one loaded model, apart from HTTP. The server and batch jobs both call these."""
 
+import time
 from typing import Any
 
 from logitry.api.defaults import model_defaults
 from logitry.api.runtime import Runtime
-from logitry.contract import checks
+from logitry.contract import checks, deadlines
 from logitry.contract.errors import InvalidRequest
-from logitry.server import limits
+from logitry.server import catalogs, limits, wire
 from logitry.server.dialects import DIALECTS, chat, messages_input
 from logitry.server.errors import check_model
 from logitry.server.generation import Generation, Served
 from logitry.server.json_fields import Fields, Json
-from logitry.server.options import BatchOptions, ServeOptions
+from logitry.server.options import BatchOptions, ServeOptions, seconds
 from logitry.server.store import HistoryStore
 
 GENERATION_ROUTES = tuple(DIALECTS)
@@ -22,6 +23,7 @@ class Endpoints:
     def __init__(self, runtime: Runtime, model: str, options: BatchOptions) -> None:
         self.runtime = runtime
         self.model = model
+        self._timeout = options.request_timeout if isinstance(options, ServeOptions) else None
         defaults: Json = {
             name: getattr(options, name) for name in ("disable_additional_properties", "separate_reasoning")
         }
@@ -31,8 +33,13 @@ class Endpoints:
         keeps_histories = isinstance(options, ServeOptions) and (options.replicas or 1) == 1
         self._served = Served(runtime, model, defaults, HistoryStore() if keeps_histories else None)
 
-    def call(self, route: str, body: Any) -> Generation | Json:
+    def call(self, route: str, data: bytes) -> Generation | Json:
         """Work for the engine, or the reply if it needs none. This may take a while, and is thread-safe."""
+        if route == catalogs.LISTING:
+            return catalogs.listing(self.runtime.catalogs)
+        if catalogs.is_change(route):
+            return catalogs.change(self.runtime.catalogs, route, data)
+        body = wire.parsed(data)
         if route == "/tokenize":
             return self._tokenize(self._fields(body, chat.CONVERSATION_FIELDS | {"prompt", "add_special_tokens"}))
         if route == "/detokenize":
@@ -45,7 +52,14 @@ class Endpoints:
 
     def generation(self, route: str, body: Any) -> Generation:
         dialect = DIALECTS[route]
-        return dialect(self._served, self._fields(body, dialect.known_fields))
+        fields = self._fields(body, dialect.known_fields)
+        timeouts = filter(None, [fields.get("timeout", seconds), self._timeout])
+        deadline = min((time.monotonic() + timeout for timeout in timeouts), default=None)
+        with deadlines.until(deadline):
+            work = dialect(self._served, fields)
+        for request in work.requests:
+            request.deadline = deadline
+        return work
 
     def _fields(self, body: Any, known: set[str] | frozenset[str]) -> Fields:
         fields = Fields("", body, known | {"model"})

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from logitry.contract.errors import InvalidRequest, LogitryError
+from logitry.contract.errors import InvalidRequest, LogitryError, OutOfTime
 
 
 class Refusal(InvalidRequest):
@@ -22,7 +22,9 @@ def check_model(asked: str, served: str) -> None:
 
 
 def described(error: LogitryError) -> tuple[int, dict[str, Any]]:
-    """The status and the body. An error that is not the request's fault means that the engine is gone."""
+    """The status and the body."""
+    if isinstance(error, OutOfTime):
+        error = Refusal(408, "timeout", str(error), "timeout")
     status = getattr(error, "status", 400 if isinstance(error, InvalidRequest) else 503)
     kind = {401: "authentication_error", 429: "rate_limit_error", 503: "server_error"}.get(status)
     return status, {

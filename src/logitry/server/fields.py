@@ -25,7 +25,7 @@ _BOOKKEEPING = (
 )
 GENERATION_FIELDS = frozenset(
     {*_CONTROLS, *_BOOKKEEPING, "model", "stream", "stream_options", "return_token_ids", "add_special_tokens"}
-    | {"use_beam_search", "structured_outputs", "response_format", "guided_decoding_backend"}
+    | {"use_beam_search", "structured_outputs", "response_format", "guided_decoding_backend", "timeout"}
 )
 _ANY_OBJECT = {"type": "object"}
 _STRUCTURED_OUTPUTS = {

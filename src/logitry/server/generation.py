@@ -66,25 +66,31 @@ class Generation(ABC):
                 self.requests = prepare(prompts, self.params)
             else:
                 self.requests = list(_capped(prepare, prompts, self.params))
+        _check_reply_size(self.requests, self.params)
+        self._start()
+
+    def _start(self) -> None:
         self._results: dict[Request, RequestOutput] = {}
+        self._reported: tuple[Request | None, Json] = None, {}
         self.chunks_sent = 0
 
     @property
     def finished(self) -> bool:
         return len(self._results) == len(self.requests)
 
-    def take(self, updates: list[Update]) -> list[Json]:
+    def take(self, updates: list[Update]) -> Iterator[Json]:
         """The chunks that the updates make. Raises if they show that every output has failed."""
         self._results.update((update.request, update.result) for update in updates if update.result is not None)
         if self.finished:
             outputs = [output for result in self._results.values() for output in result.outputs]
-            if all(output.finish_reason == "error" for output in outputs):
+            if outputs and all(output.finish_reason == "error" for output in outputs):
                 raise InvalidRequest(str(outputs[0].stop_reason))
-        chunks = []
-        for chunk in self._chunks(updates) if self.stream else ():
-            chunks.append(chunk)
+        return self._counted(updates) if self.stream else iter(())
+
+    def _counted(self, updates: list[Update]) -> Iterator[Json]:
+        for chunk in self._chunks(updates):
+            yield chunk
             self.chunks_sent += 1
-        return chunks
 
     @abstractmethod
     def reply(self) -> Json: ...
@@ -117,9 +123,13 @@ class Generation(ABC):
         )
 
     def _prompt_report(self, request: Request) -> Json:
+        """The last one is kept, since each of a prompt's choices repeats it."""
+        if self._reported[0] is request:
+            return self._reported[1]
         report: Json = {"prompt_token_ids": request.given_prompt.tolist()} if self._returns_token_ids else {}
         if self._prompt_alternatives is not None and request.prompt_logprobs is not None:
             report["prompt_logprobs"] = logprobs.prompt_logprobs(request.prompt_logprobs, self._prompt_alternatives)
+        self._reported = request, report
         return report
 
 
@@ -132,6 +142,20 @@ def output_report(output: CompletionOutput) -> Json:
 def as_delta(output: CompletionOutput) -> Delta:
     ending = output.finish_reason, output.stop_reason
     return Delta(output.index, output.text, output.token_ids, output.logprobs, *ending, output.reasoning or "")
+
+
+def _check_reply_size(requests: list[Request], params: SamplingParams) -> None:
+    """Only what is sure to come is counted."""
+    tokens = sum(r.controls.max_tokens if params.ignore_eos else r.controls.min_tokens for r in requests)
+    own = 0 if params.logprobs is None else (params.logprobs + 1) * tokens * params.n
+    each = 0 if params.prompt_logprobs is None else params.prompt_logprobs + 1
+    prompts = each * sum(len(request.prompt) for request in requests)
+    sizes = own + prompts, own + prompts * params.n
+    for size, limit in zip(sizes, (limits.MAX_LOGPROBS_HELD, limits.MAX_LOGPROBS_WRITTEN), strict=True):
+        if size > limit:
+            name = "prompt_logprobs" if size > 2 * own else "logprobs"
+            message = f"{name} would put {size} log-probabilities in the reply, and the limit is {limit}"
+            raise InvalidRequest(message, name)
 
 
 def _capped(

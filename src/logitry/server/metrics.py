@@ -12,6 +12,7 @@ CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _DESCRIPTIONS = {
     "requests_running": "Prompts being computed.",
     "requests_waiting": "Prompts in the queue.",
+    "requests_preparing": "Calls being read and compiled, before the queue.",
     "kv_tokens_used": "KV slots held by live requests.",
     "kv_tokens_peak": "The most KV slots ever held by live requests.",
     "state_bytes_per_row": "The size of a recurrent model's state.",

@@ -10,8 +10,13 @@ from typing import Any
 from logitry.contract import checks
 from logitry.contract.errors import InvalidRequest
 from logitry.contract.options import EngineOptions, option
+from logitry.server.limits import MAX_TIMEOUT_SECONDS
 
 _positive = partial(checks.integer, low=1)
+
+
+def seconds(name: str, value: Any) -> float:
+    return checks.number(name, value, 0.001, MAX_TIMEOUT_SECONDS)
 
 
 def _matching(pattern: str, expected: str, name: str, value: Any) -> str:
@@ -98,3 +103,6 @@ class ServeOptions(BatchOptions):
     allowed_origins: tuple[str, ...] = option((), _origins, "Origins whose pages may call the server. Repeatable.")
     served_model_name: str | None = option(None, _word, "The model's name in requests. Default: MODEL.")
     max_waiting_requests: int = option(4096, _positive, "Most prompts in an engine's queue before it answers 429.")
+    request_timeout: float | None = option(None, seconds, "Seconds after which a request ends with what it has.")
+    drain_timeout: float = option(120.0, seconds, "Seconds that the requests under way get after a signal.")
+    allow_catalog_updates: bool = option(False, checks.boolean, "Let clients add, change and remove catalogues.")

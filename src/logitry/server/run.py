@@ -1,11 +1,14 @@
 """`logitry serve` in one process."""
 
+import asyncio
 import contextlib
 import logging
 import os
 import signal
 import socket
+import time
 import types
+from typing import Any
 
 import uvicorn
 
@@ -18,7 +21,7 @@ from logitry.server.options import ServeOptions
 from logitry.server.service import LocalService, Service
 
 _log = logging.getLogger("logitry")
-_IDLE_CONNECTION_SECONDS = 75  # longer than clients and proxies keep theirs, so that they close first
+_TICKS_A_SECOND = 10
 
 
 def serve(model: str, options: ServeOptions) -> None:
@@ -48,7 +51,7 @@ def listening(host: str, port: int) -> socket.socket:
 
 
 def run(listener: socket.socket, service: Service, model: str, options: ServeOptions) -> None:
-    """Serve until a signal comes and the requests under way have ended."""
+    """Serve until a signal comes and the requests under way have ended, or have had their time."""
     handler = logging.StreamHandler()
     handler.setFormatter(logging.Formatter("%(asctime)s %(message)s"))
     _log.addHandler(handler)
@@ -61,14 +64,42 @@ def run(listener: socket.socket, service: Service, model: str, options: ServeOpt
         ws="none",
         log_level="warning",
         access_log=False,
-        timeout_keep_alive=_IDLE_CONNECTION_SECONDS,
+        timeout_keep_alive=limits.MAX_IDLE_SECONDS,
     )
     host = f"[{options.host}]" if ":" in options.host else options.host
     _log.info("Serving %s on http://%s:%d", options.served_model_name or model, host, listener.getsockname()[1])
-    _DrainingServer(config).run([listener])
+    _Server(config, options.drain_timeout).run([listener])
 
 
-class _DrainingServer(uvicorn.Server):
+class _Server(uvicorn.Server):
+    def __init__(self, config: uvicorn.Config, drain_seconds: float) -> None:
+        super().__init__(config)
+        self._drain_seconds = drain_seconds
+        self._idle_since: dict[tuple[Any, Any], float] = {}  # by connection and its last request
+
+    async def on_tick(self, counter: int) -> bool:
+        if counter % _TICKS_A_SECOND == 0:
+            self._close_idle_connections()
+        return await super().on_tick(counter)
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        asyncio.get_running_loop().call_later(self._drain_seconds, self._drop_connections)
+        await super().shutdown(sockets)
+
+    def _close_idle_connections(self) -> None:
+        """uvicorn's own timer runs only from a reply to the next byte, so it misses a head that never ends."""
+        now = time.monotonic()
+        latest = [(connection, getattr(connection, "cycle", None)) for connection in self.server_state.connections]
+        idle = [(connection, cycle) for connection, cycle in latest if cycle is None or cycle.response_complete]
+        self._idle_since = {key: self._idle_since.get(key, now) for key in idle}
+        for (connection, _), since in self._idle_since.items():
+            if now - since > limits.MAX_IDLE_SECONDS:
+                connection.transport.close()
+
+    def _drop_connections(self) -> None:
+        for connection in list(self.server_state.connections):
+            connection.transport.abort()
+
     def handle_exit(self, sig: int, frame: types.FrameType | None) -> None:
         """The first signal starts the drain, after which the exit is a success. A second one kills."""
         self.should_exit = True

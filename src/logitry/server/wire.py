@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -12,14 +13,42 @@ from logitry.server.errors import Refusal
 
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
 _MINUS_INFINITY = -9999.0
+_ITEMS_AT_A_TIME = 256
 # ASCII only, because some clients split a stream at every Unicode line break.
-_ENCODER = json.JSONEncoder(separators=(",", ":"), allow_nan=False, check_circular=False)
+_ENCODER = json.JSONEncoder(separators=(",", ":"), allow_nan=False, check_circular=False, default=list)
 # The parser holds the GIL except while it runs Python, so these let other streams go on during millions of numbers.
 _DECODER = json.JSONDecoder(parse_int=lambda digits: int(digits), parse_float=lambda digits: float(digits))
 
 
 def encoded(value: Any) -> bytes:
     return _ENCODER.encode(value).encode()
+
+
+def in_parts(value: Any) -> Iterator[bytes]:
+    """What `encoded` gives, without holding the GIL for long. An iterator is an array whose items come one by one."""
+    if isinstance(value, dict) and any(map(_is_large, value.values())):
+        for place, (key, item) in enumerate(value.items()):
+            yield (b"," if place else b"{") + encoded(key) + b":"
+            yield from in_parts(item)
+        yield b"}"
+    elif isinstance(value, Iterator):
+        yield b"["
+        for place, item in enumerate(value):
+            yield b"," * bool(place)
+            yield from in_parts(item)
+        yield b"]"
+    elif isinstance(value, list) and _is_large(value):
+        for start in range(0, len(value), _ITEMS_AT_A_TIME):
+            yield (b"," if start else b"[") + encoded(value[start : start + _ITEMS_AT_A_TIME])[1:-1]
+        yield b"]"
+    else:
+        yield encoded(value)
+
+
+def _is_large(value: Any) -> bool:
+    if isinstance(value, dict):
+        return any(map(_is_large, value.values()))
+    return len(value) > _ITEMS_AT_A_TIME if isinstance(value, list) else isinstance(value, Iterator)
 
 
 def event(value: Any) -> bytes:

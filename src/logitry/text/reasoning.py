@@ -86,6 +86,8 @@ class Markers:
                 return self._thinking(text[len(self.opening) :])
             if self.opening.startswith(text):
                 return Split(stage)
+        if stage.phase is Phase.AFTER and stage.held == _GAPS[0]:  # which may be half of the wider one
+            return Split(stage._replace(tokens=()))
         if stage.held in self._leads[stage.phase]:
             return Split(ANSWERING)
         if any(lead.startswith(stage.held) for lead in self._leads[stage.phase]):

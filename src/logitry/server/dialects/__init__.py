@@ -3,6 +3,7 @@
 from logitry.server.dialects.chat import Chat
 from logitry.server.dialects.completions import Completion
 from logitry.server.dialects.messages import Messages
+from logitry.server.dialects.rank import Rank
 from logitry.server.dialects.responses import Responses
 from logitry.server.generation import Generation
 
@@ -11,6 +12,7 @@ DIALECTS: dict[str, type[Generation]] = {
     "/v1/chat/completions": Chat,
     "/v1/responses": Responses,
     "/v1/messages": Messages,
+    "/v1/rank": Rank,
 }
 
 

@@ -33,11 +33,11 @@ class Choices(Generation):
         }
 
     def reply(self) -> Json:
-        choices = [
+        choices = (
             self._choice(request, as_delta(output), output)
             for request in self.requests
             for output in self._results[request].outputs
-        ]
+        )
         return self._head | {"choices": choices, "usage": self._final_usage()}
 
     @abstractmethod

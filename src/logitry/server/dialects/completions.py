@@ -1,12 +1,13 @@
 """POST /v1/completions."""
 
+import functools
 from typing import Any
 
 from logitry.api.prompts import Prompt
 from logitry.contract import checks
 from logitry.contract.errors import InvalidRequest
 from logitry.contract.limits import MAX_LOGPROBS
-from logitry.contract.outputs import Delta, TokenLogprobs
+from logitry.contract.outputs import Delta
 from logitry.engine.request import Request
 from logitry.server import limits
 from logitry.server.dialects.choices import Choices, thinking_fields
@@ -26,7 +27,7 @@ class Completion(Choices):
     def __init__(self, served: Served, fields: Fields) -> None:
         if fields.get("suffix", checks.text):
             raise InvalidRequest("suffix is not supported: write the model's infill tokens into the prompt", "suffix")
-        prompts = fields.required("prompt", _prompts)
+        prompts = fields.required("prompt", read_prompts)
         echo = fields.flag("echo")
         builder = ParamsBuilder(fields, served.defaults)
         if "max_tokens" not in served.defaults and not builder.picks_an_item:
@@ -43,6 +44,7 @@ class Completion(Choices):
             if echo
         }
         self._offsets: dict[int, Offsets] = {}  # of the choices that have begun
+        self._echoed_logprobs = functools.lru_cache(1)(_echoed_logprobs)  # each of a prompt's choices repeats them
 
     def _content(self, request: Request, delta: Delta, index: int) -> Json:
         pieces = request.vocabulary.pieces
@@ -53,17 +55,20 @@ class Completion(Choices):
             self._offsets[index] = Offsets(request.pieces, len(echo or ""))
             content |= {"text": (echo or "") + delta.text} | self._prompt_report(request)
         if self.params.logprobs is not None:
-            entries: list[TokenLogprobs | None] = [*(delta.logprobs or [])]
-            tokens, offsets = delta.token_ids, self._offsets[index].advance(delta.token_ids)
-            if echo is not None:
-                prompt = request.prompt.tolist()
-                entries = [*(request.prompt_logprobs or []), *entries]
-                tokens, offsets = prompt + tokens, prompt_offsets(echo, prompt, pieces) + offsets
-            content["logprobs"] = completion_logprobs(entries, tokens, offsets, self.params.logprobs, pieces)
+            offsets = self._offsets[index].advance(delta.token_ids)
+            own = completion_logprobs(delta.logprobs or [], delta.token_ids, offsets, self.params.logprobs, pieces)
+            echoed = {} if echo is None else self._echoed_logprobs(request, echo)
+            content["logprobs"] = {key: echoed.get(key, []) + values for key, values in own.items()}
         return content
 
 
-def _prompts(name: str, value: Any) -> list[Prompt]:
+def _echoed_logprobs(request: Request, echo: str) -> Json:
+    prompt, pieces = request.prompt.tolist(), request.vocabulary.pieces
+    offsets = prompt_offsets(echo, prompt, pieces)
+    return completion_logprobs(request.prompt_logprobs or [], prompt, offsets, request.params.logprobs or 0, pieces)
+
+
+def read_prompts(name: str, value: Any) -> list[Prompt]:
     if not isinstance(value, list) or not value or not isinstance(value[0], str | list):
         return [value]
     return checks.listed(name, value, limits.MAX_PROMPTS)

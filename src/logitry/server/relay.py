@@ -1,0 +1,110 @@
+"""Passing a body to the service and its reply back, for as long as the client takes part."""
+
+import asyncio
+import contextlib
+
+from fastapi import Request, Response
+from starlette.types import Receive, Scope, Send
+
+from logitry.server import limits, wire
+from logitry.server.errors import Refusal
+from logitry.server.service import Piece, Service, error_piece
+
+JSON = "application/json"
+_STATUS_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}}
+_DOCUMENT_HEADERS = [(b"content-type", JSON.encode())]
+_STREAM_HEADERS = [
+    (b"content-type", b"text/event-stream"),
+    (b"cache-control", b"no-cache"),
+    (b"x-accel-buffering", b"no"),
+]
+
+
+def whole(piece: Piece) -> Response:
+    return Response(piece.data, piece.status, _STATUS_HEADERS.get(piece.status), JSON)
+
+
+class Uploads:
+    """The bodies that are still arriving. When they are too much, the oldest give way, so none can block the rest."""
+
+    def __init__(self) -> None:
+        self._sizes: dict[asyncio.Timeout, int] = {}  # the oldest first
+        self._total = 0
+
+    async def body(self, scope: Scope, receive: Receive) -> bytes | None:
+        """None if the client has left."""
+        wire.check_size(int(Request(scope).headers.get("content-length", 0)))
+        parts, size, patience = [], 0, asyncio.timeout(limits.MAX_STALL_SECONDS)
+        self._sizes[patience] = 0
+        try:
+            async with patience:
+                while (message := await receive())["type"] != "http.disconnect":
+                    parts.append(message.get("body", b""))
+                    wire.check_size(size := size + len(parts[-1]))
+                    if not message.get("more_body"):
+                        return b"".join(parts)
+                    self._grow(patience, len(parts[-1]))
+        except TimeoutError:
+            if patience not in self._sizes:
+                cause = f"the bodies that are arriving pass the limit of {limits.MAX_UPLOAD_BYTES} bytes in all"
+                raise Refusal(429, "uploads_full", cause) from None
+            raise Refusal(408, None, f"no more of the body came in {limits.MAX_STALL_SECONDS} seconds") from None
+        finally:
+            self._total -= self._sizes.pop(patience, 0)
+            parts.clear()
+        return None
+
+    def _grow(self, patience: asyncio.Timeout, count: int) -> None:
+        if patience not in self._sizes:
+            return
+        now = asyncio.get_running_loop().time()
+        patience.reschedule(now + limits.MAX_STALL_SECONDS)
+        self._sizes[patience] += count
+        self._total += count
+        while self._total > limits.MAX_UPLOAD_BYTES:
+            oldest = next(each for each, size in self._sizes.items() if size)
+            self._total -= self._sizes.pop(oldest)
+            if not oldest.expired():
+                oldest.reschedule(now)
+
+
+class Relay(Response):
+    def __init__(self, service: Service, uploads: Uploads, route: str) -> None:
+        super().__init__()
+        self._service, self._uploads, self._route = service, uploads, route
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            body = await self._uploads.body(scope, receive)
+        except Refusal as error:
+            return await whole(error_piece(self._route, error))(scope, receive, send)
+        if body is None:
+            return None
+        async with asyncio.TaskGroup() as tasks:
+            relay = tasks.create_task(self._relay(body, scope, receive, send))
+            departure = tasks.create_task(_departure(receive))
+            relay.add_done_callback(lambda _: departure.cancel())
+            departure.add_done_callback(lambda _: relay.cancel())
+
+    async def _relay(self, body: bytes, scope: Scope, receive: Receive, send: Send) -> None:
+        started = False
+        async with contextlib.aclosing(self._service.respond(self._route, body)) as pieces:
+            async for piece in pieces:
+                scope["state"]["note"] = piece.note
+                if not (started or piece.streamed or piece.has_more):
+                    return await whole(piece)(scope, receive, send)
+                if not started:
+                    headers = _STREAM_HEADERS if piece.streamed else _DOCUMENT_HEADERS
+                    await send({"type": "http.response.start", "status": 200, "headers": list(headers)})
+                    started = True
+                try:
+                    async with asyncio.timeout(limits.MAX_STALL_SECONDS):
+                        await send({"type": "http.response.body", "body": piece.data, "more_body": True})
+                except TimeoutError:
+                    return None
+        await send({"type": "http.response.body"})
+
+
+async def _departure(receive: Receive) -> None:
+    while (await receive())["type"] != "http.disconnect":
+        pass
