@@ -4,7 +4,7 @@ MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet
 
-.PHONY: run serve test test-models test-gguf test-seq2seq lint bench test-gpu bench-gpu
+.PHONY: run serve test test-models test-gguf test-seq2seq test-clients soak lint bench test-gpu bench-gpu
 
 run: .venv/has-base
 	$(BIN)/python examples/tour.py
@@ -32,6 +32,17 @@ test-gguf: .venv/has-tests
 # T5 and BART against transformers, on real text. This downloads 2 GB, and takes five minutes.
 test-seq2seq: .venv/has-tests
 	$(BIN)/python -m pytest -s tests/encoder_decoder/real_weights.py $(ARGS)
+
+# Eight client libraries' quick starts, in an environment of their own and with loopback as the only network.
+test-clients: .venv/has-base
+	$(PYTHON) -m venv .venv/clients
+	.venv/clients/bin/python -m pip install --quiet -r tests/clients/requirements.txt
+	$(BIN)/logitry generate $(MODEL) Hello --max-tokens 1
+	tests/clients/run.sh $(BIN)/logitry .venv/clients/bin/python $(MODEL) $(ARGS)
+
+# Servers under mixed load, with clients that leave. Each answer must equal its lone run.
+soak: .venv/has-tests
+	$(BIN)/python -m pytest -s tests/server/soak.py $(ARGS)
 
 bench: .venv/has-tests
 	$(BIN)/python -m benchmarks.compare $(ARGS)

@@ -1,5 +1,7 @@
 """What a control adds to a decode step, against plain decoding of as many rows at the same context lengths."""
 
+import random
+import string
 from dataclasses import dataclass
 from functools import partial
 
@@ -20,6 +22,7 @@ class Run:
     title: str
     prompts: int
     params: SamplingParams
+    prompt_tokens: int = 64
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,29 @@ class Case:
 
 def _run(title: str, prompts: int = 32, new_tokens: int = NEW_TOKENS, **fields: object) -> Run:
     return Run(title, prompts, greedy(new_tokens, **fields))
+
+
+def _words(count: int) -> list[str]:
+    rng = random.Random(0)
+    return ["".join(rng.choices(string.ascii_lowercase, k=rng.randint(4, 9))) for _ in range(count)]
+
+
+def _steering(rows32: Run, beams: Run) -> dict[str, Case]:
+    long = Run("8 greedy rows after 2,000 tokens", 8, greedy(NEW_TOKENS), 2000)
+    dry = Run("DRY over 2,000 tokens", 8, greedy(NEW_TOKENS, dry_multiplier=0.8, dry_penalty_last_n=-1), 2000)
+    required = ["river", "yellow", "window", "music", "seven"]
+    diverse = {"num_beam_groups": 5, "diversity_penalty": 1}
+    return {
+        "banned": Case(_run("10,000 banned strings", banned_strings=_words(10_000)), rows32, 0.03),
+        "phrases": Case(_run("1,000 biased phrases", phrase_bias=dict.fromkeys(_words(1000), 1)), rows32, 0.03),
+        "dry": Case(dry, long, 0.03),
+        "required": Case(_run("5 required strings", beam_width=5, required_strings=required), beams, 0.05),
+        "diverse": Case(_run("Diverse beams", beam_width=5, **diverse), beams, 0.05),
+        "stochastic": Case(_run("Stochastic beams", beam_width=5, beam_sampling=True, temperature=1), beams, 0.05),
+        "processor": Case(
+            _run("A processor that does nothing", logits_processors=[lambda prompt, output, row: row]), rows32, 0.1
+        ),
+    }
 
 
 def cases() -> dict[str, Case]:
@@ -58,6 +84,7 @@ def cases() -> dict[str, Case]:
         "together": Case(everything, rows160, 0.12),
         "together-beam": Case(everything, beams, None),
         "catalog": Case(catalog, _run("The same search, unconstrained", 1, 3, beam_width=256), 0.03),
+        **_steering(rows32, beams),
     }
 
 
@@ -67,9 +94,9 @@ def measure(chosen: dict[str, Case], rounds: int) -> dict[str, tuple[float, Esti
     with TimedLLM() as llm:
         if "catalog" in chosen:
             llm.add_catalog("items", make_catalog(1_000_000))
-        prompts = prompts_for(llm, 160)
         runs = [run for case in chosen.values() for run in (case.control, case.plain)]
-        times = interleave({run: partial(llm.step_seconds, prompts[: run.prompts], run.params) for run in runs}, rounds)
+        prompts = {run: prompts_for(llm, run.prompts, run.prompt_tokens) for run in runs}
+        times = interleave({run: partial(llm.step_seconds, prompts[run], run.params) for run in runs}, rounds)
     for name, case in chosen.items():
         results[name] = float(np.median(times[case.plain])), Estimate.of(times[case.control] / times[case.plain] - 1)
     return results

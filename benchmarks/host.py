@@ -5,20 +5,24 @@ import random
 import tempfile
 import time
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any
 from unittest import mock
 
 import numpy as np
 
-from logitry import LLM
+from logitry import LLM, SamplingParams
 from logitry.backends.native.backend import NativeBackend
+from logitry.backends.protocol import Guidance
 from logitry.backends.torch.backend import TorchBackend
 from logitry.backends.torch.memory import Memory
+from logitry.constraints.masks import fill_masks
 from logitry.engine.scheduler import Scheduler
 
 from . import report
-from .timing import greedy
+from .timing import Estimate, greedy, interleave, seconds
+from .workloads import MODEL, SCHEMA
 
 REQUESTS, ROWS, SHARED_TOKENS, VOCABULARY = 1024, 256, 1984, 1000
 BACKENDS = {"native": NativeBackend, "torch": TorchBackend}
@@ -68,22 +72,50 @@ def under_load(backend: str) -> dict[str, Any]:
         llm = stack.enter_context(LLM(folder, load_format="dummy", speculation="off", **options))
         watch, start = Watch(stack, BACKENDS[backend]), time.perf_counter()
         llm.generate(prompts, params, progress=False)
-        seconds, stats = time.perf_counter() - start, llm.stats()
+        elapsed, stats = time.perf_counter() - start, llm.stats()
     return {
         "steps": stats["steps_total"],
         "windows": stats["scheduler_passes_total"],
-        "seconds": seconds,
+        "seconds": elapsed,
         **watch.notes,
     }
 
 
+def masks(rounds: int) -> str:
+    """Each row is at a place of its own in an answer, and nothing comes from the cache of masks."""
+    with LLM(MODEL, load_format="dummy", kv_cache_tokens=4096) as llm:
+        params = SamplingParams(guided_json=SCHEMA, max_tokens=100, temperature=1, seed=0, n=16)
+        [request], outputs = llm._runtime.prepare([[1]], params), llm.generate([1], params)[0].outputs
+    guidance, rng = Guidance.of(ROWS, -(-request.vocabulary.size // 32)), random.Random(0)
+    texts = [rng.choice(outputs).token_ids for _ in range(ROWS)]
+    beginnings = [tokens[: rng.randrange(len(tokens))] for tokens in texts]
+
+    def fill(fewest: int, is_cached: bool) -> float:
+        matchers = {row: request.start_matcher() for row in range(ROWS)}
+        for matcher, tokens in zip(matchers.values(), beginnings, strict=True):
+            if not is_cached:
+                matcher._place = None
+            for token in tokens:
+                matcher.advance(token)
+        with mock.patch("logitry.constraints.masks._FEWEST_IN_PARALLEL", fewest):
+            return seconds(lambda: fill_masks(matchers, guidance, print))
+
+    ways = {"In series": (ROWS + 1, False), "In parallel": (1, False), "With the cache, as they run": (1, True)}
+    times = interleave({name: partial(fill, *way) for name, way in ways.items()}, rounds)
+    rows = [
+        [name, f"{np.median(each) * 1e3:.2f} ms", f"{Estimate.of(times['In series'] / each):.2f}"]
+        for name, each in times.items()
+    ]
+    return report.table([f"JSON masks for {ROWS} rows", "Time", "Times faster"], rows)
+
+
 def main() -> None:
-    arguments = report.arguments(__doc__, BACKENDS, rounds=1)
-    results = {name: under_load(name) for name in arguments.rows}
+    arguments = report.arguments(__doc__, [*BACKENDS, "masks"], rounds=30)
+    results = {name: under_load(name) for name in arguments.rows if name in BACKENDS}
 
     def cost(notes: list[tuple[float, int]]) -> str:
-        seconds, size = np.median(notes, axis=0)
-        return f"{seconds * 1e3:.2f} ms" + f", {size / 1e3:.0f} kB" * bool(size)
+        elapsed, size = np.median(notes, axis=0)
+        return f"{elapsed * 1e3:.2f} ms" + f", {size / 1e3:.0f} kB" * bool(size)
 
     header = ["Backend", "Steps in a window", "At a window's boundary", "Between other steps", "The whole job"]
     rows = [
@@ -96,7 +128,11 @@ def main() -> None:
         ]
         for name, r in results.items()
     ]
-    report.save("host", report.table(header, rows), results)
+    report.save(
+        "host",
+        report.table(header, rows) + ("\n" + masks(arguments.rounds) if "masks" in arguments.rows else ""),
+        results,
+    )
 
 
 if __name__ == "__main__":

@@ -40,3 +40,21 @@ def test_retrieve(printed):
 def test_search_tree(printed):
     shapes = [shape.tag.rpartition("}")[2] for shape in ElementTree.fromstring(printed("search_tree.py"))]
     assert shapes.count("path") == 4 * 5
+
+
+def test_processor(printed):
+    assert re.findall("found: (.*)", printed("processor.py")) == ["False", "True"]
+
+
+def test_glossary(printed):
+    steered = re.findall(r"  (?!Free)(.*): (.*)", printed("glossary.py"))
+    assert len(steered) == 3
+    for terms, sentence in steered:
+        assert sentence.count(".") == 1 and sentence.endswith(".")
+        assert all(term in sentence.rpartition(" ")[0] for term in terms.split(", "))
+
+
+def test_translate(printed, tmp_path, monkeypatch):
+    (tmp_path / "in.txt").write_text("The house is wonderful.\r\n\r\nThank you.", encoding="utf-8-sig")
+    monkeypatch.setattr("sys.argv", ["", str(tmp_path / "in.txt")])
+    assert re.fullmatch(r"Das Haus ist wunderbar.\n\n.*[Dd]ank.*\n", printed("translate.py"))

@@ -12,6 +12,7 @@ from hypothesis import given, settings
 
 from logitry import LLM, AsyncLLM, LogitryError, SamplingParams
 from tests.refusals import refused
+from tests.server.serving import edited_copy
 from tests.strategies import GUIDED_OR_NOT, PROMPTS
 
 OPTIONS = {"device": "cpu", "dtype": "float32", "threads": 1, "kv_cache_tokens": 4096}
@@ -189,3 +190,13 @@ def test_cancelling_a_task_frees_its_request(micro_model, streamed):
             assert_cut_short(llm)
 
     asyncio.run(main())
+
+
+@pytest.mark.parametrize(
+    ("config", "saying"),
+    [({"num_hidden_layers": 1}, "fewer layers than the weights"), ({"eos_token_id": 10**6}, "1000000")],
+)
+def test_a_config_that_disagrees_with_the_weights_is_reported(micro_model, tmp_path, caplog, config, saying):
+    (edited_copy(micro_model, tmp_path, **config) / "generation_config.json").unlink(missing_ok=True)
+    LLM(tmp_path, threads=1).close()
+    assert saying in caplog.text

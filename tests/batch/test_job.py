@@ -138,6 +138,42 @@ def test_the_first_releases_partial_output_still_resumes(job):
     assert job.output.read_bytes().split(b"\n")[:3] == kept
 
 
+@pytest.mark.parametrize("indent", [None, 2])
+def test_a_json_array_with_keys_of_its_own_and_whole_floats_is_read(job, capsys, indent):
+    job.write(line("a"), line("b"))
+    expected = [record["response"]["body"]["choices"] for record in job.run()]
+    job.output.unlink()
+    requests = [json.loads(line(name, max_tokens=4.0)) | {"note": 1} for name in "ab"]
+    job.input.write_text(json.dumps(requests, indent=indent), encoding="utf-8-sig")
+    assert [record["response"]["body"]["choices"] for record in job.run()] == expected
+    job.input.write_text(json.dumps(requests, indent=indent).replace('"note"', "note"))
+    assert "JSON array" in job.refusal(capsys)
+
+
+@pytest.mark.parametrize("kept", [0, 5, 60, -1, None])
+def test_output_that_a_power_cut_padded_resumes(job, kept):
+    job.write(line("a"), line("b"))
+    expected = answers(job.run())
+    job.output.write_bytes(job.output.read_bytes()[:kept] + bytes(4096))
+    assert answers(job.run()) == expected
+
+
+def test_a_full_disk_names_the_file_and_the_job_resumes(job):
+    job.write(*map(line, "abcdef"))
+    expected = answers(job.run())
+    job.output.unlink()
+    limited = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))"
+    done = subprocess.run(command(*job.arguments, prelude=limited), capture_output=True, text=True)
+    assert done.returncode == 1 and f"cannot write {job.output}" in done.stderr and "goes on" in done.stderr
+    assert answers(job.run()) == expected
+
+
+def test_a_line_that_runs_out_of_time_has_its_own_record(job):
+    ranking = {"custom_id": "c", "url": "/v1/rank", "body": {"prompt": "a", "candidates": ["b", "c"]}}
+    job.write(line("a", prompt=[[5] * 200] * 200, prompt_logprobs=1, timeout=0.001), line("b"), json.dumps(ranking))
+    assert [record["response"]["status_code"] for record in job.run()] == [408, 200, 200]
+
+
 def test_lines_added_to_the_input_are_answered(job):
     job.write(line("a"))
     before = job.run()

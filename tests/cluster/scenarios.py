@@ -72,6 +72,7 @@ def cluster():
 @pytest.fixture(scope="module")
 def replicated(model, catalog, cluster):
     flags = ["--replicas", 2, "--catalog", catalog, "--max-num-seqs", 64, "--max-waiting-requests", 40]
+    flags += ["--allow-catalog-updates"]
     with serving(model, *flags, *cluster, key=KEY) as server:
         yield server
         stop(server)
@@ -175,6 +176,23 @@ def test_a_long_prefix_is_computed_on_one_replica(replicated):
     assert replicated.metric("prompt_tokens_cached_total") - before == 12 * 256
 
 
+def test_every_replica_has_a_change_of_the_catalogues(replicated):
+    path = "/v1/catalogs/shop"
+    assert replicated.http.put(path, json={"items": ["tea", "jam"], "ids": [1, 2]}).status_code == 200
+    assert replicated.http.patch(path, json={"items": ["oil"], "ids": [3, 4]}).status_code == 400
+    assert replicated.http.patch(path, json={"items": ["oil"], "ids": [3], "remove_ids": [1]}).status_code == 200
+    assert shop_items(replicated) == {("jam", "oil")}
+
+
+def shop_items(server):
+    def items(_):
+        choices = server.answer(guided_catalog="shop", beam_width=3, n=3)["choices"]
+        return tuple(sorted(choice["text"] for choice in choices))
+
+    with ThreadPoolExecutor(16) as clients:
+        return set(clients.map(items, range(64)))
+
+
 def test_a_killed_replica_ends_its_streams_with_an_error_and_comes_back(replicated):
     wait_until(replicated.is_idle)
     with contextlib.ExitStack() as stack, ThreadPoolExecutor(4) as readers:
@@ -205,6 +223,7 @@ def test_a_killed_replica_ends_its_streams_with_an_error_and_comes_back(replicat
     wait_until(lambda: len(engines()) == 2)
     survivor.kill()
     wait_until(lambda: replicated.post().status_code == 200)
+    assert shop_items(replicated) == {("jam", "oil")}  # from a replica that started after the changes
 
 
 def test_too_many_replicas_and_a_wrong_address_are_refused(replicated, model, cluster):

@@ -36,7 +36,7 @@ def test_the_same_tokens_in_fewer_steps(micro_model, constraint, options):
     ):
         (quick, quick_steps), (plain, plain_steps) = answers(llm, params), answers(plain_llm, params, logprobs=0)
     assert quick == plain
-    assert "kv_cache_tokens" in options or quick_steps < plain_steps - 10
+    assert quick_steps < plain_steps - 10
 
 
 def test_a_forced_token_that_is_an_end_token_or_banned_changes_nothing(micro_llm):

@@ -99,3 +99,9 @@ def test_file_cache_is_free_and_shared_memory_is_not(cgroups):
 def test_the_real_machine_has_something_to_use():
     assert 1 <= machine.usable_cores() <= os.cpu_count()
     assert 0 < machine.free_memory() <= psutil.virtual_memory().total
+
+
+def test_a_limit_on_the_address_space_counts(monkeypatch):
+    limit = psutil.Process().memory_info().vms + 2**26
+    monkeypatch.setattr(machine.resource, "getrlimit", lambda _: (limit, limit))
+    assert machine.free_memory() == pytest.approx(2**26, rel=0.1)

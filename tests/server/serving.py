@@ -5,6 +5,7 @@ import json
 import os
 import re
 import shutil
+import socket
 import subprocess
 import sys
 import tempfile
@@ -18,6 +19,8 @@ from prometheus_client.parser import text_string_to_metric_families
 COMPLETIONS, CHAT = "/v1/completions", "/v1/chat/completions"
 RESPONSES, MESSAGES = "/v1/responses", "/v1/messages"
 HELLO = [{"role": "user", "content": "Say hi."}]
+KEY = "open-sesame"
+ENDLESS = {"max_tokens": 100_000, "ignore_eos": True}
 PATIENCE = 180  # seconds; the first start compiles the kernels
 
 
@@ -117,3 +120,16 @@ def serving(model, *flags, key=None, prelude=""):
         finally:
             process.kill()
             process.wait()
+
+
+@contextlib.contextmanager
+def unread(server, missing_bytes=0, **fields):
+    """A connection that has sent a request and reads nothing."""
+    body = json.dumps(server.body(COMPLETIONS, **fields))
+    head = f"Host: test\r\nAuthorization: Bearer {KEY}\r\nContent-Length: {len(body) + missing_bytes}"
+    with socket.socket() as connection:
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+        connection.settimeout(PATIENCE)
+        connection.connect(("127.0.0.1", server.port))
+        connection.sendall(f"POST {COMPLETIONS} HTTP/1.1\r\n{head}\r\n\r\n{body}".encode())
+        yield connection

@@ -1,7 +1,5 @@
 """Keys, origins, the queue, the log, metrics, and clients and engines that fail."""
 
-import contextlib
-import json
 import signal
 import socket
 import subprocess
@@ -12,17 +10,11 @@ import openai
 import pytest
 
 from logitry.server.endpoints import ROUTES
-from tests.server.serving import CHAT, COMPLETIONS, PATIENCE, command, edited_copy, serving, wait_until
+from tests.server.serving import CHAT, COMPLETIONS, ENDLESS, KEY, PATIENCE, command, serving, unread, wait_until
 
 pytestmark = pytest.mark.filterwarnings("ignore:deprecated")  # the client says so of /v1/completions
 
-KEY, ORIGIN = "open-sesame", "https://app.example"
-ENDLESS = {"max_tokens": 100_000, "ignore_eos": True}
-
-
-@pytest.fixture(scope="module")
-def long_model(tiny_model, tmp_path_factory):
-    return edited_copy(tiny_model, tmp_path_factory.mktemp("long"), max_position_embeddings=131_072)
+ORIGIN = "https://app.example"
 
 
 @pytest.fixture(scope="module")
@@ -33,28 +25,26 @@ def guarded(long_model):
         assert "Traceback" not in started.log()
 
 
-@contextlib.contextmanager
-def unread(server, missing_bytes=0, **fields):
-    """A connection that has sent a request and reads nothing."""
-    body = json.dumps(server.body(COMPLETIONS, **fields))
-    head = f"Host: test\r\nAuthorization: Bearer {KEY}\r\nContent-Length: {len(body) + missing_bytes}"
-    with socket.socket() as connection:
-        connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
-        connection.settimeout(PATIENCE)
-        connection.connect(("127.0.0.1", server.port))
-        connection.sendall(f"POST {COMPLETIONS} HTTP/1.1\r\n{head}\r\n\r\n{body}".encode())
-        yield connection
-
-
 @pytest.mark.parametrize("header", [None, b"Bearer", b"Bearer wrong", b"Bearer \xe9", f"Basic {KEY}".encode()])
 def test_the_api_needs_the_key(guarded, header):
     with httpx.Client(
         base_url=guarded.url, headers={"Authorization": header} if header else {}, trust_env=False
     ) as http:
-        for response in [http.get("/v1/models"), *(http.post(route, json={}) for route in ROUTES)]:
+        for response in [
+            *map(http.get, ("/v1/models", "/v1/catalogs")),
+            http.put("/v1/catalogs/a"),
+            *(http.post(route, json={}) for route in ROUTES),
+        ]:
             assert (response.status_code, response.json()["error"]["code"]) == (401, "invalid_api_key")
         for route in ("/health", "/metrics", "/", "/playground/main.js"):
             assert http.get(route).status_code == 200
+        assert http.head("/health").status_code == 200
+
+
+def test_catalogues_change_only_where_that_is_allowed(guarded):
+    for method in ("PUT", "PATCH", "DELETE"):
+        response = guarded.http.request(method, "/v1/catalogs/a", json={"items": ["a"]})
+        assert response.status_code == 403 and "--allow-catalog-updates" in response.text
 
 
 def test_the_served_name_replaces_the_models(guarded, long_model):
@@ -154,9 +144,9 @@ def test_sigterm_finishes_what_is_under_way_and_takes_no_more(long_model):
 
 
 def test_when_the_engine_dies_clients_and_health_say_so(long_model):
-    dying = """from logitry.engine.core import Engine
-run = Engine._run_window
-Engine._run_window = lambda engine, *more: 1 / 0 if len(engine._jobs) > 1 else run(engine, *more)"""
+    dying = """from logitry.engine.driver import Driver
+step = Driver._step
+Driver._step = lambda driver, plan: 1 / 0 if len(driver.scheduler.running) > 1 else step(driver, plan)"""
     with serving(long_model, prelude=dying) as server:
         stream = server.client.completions.create(model=server.model, prompt="a", stream=True, extra_body=ENDLESS)
         waiting, later = server.post(), server.post(stream=True)

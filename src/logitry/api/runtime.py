@@ -3,10 +3,12 @@
 import logging
 import os
 import weakref
+from collections import deque
 from collections.abc import Sequence
 from typing import Any
 
 from logitry.api.admission import Admission, Prompt
+from logitry.api.feed import Feed
 from logitry.api.inputs import Inputs
 from logitry.api.speculation import load_draft, make_speculator
 from logitry.backends import load_backend
@@ -27,6 +29,7 @@ from logitry.text.tokenizer import Tokenizer
 from logitry.text.two_sided import TwoSidedTokenizer
 
 __all__ = ["Prompt", "Runtime"]
+_WARM_UP_STEPS = 3  # a step that takes in prompts is never captured
 
 
 class Runtime:
@@ -56,6 +59,7 @@ class Runtime:
         )
         self.catalogs = self._constraints.catalogs
         self.num_slots, self.max_num_seqs = backend.num_slots, options.max_num_seqs
+        self._captured_rows = backend.captured_rows
         self.is_recurrent = backend.num_states > 0
         self.engine = Engine(backend, options, make_speculator(options, draft))
         self.close = weakref.finalize(self, _close, self.engine, self._constraints)  # also when dropped, and at exit
@@ -72,6 +76,15 @@ class Runtime:
         if not isinstance(params, SamplingParams | None):
             raise checks.refusal("sampling_params", "a SamplingParams", params)
         return self._admission.requests(prompts, params or SamplingParams(), stream, add_special_tokens)
+
+    def warm_up(self) -> None:
+        """Have the backend compile and capture now. The largest graph goes first, so the others reuse its memory."""
+        steps = min(_WARM_UP_STEPS, self.max_model_len - 1)
+        for rows in self._captured_rows:
+            params = SamplingParams(max_tokens=steps, temperature=0, ignore_eos=True)
+            with Feed(self.engine, self.prepare([[0]] * rows, params)) as feed:
+                deque(feed, maxlen=0)
+        self.engine.reset_stats()
 
     def render_chat(self, conversation: Any, will_truncate: bool = False, /, **template: Any) -> list[int]:
         text = self.chat_template.render(conversation, template)

@@ -217,6 +217,7 @@ class Backend(Protocol):
     num_slots: int
     num_states: int  # 0 unless the model is recurrent
     state_bytes: int  # of each
+    captured_rows: Sequence[int]  # the numbers of rows whose first step is slow, the largest first
 
     def encode(self, sources: Sources) -> None:
         """Start the encoder, just before `update`."""

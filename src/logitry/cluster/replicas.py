@@ -22,6 +22,7 @@ from logitry.cluster.prefixes import prefix_marks
 from logitry.contract.errors import LogitryError
 from logitry.server.catalogs import is_change
 from logitry.server.errors import Refusal
+from logitry.server.json_fields import Json
 from logitry.server.options import ServeOptions
 from logitry.server.run import local_service
 from logitry.server.service import Piece, error_piece
@@ -37,7 +38,7 @@ class Report(NamedTuple):
     replica: uuid.UUID
     failure: str | None
     stats: dict[str, Any]
-    max_model_len: int
+    model_facts: Json
 
 
 def narrow_replica_port() -> None:
@@ -73,7 +74,7 @@ class Replica:
 
     async def report(self) -> Report:
         service = self._service
-        return Report(self._id, await service.failure(), await service.stats(), await service.max_model_len())
+        return Report(self._id, await service.failure(), await service.stats(), await service.model_facts())
 
     async def check_health(self) -> None:
         """Serve replaces a replica that raises here."""
@@ -121,9 +122,9 @@ class ReplicatedService:
         each = [report.stats if report.replica in running else _left_behind(report) for report in self._known()]
         return functools.reduce(_added, each)
 
-    async def max_model_len(self) -> int:
+    async def model_facts(self) -> Json:
         await self._reports()
-        return self._known()[-1].max_model_len
+        return self._known()[-1].model_facts
 
     async def _outcome(self, number: int) -> Piece | None:
         try:

@@ -7,11 +7,11 @@ Copies of a matcher share its lexer, whose states pile up, and all of them fail 
 import functools
 import hashlib
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from llguidance import LLMatcher, LLTokenizer, TokenizerWrapper
+from llguidance import LLExecutor, LLMatcher, LLTokenizer, TokenizerWrapper
 
 from logitry.backends.protocol import Guidance
 from logitry.constraints.guards import brief, new_matcher
@@ -24,9 +24,11 @@ from logitry.constraints.workers import WORKERS
 from logitry.contract.errors import InvalidRequest
 from logitry.contract.params import SamplingParams
 from logitry.resources.lru import ByteLimitedCache
+from logitry.resources.machine import usable_cores
 from logitry.text.tokenizer import Tokenizer
 
 _CACHE_BYTES = 32 << 20  # for grammars, and again for masks
+_MOST_MASK_THREADS = 16
 _MOST_FORCED_BYTES = 256  # that are spelled at once
 
 _History = tuple["_History", int] | None  # the earlier tokens, and the last
@@ -91,6 +93,10 @@ class GrammarCompiler:
         self._opens_with_space = bool(tokenizer.opening_space)
         self.masks: ByteLimitedCache[_Mask] = ByteLimitedCache(_CACHE_BYTES)
         self._grammars: ByteLimitedCache[Grammar] = ByteLimitedCache(_CACHE_BYTES)
+
+    @functools.cached_property
+    def executor(self) -> LLExecutor:
+        return LLExecutor(min(usable_cores(), _MOST_MASK_THREADS))
 
     def compile(self, field: str, params: SamplingParams, prompts: int, any_spelling: bool) -> "GrammarConstraint":
         text = SchemaSource.of(params) if field == "guided_json" else getattr(params, field)
@@ -196,13 +202,29 @@ class GrammarMatcher:
             self._place = places.after(self._place, constraint.compiler.tokens.tokens[token]) if taken else None
 
     def fill(self, guidance: Guidance, row: int) -> str | None:
-        constraint = self._constraint
-        words, masks = guidance.masks[row], constraint.compiler.masks
-        key = self._place and (constraint.digest, self._place)
-        if key and (mask := masks.find(key)):
-            words[:], guidance.satisfied[row], guidance.exhausted[row] = mask
+        if self.recall(guidance, row):
             return None
+        words = guidance.masks[row]
         self._matcher.unsafe_compute_mask_ptr(words.ctypes.data, words.nbytes)
+        return self.complete(guidance, row)
+
+    def recall(self, guidance: Guidance, row: int) -> bool:
+        """Fill the row from the cache, if it is there."""
+        constraint = self._constraint
+        if self._place and (mask := constraint.compiler.masks.find((constraint.digest, self._place))):
+            guidance.masks[row], guidance.satisfied[row], guidance.exhausted[row] = mask
+            return True
+        return False
+
+    def compute_together(self, matchers: Mapping[int, "GrammarMatcher"], guidance: Guidance) -> None:
+        """The rows' masks on all cores. `complete` must follow for each."""
+        masks, pairs = guidance.masks, [(matcher._matcher, row) for row, matcher in matchers.items()]
+        self._constraint.compiler.executor.unsafe_compute_mask_ptr(
+            pairs, masks.ctypes.data, masks[0].nbytes, len(masks)
+        )
+
+    def complete(self, guidance: Guidance, row: int) -> str | None:
+        constraint, words = self._constraint, guidance.masks[row]
         if self._matcher.is_error():
             self._recover(lambda matcher: matcher.unsafe_compute_mask_ptr(words.ctypes.data, words.nbytes))
         matcher = self._matcher
@@ -215,8 +237,9 @@ class GrammarMatcher:
             words[:] = 0
             return self._failure()
         # The spelling of a forced text depends on the token before it, which is no part of the key.
-        if key and (constraint.any_spelling or not (matcher.compute_ff_bytes() or matcher.is_error())):
-            masks.get(key, lambda: _Mask(words.copy(), satisfied, exhausted))
+        if self._place and (constraint.any_spelling or not (matcher.compute_ff_bytes() or matcher.is_error())):
+            mask = _Mask(words.copy(), satisfied, exhausted)
+            constraint.compiler.masks.get((constraint.digest, self._place), lambda: mask)
         return None
 
     def is_satisfied_after(self, tokens: list[int]) -> bool:

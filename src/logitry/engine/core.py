@@ -69,6 +69,10 @@ class Engine:
         stats = self._metrics.snapshot()
         return {"requests_waiting": max(len(self._jobs) - stats["requests_running"], 0), **stats}
 
+    def reset_stats(self) -> None:
+        """For when it is idle."""
+        self._metrics.reset()
+
     def close(self) -> None:
         if os.getpid() != self._process:  # where a lock may be held by a thread that is not there
             return

@@ -46,6 +46,9 @@ class Metrics:
     time_to_first_token_seconds: Histogram = field(default_factory=_seconds)
     time_per_token_seconds: Histogram = field(default_factory=_seconds)  # each request's mean
 
+    def reset(self) -> None:
+        vars(self).update(vars(Metrics(self.state_bytes_per_row)))
+
     def note_kv(self, used: int) -> None:
         self.kv_tokens_used = used
         self.kv_tokens_peak = max(self.kv_tokens_peak, used)

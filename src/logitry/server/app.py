@@ -51,8 +51,12 @@ def create_app(service: Service, model: str, options: ServeOptions) -> FastAPI:
         return Relay(service, uploads, f"{request.method} {catalogs.PATH}/{name}")
 
     async def card() -> Json:
-        length = await service.max_model_len()
-        return {"id": served, "object": "model", "created": started, "owned_by": "logitry", "max_model_len": length}
+        return {
+            "id": served,
+            "object": "model",
+            "created": started,
+            "owned_by": "logitry",
+        } | await service.model_facts()
 
     @app.get("/v1/models")
     async def models(request: Request) -> Response:

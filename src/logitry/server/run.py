@@ -34,6 +34,7 @@ def serve(model: str, options: ServeOptions) -> None:
 
 def local_service(model: str, options: ServeOptions) -> LocalService:
     endpoints = Endpoints(load_runtime(model, options), options.served_model_name or model, options)
+    endpoints.runtime.warm_up()
     return LocalService(endpoints, options.max_waiting_requests)
 
 

@@ -14,6 +14,7 @@ from logitry.server.endpoints import Endpoints
 from logitry.server.errors import Refusal
 from logitry.server.generation import Generation
 from logitry.server.idling import Idling
+from logitry.server.json_fields import Json
 from logitry.server.preparation import Preparers
 
 _MOST_TOKENS_ON_THE_LOOP = 512
@@ -40,7 +41,8 @@ class Service(Protocol):
     async def stats(self) -> dict[str, Any]:
         """As LLM.stats has them."""
 
-    async def max_model_len(self) -> int: ...
+    async def model_facts(self) -> Json:
+        """For its card under /v1/models."""
 
 
 def error_piece(path: str, error: LogitryError, streamed: bool = False, chunks_sent: int = 0) -> Piece:
@@ -91,8 +93,14 @@ class LocalService:
     async def stats(self) -> dict[str, Any]:
         return self._engine.stats() | {"requests_preparing": self._preparers.count}
 
-    async def max_model_len(self) -> int:
-        return self._endpoints.runtime.max_model_len
+    async def model_facts(self) -> Json:
+        runtime = self._endpoints.runtime
+        return {
+            "max_model_len": runtime.max_model_len,
+            "has_chat_template": runtime.chat_template.source is not None,
+            "has_encoder": runtime.decoder_tokens is not None,
+            "thinks": runtime.chat_template.reasoning is not None,
+        }
 
     def close(self) -> None:
         self._preparers.close()

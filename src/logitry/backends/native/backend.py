@@ -1,6 +1,6 @@
 """The Backend protocol on the CPU. A step is two programs, which the workers run with no Python in between."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -34,6 +34,8 @@ from logitry.models.spec import Model
 
 
 class NativeBackend:
+    captured_rows: Sequence[int] = ()
+
     def __init__(self, setup: ModelSetup, options: EngineOptions, workers: Workers | None = None) -> None:
         """Two models that take turns should share their `workers`, which spin for a while after a step."""
         assert isinstance(setup.model, Model)  # choose_backend sends the others to torch

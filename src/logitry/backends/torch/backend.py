@@ -1,7 +1,7 @@
 """The Backend protocol on a torch device."""
 
 import importlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache, partial
 from types import ModuleType
 from typing import Any
@@ -29,7 +29,7 @@ from logitry.backends.torch.cache import allocate_cache
 from logitry.backends.torch.decoder import SpecDecoder
 from logitry.backends.torch.devices import free_bytes, runs_triton, usable_device, weights_dtype
 from logitry.backends.torch.loader import Loader
-from logitry.backends.torch.memory import Memory, repeat_last
+from logitry.backends.torch.memory import Memory, bucket, repeat_last
 from logitry.backends.torch.queries import Queries
 from logitry.backends.torch.runners import CudaReplayer, Replayer, Runner
 from logitry.backends.torch.states import States
@@ -54,12 +54,14 @@ class TorchBackend:
         self.num_states = state_count(self.state_bytes, free_bytes(self._memory.device), options)
         deltas = [] if isinstance(setup.model, BorrowedModel) else setup.model.decoder.deltas
         self._states = States(deltas, self.num_states, self._memory) if deltas else None
+        replays = fused and not isinstance(setup.model, BorrowedModel)  # whose code may wait for the device
+        buckets = sorted({bucket(rows) for rows in range(1, options.max_num_seqs + 1)}, reverse=True)
+        self.captured_rows: Sequence[int] = [min(rows, options.max_num_seqs) for rows in buckets if replays]
         self.num_slots, self._stores = allocate_cache(
-            self._decoder.stores, setup, options, self._memory.device, self._dtype
+            self._decoder.stores, setup, options, self._memory.device, self._dtype, len(self.captured_rows)
         )
         self._table, self._step = Table(self._memory, setup.known_tokens), 0
         self._selector, self._portable_selector = (each.Selector(self._memory) for each in (self._operations, portable))
-        replays = fused and not isinstance(setup.model, BorrowedModel)  # whose code may wait for the device
         self._runner = (Runner if not replays else CudaReplayer if on_cuda else Replayer)(self._memory)
 
     def encode(self, sources: Sources) -> None:

@@ -5,23 +5,35 @@ export const key = () => byId("key").value.trim();
 /** Routes are relative, so that the page also works under a proxy's prefix. */
 async function send(route, body, signal) {
   const headers = { "Content-Type": "application/json", ...(key() && { Authorization: `Bearer ${key()}` }) };
-  const response = await fetch(route, { method: body ? "POST" : "GET", headers, body: JSON.stringify(body), signal });
-  if (response.status === 401) {
-    byId("key-field").hidden = false;
-    throw Object.assign(new Error("This server needs its API key. Enter it above."), { param: "key" });
-  }
-  if (!response.ok) throw failure(await response.json());
-  return response;
+  const options = { method: body ? "POST" : "GET", headers, body: JSON.stringify(body), signal };
+  if (!/^[!-~]*$/.test(key())) throw keyFailure();
+  const response = await fetch(route, options).catch(lostContact);
+  if (response.status === 401) throw keyFailure();
+  if (response.ok) return response;
+  const fromProxy = { error: { message: `The server answered ${response.status}, with no reason. Is it running?` } };
+  throw failure(await response.json().catch(() => fromProxy));
 }
 
 const failure = ({ error }) => Object.assign(new Error(error.message), { param: error.param });
 
-export const call = async (route, body) => (await send(route, body)).json();
+function keyFailure() {
+  byId("key-field").hidden = false;
+  const message = key() ? "That API key is wrong." : "This server needs its API key. Enter it above.";
+  return failure({ error: { message, param: "key" } });
+}
+
+function lostContact(error) {
+  if (error.name === "AbortError") throw error;
+  throw new Error(`The server at ${location.host} does not answer. Start it, and run again.`);
+}
+
+export const call = async (route, body, signal) => (await send(route, body, signal)).json();
 
 export async function* chunks(route, body, signal) {
   const reader = (await send(route, body, signal)).body.pipeThrough(new TextDecoderStream()).getReader();
+  const next = () => reader.read().catch(lostContact);
   let unfinished = "";
-  for (let read = await reader.read(); !read.done; read = await reader.read()) {
+  for (let read = await next(); !read.done; read = await next()) {
     const events = (unfinished + read.value).split("\n\n");
     unfinished = events.pop();
     for (const event of events) {

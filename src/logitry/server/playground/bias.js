@@ -1,23 +1,16 @@
-import { call } from "./api.js";
-import { button, byId, element, spelt } from "./dom.js";
+import { numeric } from "./controls.js";
+import { button, byId, element } from "./dom.js";
 
-const entries = new Map(); // from a row of the list to its token ids and its field
+// An entry is {word, bias}. A word with no bias is banned, and "#7" is the token with that id.
+const entries = new Map(); // by the word in lower case, so that none is there twice
+const tokenId = (word) => word.match(/^#(\d+)$/)?.[1];
+const BAN = -100;
 
-/** A bias acts on single tokens: for a word, on its first one, with and without a leading space. */
-async function tokensOf(word) {
-  if (/^#\d+$/.test(word)) return [Number(word.slice(1))];
-  const forms = [word, ` ${word}`].map((prompt) => call("tokenize", { prompt, add_special_tokens: false }));
-  return [...new Set((await Promise.all(forms)).map(({ tokens }) => tokens[0]))];
-}
-
-export async function addBias(word, value, changed) {
-  const tokens = await tokensOf(word);
-  const texts = await Promise.all(tokens.map(async (token) => (await call("detokenize", { tokens: [token] })).prompt));
-  const chips = texts.map((text, place) => element("code", { title: `Token ${tokens[place]}` }, spelt(text)));
-  const field = element("input", { type: "number", min: -100, max: 100, step: "any", value });
-  field.ariaLabel = `Bias of ${word}`;
+export function addWord({ word, bias }, changed) {
+  const name = word.toLowerCase();
+  const field = bias === undefined ? null : element("input", { value: bias, ariaLabel: `Bias of ${word}` });
   const remove = () => {
-    entries.delete(row);
+    entries.delete(name);
     row.remove();
     byId("bias-word").focus();
     changed();
@@ -25,16 +18,30 @@ export async function addBias(word, value, changed) {
   const row = element(
     "li",
     { className: "row tight" },
-    element("span", { className: "chips" }, ...chips),
-    field,
-    button("×", remove, { ariaLabel: `Remove the bias of ${word}` }),
+    element("code", {}, word),
+    field ?? element("span", { className: "quiet" }, "banned"),
+    button("×", remove, { ariaLabel: `Remove ${word}` }),
   );
-  entries.set(row, { tokens, field });
+  entries.get(name)?.row.remove();
+  entries.set(name, { word, field, row });
   byId("biases").append(row);
   changed();
 }
 
-export function readBias() {
-  const pairs = [...entries.values()].flatMap(({ tokens, field }) => tokens.map((id) => [id, Number(field.value)]));
-  return pairs.length ? { logit_bias: Object.fromEntries(pairs) } : {};
+export function setWords(words, changed) {
+  entries.clear();
+  byId("biases").replaceChildren();
+  for (const entry of words) addWord(entry, changed);
+}
+
+export const readWords = () => [...entries.values()].map(({ word, field }) => ({ word, bias: field?.value }));
+
+export function wordControls() {
+  const controls = {};
+  for (const { word, bias } of readWords()) {
+    if (tokenId(word)) controls.logit_bias = { ...controls.logit_bias, [tokenId(word)]: numeric(String(bias ?? BAN)) };
+    else if (bias !== undefined) controls.phrase_bias = { ...controls.phrase_bias, [word]: numeric(bias) };
+    else (controls.banned_strings ??= []).push(word);
+  }
+  return controls.banned_strings ? { ...controls, banned_strings_ignore_case: true } : controls;
 }

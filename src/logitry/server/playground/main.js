@@ -1,41 +1,38 @@
-import { call, chunks, key } from "./api.js";
-import { addBias, readBias } from "./bias.js";
-import { buildControls, readControls, setControls } from "./controls.js";
-import { button, byId } from "./dom.js";
+import { call, key } from "./api.js";
+import { addWord, wordControls } from "./bias.js";
+import { buildControls, lines, listCatalogs, readControls } from "./controls.js";
+import { button, byId, element } from "./dom.js";
+import { EXAMPLES, workFor } from "./examples.js";
 import { addMessage, readMessages } from "./messages.js";
-import { Output } from "./output.js";
+import * as results from "./results.js";
 import * as snippets from "./snippets.js";
-import { hideAlternatives, promptTokensOf, tokensOf } from "./tokens.js";
-import { tree } from "./tree.js";
+import * as work from "./work.js";
 
-const CITY = {
-  type: "object",
-  properties: { city: { type: "string" }, country: { type: "string" }, has_a_port: { type: "boolean" } },
-  required: ["city", "country", "has_a_port"],
-  additionalProperties: false,
-};
-const EXAMPLES = {
-  Sample: ["Write a short poem about the sea.", { temperature: 0.7 }],
-  Beams: ["What is Paris known for? Answer in a few words.", { beam_width: 5, guided_regex: "[A-Z][a-z ,]+\\." }],
-  Classify: ["I loved this film. Is that positive or negative?", { beam_width: 2, guided_choice: "Positive\nNegative" }],
-  JSON: ["Describe Lisbon in JSON.", { temperature: 0, guided_json: JSON.stringify(CITY) }],
-};
+const FAVOUR = "5";
+const FIELD_OF = { top_logprobs: "logprobs", banned_strings: "bias-word", phrase_bias: "bias-word", logit_bias: "bias-word" };
 
 const form = byId("form");
-const isChat = () => form.elements.mode.value === "chat";
-let model = "";
+const isChat = () => work.mode() === "chat";
+let model = {};
 let running = null;
+let answer = null; // the best of the last chat, until it joins the conversation
 
 function request() {
+  const named = model.id && { model: model.id };
+  const prompt = byId("prompt").value;
+  if (work.mode() === "rank") {
+    return { route: "v1/rank", body: { ...named, prompt, candidates: lines(byId("candidates").value) } };
+  }
   const { logprobs, ...controls } = readControls();
   const reporting = isChat() ? { logprobs: true, top_logprobs: logprobs } : { logprobs };
   return {
     route: isChat() ? "v1/chat/completions" : "v1/completions",
     body: {
-      ...(model && { model }),
-      ...(isChat() ? { messages: readMessages() } : { prompt: byId("prompt").value }),
+      ...named,
+      ...(isChat() ? { messages: readMessages() } : { prompt }),
+      ...(model.thinks && { separate_reasoning: true }),
       ...controls,
-      ...readBias(),
+      ...wordControls(),
       ...(logprobs !== undefined && reporting),
     },
   };
@@ -43,12 +40,15 @@ function request() {
 
 function refresh() {
   byId("messages").hidden = byId("add-message").hidden = !isChat();
-  byId("prompt").hidden = isChat();
+  byId("prompt-field").hidden = isChat();
+  byId("candidates-field").hidden = work.mode() !== "rank";
+  byId("controls").hidden = work.mode() === "rank";
   byId("snippet").textContent = snippets[form.elements.language.value](request(), key() !== "");
   byId("copy").textContent = "Copy";
+  work.save();
 }
 
-/** Runs `action`, and shows its failure beside the field at fault. */
+/** Runs `action`, and shows its failure with the field at fault. */
 async function attempt(action) {
   byId("error").hidden = true;
   for (const field of document.querySelectorAll("[aria-invalid]")) field.ariaInvalid = null;
@@ -57,16 +57,25 @@ async function attempt(action) {
   } catch (error) {
     if (error.name === "AbortError") return;
     Object.assign(byId("error"), { hidden: false, textContent: error.message });
-    const field = byId(error.param === "top_logprobs" ? "logprobs" : error.param);
+    const field = byId(FIELD_OF[error.param] ?? error.param);
     field?.closest("details")?.setAttribute("open", "");
     field?.setAttribute("aria-invalid", "true");
     field?.focus();
   }
 }
 
-async function connect() {
-  model = (await call("v1/models")).data[0].id;
-  byId("model").textContent = model;
+/** Also before each run, since the server may have restarted with another model. */
+async function connect(signal) {
+  const [models, catalogs] = await Promise.all(["v1/models", "v1/catalogs"].map((route) => call(route, undefined, signal)));
+  [model] = models.data;
+  listCatalogs(catalogs.data);
+  byId("model").textContent = model.id;
+  byId("prompt-title").textContent = model.has_encoder ? "Source" : "Prompt";
+  byId("output-title").textContent = model.has_encoder ? "Target" : "Output";
+  if (isChat() && !model.has_chat_template) {
+    if (work.isUntouched()) showExample("Sample");
+    else form.elements.mode.value = "prompt";
+  }
   refresh();
 }
 
@@ -75,12 +84,14 @@ async function run() {
   const mine = (running = new AbortController());
   byId("abort").disabled = false;
   byId("status").textContent = "Running…";
-  byId("tree-card").hidden = true;
-  byId("outputs").replaceChildren();
-  hideAlternatives();
   let summary = "";
   try {
-    summary = await stream(request(), mine.signal);
+    await connect(mine.signal);
+    results.clear();
+    answer = null;
+    const start = performance.now();
+    const counts = await (work.mode() === "rank" ? results.rank : results.stream)(request(), mine.signal, finished);
+    summary = `${counts}, ${((performance.now() - start) / 1000).toFixed(2)} s`;
   } finally {
     if (running === mine) {
       byId("abort").disabled = true;
@@ -89,77 +100,46 @@ async function run() {
   }
 }
 
-async function stream({ route, body }, signal) {
-  const start = performance.now();
-  const scoresPrompt = body.prompt_logprobs !== undefined;
-  const extras = { stream: true, stream_options: { include_usage: true }, return_token_ids: scoresPrompt };
-  const outputs = [];
-  let usage;
-  for await (const chunk of chunks(route, { ...body, ...extras }, signal)) {
-    usage = chunk.usage;
-    for (const choice of chunk.choices) {
-      const report = body.messages ? chunk : choice;
-      if (report.prompt_logprobs && choice.index === 0) showPrompt(report);
-      while (outputs.length <= choice.index) outputs.push(newOutput(outputs.length));
-      const output = outputs[choice.index];
-      output.addText(choice.text ?? choice.delta.content, body.logprobs === undefined);
-      output.addTokens(tokensOf(choice.logprobs));
-      if (choice.finish_reason) finish(output, choice, Boolean(body.messages));
-    }
-  }
-  if (body.beam_width && outputs[0].tokens.length) {
-    byId("tree").replaceChildren(tree(outputs.map(({ tokens, score }, rank) => ({ tokens, score, rank }))));
-    byId("tree-card").hidden = false;
-  }
-  const seconds = (performance.now() - start) / 1000;
-  return `${usage.prompt_tokens} tokens in, ${usage.completion_tokens} out, ${seconds.toFixed(2)} s`;
-}
-
-function newOutput(index) {
-  const output = new Output(`#${index + 1}`);
-  byId("outputs").append(output.element);
-  return output;
-}
-
-function showPrompt(report) {
-  const prompt = new Output("Prompt");
-  prompt.addTokens(promptTokensOf(report));
-  byId("outputs").prepend(prompt.element);
-}
-
-function finish(output, choice, chat) {
-  output.finish(choice);
-  const reply = () => {
-    addMessage("assistant", output.text, refresh);
-    addMessage("user", "", refresh).focus();
+function finished(output, { index, finish_reason }) {
+  if (isChat()) output.actions.append(button("Reply", () => addTurn(output), { className: "small" }));
+  if (isChat() && index === 0) answer = output;
+  if (finish_reason !== "length") return;
+  const allowMore = () => {
+    byId("max_tokens").value = 2 * (Number(byId("max_tokens").value) || output.tokens.length || 50);
+    attempt(run);
   };
-  if (chat) output.heading.append(button("Reply", reply, { className: "small end" }));
+  const more = button("Allow twice as many", allowMore, { className: "small" });
+  output.element.append(element("p", { className: "row cut" }, "This was cut short: it ran out of tokens.", more));
+}
+
+function addTurn(output) {
+  if (output) addMessage("assistant", output.text, refresh);
+  answer = null;
+  addMessage("user", "", refresh).focus();
 }
 
 function showExample(name) {
-  const [question, controls] = EXAMPLES[name];
-  form.elements.mode.value = "chat";
-  setControls({ max_tokens: 100, logprobs: 5, ...controls }, Object.keys(controls));
-  byId("messages").replaceChildren();
-  addMessage("user", question, refresh);
+  answer = null;
+  work.showExample(workFor(EXAMPLES[name], model), refresh);
 }
 
-async function biasWord() {
+function steerWord(bias) {
   const word = byId("bias-word").value.trim();
-  if (!word) return;
-  await addBias(word, byId("bias-value").value, refresh);
   byId("bias-word").value = "";
+  if (word) addWord({ word, bias }, refresh);
 }
 
 async function copy() {
   getSelection().selectAllChildren(byId("snippet"));
   await navigator.clipboard?.writeText(byId("snippet").textContent);
-  byId("copy").textContent = navigator.clipboard ? "Copied" : "Press Ctrl+C"; // plain HTTP has no clipboard
+  const isCopied = navigator.clipboard || document.execCommand("copy"); // plain HTTP has no clipboard API
+  byId("copy").textContent = isCopied ? "Copied" : "Press Ctrl+C";
 }
 
 buildControls();
-showExample("Sample");
-for (const name in EXAMPLES) byId("examples").append(button(name, () => showExample(name), { className: "small" }));
+if (!work.restore(refresh)) showExample("Sample");
+refresh();
+for (const name in EXAMPLES) byId("undo").before(button(name, () => showExample(name), { className: "small" }));
 form.oninput = refresh;
 form.onsubmit = (event) => {
   event.preventDefault();
@@ -169,13 +149,16 @@ document.onkeydown = (event) => {
   if (event.key === "Escape") running?.abort();
   if (event.key !== "Enter") return;
   if (event.ctrlKey || event.metaKey) attempt(run);
-  else if (event.target.matches("#bias-word, #bias-value")) attempt(biasWord);
+  else if (event.target.id === "bias-word") steerWord();
   else return;
   event.preventDefault();
 };
 byId("abort").onclick = () => running.abort();
-byId("add-message").onclick = () => addMessage("user", "", refresh).focus();
-byId("bias-add").onclick = () => attempt(biasWord);
+byId("add-message").onclick = () => addTurn(answer);
+byId("ban").onclick = () => steerWord();
+byId("favour").onclick = () => steerWord(FAVOUR);
+byId("undo").onclick = () => work.undo(refresh);
 byId("copy").onclick = () => attempt(copy);
+byId("error").onclick = () => (byId("error").hidden = true);
 byId("key").onchange = () => attempt(connect);
 attempt(connect);

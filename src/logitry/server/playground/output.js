@@ -1,30 +1,52 @@
 import { element } from "./dom.js";
 import { bytesOf, tokenElement, walkTokens } from "./tokens.js";
 
+const textBox = () => element("div", { className: "text", tabIndex: 0, onkeydown: walkTokens, role: "group" });
+
 /** One choice, as it arrives. */
 export class Output {
   text = "";
   tokens = [];
+  actions = element("span", { className: "row end" });
+  #thought = "";
   #decoder = new TextDecoder();
   #facts = element("span", { className: "quiet" });
-  #body = element("div", { className: "text", tabIndex: 0, onkeydown: walkTokens, role: "group" });
+  #body = textBox();
+  #thinking = textBox();
+  #fold = element("details", { className: "thinking", hidden: true }, element("summary", {}, "Thinking"), this.#thinking);
 
   constructor(title) {
-    this.heading = element("div", { className: "row" }, element("h3", {}, title), this.#facts);
-    this.element = element("article", {}, this.heading, this.#body);
+    const heading = element("div", { className: "row" }, element("h3", {}, title), this.#facts, this.actions);
+    this.element = element("article", {}, heading, this.#fold, this.#body);
     this.#body.ariaLabel = `${title}. The arrow keys show each token's alternatives.`;
   }
 
-  addText(text, shown) {
-    this.text += text;
-    if (shown) this.#body.append(text);
-  }
-
-  addTokens(tokens) {
+  /** With `byToken`, the tokens are drawn in place of the text. They include those of the thinking. */
+  add({ text, content, reasoning }, tokens, byToken) {
+    const answer = text ?? content ?? "";
+    const isStillThinking = !this.text;
+    this.text += answer;
+    this.#thought += reasoning ?? "";
+    this.#fold.hidden = !this.#thought;
     for (const token of tokens) {
       token.text = this.#decoder.decode(bytesOf(token.label), { stream: true });
       this.tokens.push(token);
       this.#body.append(tokenElement(token, token.text));
+    }
+    if (!byToken) {
+      this.#thinking.append(reasoning ?? "");
+      this.#body.append(answer);
+    } else if (this.#thought && isStillThinking) this.#foldThinking();
+  }
+
+  #foldThinking() {
+    const spelt = this.#thinking.textContent + this.#body.textContent;
+    const thoughtEnd = spelt.indexOf(this.#thought) + this.#thought.length;
+    const answerStart = this.text ? spelt.indexOf(this.text, thoughtEnd) : thoughtEnd;
+    let place = this.#thinking.textContent.length;
+    for (const span of [...this.#body.children]) {
+      place += span.textContent.length;
+      if (place <= Math.max(answerStart, thoughtEnd)) this.#thinking.append(span);
     }
   }
 

@@ -9,7 +9,8 @@ const quoted = (text) => `'${text.replaceAll("'", "'\\''")}'`;
 function literal(value) {
   if (typeof value === "boolean") return value ? "True" : "False";
   if (Array.isArray(value)) return `[${value.map(literal).join(", ")}]`;
-  if (typeof value !== "object") return JSON.stringify(value);
+  if (value === null) return "None";
+  if (typeof value !== "object" || JSON.isRawJSON?.(value)) return JSON.stringify(value);
   return `{${Object.entries(value).map((entry) => entry.map(literal).join(": ")).join(", ")}}`;
 }
 
@@ -26,20 +27,32 @@ export function curl({ route, body }, needsKey) {
 }
 
 export function python({ body }, needsKey) {
-  const { known = [], extra } = Object.groupBy(Object.entries(body), ([name]) =>
-    OPENAI_FIELDS.has(name) ? "known" : "extra",
-  );
-  const keywords = extra ? [...known, ["extra_body", Object.fromEntries(extra)]] : known;
   const key = needsKey ? 'os.environ["LOGITRY_API_KEY"]' : '"none"';
   return [
     ...(needsKey ? ["import os", ""] : []),
     "from openai import OpenAI",
     "",
     `client = OpenAI(base_url=${literal(new URL("v1", location).href)}, api_key=${key})`,
+    ...(body.candidates ? ranking(body) : generation(body)),
+  ].join("\n");
+}
+
+const ranking = (body) => [
+  `reply = client.post("/rank", cast_to=object, body=${literal(body)})`,
+  'for ranked in reply["data"][0]:',
+  '    print(ranked["text"], ranked["probability"])',
+];
+
+function generation(body) {
+  const { known = [], extra } = Object.groupBy(Object.entries(body), ([name]) =>
+    OPENAI_FIELDS.has(name) ? "known" : "extra",
+  );
+  const keywords = extra ? [...known, ["extra_body", Object.fromEntries(extra)]] : known;
+  return [
     `reply = client.${body.messages ? "chat." : ""}completions.create(`,
     ...keywords.map(([name, value]) => `    ${name}=${literal(value)},`),
     ")",
     "for choice in reply.choices:",
     `    print(choice.${body.messages ? "message.content" : "text"})`,
-  ].join("\n");
+  ];
 }

@@ -69,5 +69,5 @@ function showAlternatives(span, token) {
   const left = Math.min(box.left, document.documentElement.clientWidth - panel.offsetWidth - 8);
   const fitsBelow = box.bottom + panel.offsetHeight + 6 < innerHeight;
   panel.style.left = `${left + scrollX}px`;
-  panel.style.top = `${(fitsBelow ? box.bottom + 6 : box.top - panel.offsetHeight - 6) + scrollY}px`;
+  panel.style.top = `${Math.max(fitsBelow ? box.bottom + 6 : box.top - panel.offsetHeight - 6, 0) + scrollY}px`;
 }

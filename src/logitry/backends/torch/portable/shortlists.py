@@ -149,7 +149,7 @@ def _shortlist(
         for place, offer in enumerate(_dealt_among_banks(own) if controls.keeps_banks else own):
             is_final = states[offer.beam].is_exhausted and not first.is_forced
             stops = controls.stops if first.generated >= controls.min_tokens else None
-            is_final = is_final or (stops and stops.after(states[offer.beam].scan, 0, offer.token)[1])
+            is_final = is_final or bool(stops and stops.after(states[offer.beam].scan, 0, offer.token)[1])
             ended = offer.token in ends or is_final or first.generated + 1 >= controls.max_tokens
             if len(going_on) < size and (place < size or not ended):
                 chosen.append((team, offer))

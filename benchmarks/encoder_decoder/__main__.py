@@ -1,0 +1,111 @@
+"""Translation and summaries against CTranslate2 and transformers, each at its best batch size."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+from contextlib import ExitStack
+from functools import partial
+from typing import Any
+
+import numpy as np
+from transformers import AutoTokenizer, GenerationConfig
+
+from .. import report
+from ..compare import environments
+from ..compare.models import prepare
+from ..timing import Estimate, interleave
+from .tasks import TASKS
+
+_PYTHONS = {"ctranslate2": environments.CTRANSLATE2.python, "transformers": environments.TRANSFORMERS.python}
+_BATCHES = {"translate": (16, 64), "summarise": (2, 4)}
+_TARGETS = {"ctranslate2": 2, "transformers": 6}
+
+
+class Engine:
+    """A process, which is stopped between its turns."""
+
+    def __init__(self, stack: ExitStack, name: str, sources: list[list[int]], **setup: Any) -> None:
+        python = _PYTHONS[name]() if name in _PYTHONS else sys.executable
+        self._sources, self.outputs = sources, []
+        self._process = stack.enter_context(
+            subprocess.Popen(
+                environments.sandboxed([python, "-m", f"{__package__}.engines", name]),
+                env=environments.sandbox_variables(),
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                text=True,
+                process_group=0,
+            )
+        )
+        stack.callback(os.killpg, self._process.pid, signal.SIGKILL)
+        print(json.dumps(setup | {"threads": report.THREADS}), file=self._process.stdin, flush=True)
+        self.seconds(sources[:1])
+
+    def seconds(self, sources: list[list[int]] | None = None) -> float:
+        os.killpg(self._process.pid, signal.SIGCONT)
+        print(json.dumps(sources or self._sources), file=self._process.stdin, flush=True)
+        reply = json.loads(self._process.stdout.readline())
+        os.killpg(self._process.pid, signal.SIGSTOP)
+        self.outputs = reply["outputs"]
+        return float(reply["seconds"])
+
+
+def _best(start: Any, choices: list[dict[str, Any]]) -> dict[str, Any]:
+    def tried(choice: dict[str, Any]) -> float:
+        with ExitStack() as stack:
+            return start(stack, **choice).seconds()
+
+    return min(choices, key=tried)
+
+
+def measure(name: str, rounds: int) -> list[list[str]]:
+    task = TASKS[name]
+    model = task.model.partition("/")[2]
+    folder, converted = str(prepare(model)), str(prepare(model, "ctranslate2-float32"))
+    sources = AutoTokenizer.from_pretrained(folder)(task.texts).input_ids
+    own = GenerationConfig.from_pretrained(folder).to_diff_dict()
+    shared = {"sources": sources, "folder": folder, "settings": task.settings}
+    theirs = shared | {"folder": converted, "settings": own | task.settings}
+    batches = [{"batch": size} for size in _BATCHES[name]]
+    ways = [batch | {"in_replicas": replicas} for batch in batches for replicas in (False, True)]
+    starts = {}
+    for engine, dtype, setup, choices in [
+        *(("logitry", dtype, shared, []) for dtype in ("float32", "bfloat16", "int8")),
+        *(("ctranslate2", dtype, theirs, ways) for dtype in ("float32", "int8")),
+        ("transformers", "float32", shared, batches),
+    ]:
+        start = partial(Engine, name=engine, dtype=dtype, **setup)
+        starts[engine, dtype] = partial(start, **_best(start, choices) if choices else {})
+    with ExitStack() as stack:
+        engines = {key: start(stack) for key, start in starts.items()}
+        times = interleave({key: engine.seconds for key, engine in engines.items()}, rounds)
+    rows, reference = [], engines["transformers", "float32"].outputs
+    for (engine, dtype), each in times.items():
+        ratio, outputs = Estimate.of(each / times["logitry", dtype]), engines[engine, dtype].outputs
+        lead = f"{ratio:.2f}, target {_TARGETS[engine]}" if engine in _TARGETS else ""
+        same = sum(ours == other for ours, other in zip(outputs, reference, strict=True))
+        rows.append(
+            [
+                name,
+                engine,
+                dtype,
+                f"{np.median(each):.2f} s",
+                f"{sum(map(len, outputs)):,}",
+                f"{same} of {len(outputs)}",
+                lead,
+            ]
+        )
+    return rows
+
+
+def main() -> None:
+    arguments = report.arguments(__doc__, TASKS, rounds=3)
+    rows = [row for name in arguments.rows for row in measure(name, arguments.rounds)]
+    header = ["Work", "Engine", "Weights", "Time", "Tokens", "As transformers'", "Logitry's lead"]
+    report.save("encoder-decoder", report.table(header, rows), rows)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,19 @@
+"""Translation with a glossary: beam search puts each required term where it fits."""
+
+from logitry import LLM, SamplingParams
+
+GLOSSARY = {"car": "Fahrzeug", "doctor": "Mediziner", "building": "Bauwerk", "shop": "Laden", "computer": "Rechner"}
+SENTENCES = [
+    "The doctor parked the car behind the school.",
+    "The old building has a shop on the ground floor.",
+    "My computer is too slow for this work.",
+]
+
+with LLM("google-t5/t5-small") as llm:
+    for sentence in SENTENCES:
+        terms = [german for english, german in GLOSSARY.items() if english in sentence]
+        print(sentence)
+        for title, required in ("Free", []), (", ".join(terms), terms):
+            params = SamplingParams(beam_width=12, required_strings=required, max_tokens=60)
+            [result] = llm.generate(f"translate English to German: {sentence}", params)
+            print(f"  {title}: {result.outputs[0].text}")

@@ -1,0 +1,13 @@
+"""Translates a file, a sentence a line: python examples/translate.py english.txt > german.txt"""
+
+import sys
+from pathlib import Path
+
+from logitry import LLM, SamplingParams
+
+lines = Path(sys.argv[1]).read_text(encoding="utf-8-sig").splitlines()
+prompts = [f"translate English to German: {line}" for line in lines if line.strip()]
+with LLM("google-t5/t5-small") as llm:
+    results = iter(llm.generate(prompts, SamplingParams(beam_width=4, max_tokens=256)))
+for line in lines:
+    print(next(results).outputs[0].text if line.strip() else "")
