@@ -34,7 +34,7 @@ def test_extract(printed):
 
 
 def test_retrieve(printed):
-    assert re.findall(r": (\w+)", printed("retrieve.py")) == ["re", "random", "argparse"]
+    assert re.findall(r": (\w+)", printed("retrieve.py")) == ["re", "random", "argparse", "subprocess"]
 
 
 def test_search_tree(printed):

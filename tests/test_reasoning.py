@@ -19,7 +19,7 @@ HARMONY = "<|channel|>analysis<|message|>Hm, é.<|end|><|start|>assistant<|chann
 TURNS = {  # each thinks "Hm, é." and answers "yes"
     "qwen3": "<think>Hm, é.</think>\n\nyes",
     "qwen3_5_think": "Hm, é.</think>\n\nyes",
-    "glm4moe": "\n<think>Hm, é.</think>\nyes",
+    "glm4moe": "Hm, é.</think>\nyes",
     "olmo3_think": "Hm, é.</think>yes",
     "mistral_medium_3_5": "[THINK]Hm, é.[/THINK]yes",
     "gemma4": "<|channel>thought\nHm, é.<channel|>yes",
@@ -127,7 +127,9 @@ def test_the_budget_closes_the_thinking_and_then_the_answer_is_steered(load, bac
 def test_a_closing_of_several_tokens_is_forced_whole(load, template, spelt):
     llm = load(template, spelt)
     prompt = llm.render_chat(ASK) + ([] if spelt else llm.tokenize("<|channel|>analysis<|message|>"))
-    params = SamplingParams(thinking_token_budget=2, guided_regex="yes", temperature=0, max_tokens=60)
+    params = SamplingParams(
+        thinking_token_budget=2, guided_regex="yes", temperature=0, max_tokens=60, skip_special_tokens=False
+    )
     [output] = llm.generate(prompt, params)[0].outputs
     assert output.text == "yes" and output.reasoning == llm.detokenize(output.token_ids[:2])
     assert re.match(r"</think>|<\|end\|><\|start\|>assistant", llm.detokenize(output.token_ids[2:]))
@@ -161,7 +163,7 @@ def test_the_effort_goes_to_the_template(load):
 @pytest.mark.parametrize("search", [{"temperature": 0}, {"beam_width": 2}])
 def test_a_stop_string_may_name_a_special_token(micro_llm, search):
     def ending(**fields):
-        params = SamplingParams(max_tokens=6, logit_bias={1: 100}, length_penalty=0, **search, **fields)
+        params = SamplingParams(max_tokens=6, logit_bias={1: 100}, length_penalty=2, **search, **fields)
         output = micro_llm.generate("a", params)[0].outputs[0]
         return len(output.token_ids), output.text, output.stop_reason
 

@@ -15,7 +15,7 @@ os.environ["RUST_LIB_BACKTRACE"] = "0"
 def compiled(micro_tokenizer):
     """From SamplingParams' fields to their constraint."""
     compiler = ConstraintCompiler(micro_tokenizer)
-    return lambda **fields: compiler.compile(SamplingParams(**fields), 1)[0]
+    return lambda **fields: compiler.compile(SamplingParams(**fields), 1)
 
 
 @pytest.fixture(scope="session")

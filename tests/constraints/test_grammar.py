@@ -81,5 +81,5 @@ def test_a_special_token_by_name(compiled, look, micro_llm):
 def test_one_compilation_serves_all_prompts(micro_tokenizer, monkeypatch):
     built = []
     monkeypatch.setattr(grammar, "new_matcher", lambda *given: built.append(given) or guards.new_matcher(*given))
-    constraints = ConstraintCompiler(micro_tokenizer).compile(SamplingParams(guided_json={"type": "array"}), 256)
-    assert (len(constraints), len(built)) == (256, 1)
+    constraint = ConstraintCompiler(micro_tokenizer).compile(SamplingParams(guided_json={"type": "array"}), 256)
+    assert (len({constraint.start() for _ in range(256)}), len(built)) == (256, 1)

@@ -35,7 +35,9 @@ def test_the_api_needs_the_key(guarded, header):
             http.put("/v1/catalogs/a"),
             *(http.post(route, json={}) for route in ROUTES),
         ]:
-            assert (response.status_code, response.json()["error"]["code"]) == (401, "invalid_api_key")
+            error = response.json()["error"]
+            assert (response.status_code, error["type"]) == (401, "authentication_error")
+            assert response.url.path.startswith("/v1/messages") or error["code"] == "invalid_api_key"
         for route in ("/health", "/metrics", "/", "/playground/main.js"):
             assert http.get(route).status_code == 200
         assert http.head("/health").status_code == 200
@@ -89,7 +91,7 @@ def test_a_client_that_stalls_is_dropped(long_model):
     with serving(long_model, "--kv-cache-tokens", 1_000_000, prelude=impatient) as server:
         with unread(server, missing_bytes=1) as connection:
             assert connection.recv(100).startswith(b"HTTP/1.1 408")
-        with unread(server, stream=True, logprobs=20, n=8, temperature=1, **ENDLESS):
+        with unread(server, stream=True, logprobs=20, n=2, temperature=1, **ENDLESS | {"max_tokens": 90_000}):
             wait_until(lambda: " 499 " in server.log())
             wait_until(server.is_idle)
             if sys.platform == "linux":

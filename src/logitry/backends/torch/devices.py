@@ -46,7 +46,7 @@ def weights_dtype(options: EngineOptions, device: torch.device) -> torch.dtype:
 
 
 def has_own_memory(device: torch.device) -> bool:
-    return hasattr(torch.get_device_module(device), "mem_get_info")
+    return hasattr(getattr(torch, device.type, None), "mem_get_info")
 
 
 def free_bytes(device: torch.device) -> int:
