@@ -4,7 +4,7 @@ MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet
 
-.PHONY: run serve test test-models test-gguf test-seq2seq test-clients soak lint bench test-gpu bench-gpu
+.PHONY: run serve test test-models test-gguf test-seq2seq test-clients test-arm soak lint bench test-gpu bench-gpu
 
 run: .venv/has-base
 	$(BIN)/python examples/tour.py
@@ -39,6 +39,10 @@ test-clients: .venv/has-base
 	.venv/clients/bin/python -m pip install --quiet -r tests/clients/requirements.txt
 	$(BIN)/logitry generate $(MODEL) Hello --max-tokens 1
 	tests/clients/run.sh $(BIN)/logitry .venv/clients/bin/python $(MODEL) $(ARGS)
+
+# The CPU kernels on two emulated Arm processors. This needs Debian and its package qemu-user.
+test-arm: .venv/has-tests
+	tests/arm/run.sh .venv/arm $(BIN)/python $(ARGS)
 
 # Servers under mixed load, with clients that leave. Each answer must equal its lone run.
 soak: .venv/has-tests

@@ -54,7 +54,9 @@ def test_every_field_has_a_flag(capsys, name, records):
     with pytest.raises(SystemExit):
         main([name, "--help"])
     flags = capsys.readouterr().out.replace(",", " ").split()
-    assert {f"--{field.name.replace('_', '-')}" for each in records for field in dataclasses.fields(each)} - set(flags) <= {"--logits-processors"}
+    assert {f"--{field.name.replace('_', '-')}" for each in records for field in dataclasses.fields(each)} - set(
+        flags
+    ) <= {"--logits-processors"}
 
 
 @pytest.mark.parametrize(

@@ -50,7 +50,7 @@ def baseline(request, model, workload):
 
 
 @pytest.mark.parametrize("mode", MODES)
-def test_same_bits(model, workload, baseline, mode):
+def test_same_bits(model, workload, baseline, mode, caplog):
     options, expected = baseline
     with (lying_llm if "lies" in mode else LLM)(model, **options | MODES[mode]) as llm:
         for _ in ("cold", "with the prefix cache filled"):
@@ -58,6 +58,7 @@ def test_same_bits(model, workload, baseline, mode):
             for (_, params), result, alone in zip(workload, results, expected, strict=True):
                 assert (result.outputs, result.prompt_logprobs) == (alone.outputs, alone.prompt_logprobs), params
         stats = llm.stats()
+    assert "Traceback" not in caplog.text  # of a proposer, whose faults change no output
     assert stats["kv_tokens_used"] == 0 and stats["prompt_tokens_cached_total"] > 0
     assert (stats["preemptions_total"] > 0) == (mode == "preempting")
     if mode == "multi-step":

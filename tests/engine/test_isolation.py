@@ -64,7 +64,7 @@ def test_a_fault_in_one_request_ends_it_alone(micro_llm, owner, method, search):
 
     def failing(self, *arguments, **keywords):
         is_doomed = self._request is request if owner is Output else self._constraint is request.constraint
-        return 1 / 0 if is_doomed and next(calls) == 4 else working(self, *arguments, **keywords)
+        return 1 / 0 if is_doomed and next(calls) >= 4 else working(self, *arguments, **keywords)
 
     with patch.object(owner, method, failing):
         failed, other = run(micro_llm._runtime.engine, [request, *micro_llm._runtime.prepare(["a"], healthy)])

@@ -37,6 +37,12 @@ CALLS = {
     "llama3_1": r"\{.*\}",
     "gemma3": r"\{.*\}",
 }
+CLOSINGS = {
+    "qwen3_6": "</tool_call>",
+    "gemma4_v10": "<tool_call|>",
+    "lfm2_2_5_v4": "<|tool_call_end|>",
+    "mistral_medium_3_5": "[TOOL_CALLS]",
+}
 ONE_CALL_A_TURN = {"gptoss", "llama3_1", "gemma3"}
 PLACE = {"type": "object", "properties": {"city": {"type": "string", "maxLength": 40}}, "required": ["city"]}
 SCHEMA = {
@@ -95,7 +101,7 @@ def summary(choice):
 
 def reply(served, text, **fields):
     """The calls, content and finish reason if the model says `text`, streamed or not. None if it may not."""
-    body = {"messages": [ASK], "tools": TOOLS, "reasoning_effort": "none"} | fields
+    body = {"messages": [ASK], "tools": TOOLS, "chat_template_kwargs": {"enable_thinking": False}} | fields
     whole, streamed = (served.generation(CHAT, body | {"stream": stream}) for stream in (False, True))
     if not (updates := recite(whole.requests[0], served.runtime.tokenize(text))):
         return None
@@ -127,11 +133,10 @@ def test_what_the_template_writes_is_read_back(load, name):
 
 
 @settings(max_examples=25)
-@pytest.mark.parametrize("name", ["qwen3_6", "gemma4_v10", "lfm2_2_5_v4", "mistral_medium_3_5"])
-@given(
-    st.lists(st.sampled_from([*"\"'\\\n ,)]}é😀1", "</tool_call>", "<tool_call|>", "<|tool_call_end|>"])).map("".join)
-)
+@pytest.mark.parametrize("name", CLOSINGS)
+@given(st.lists(st.sampled_from([*"\"'\\\n ,)]}é😀1", "CLOSING"])).map("".join))
 def test_any_string_survives(load, name, text):
+    text = text.replace("CLOSING", CLOSINGS[name])
     calls = [("plan.trip", {"code": text, "from": {"city": text}})]
     assert reply(load(name), written(load(name), name, *calls)) == (calls, "", "tool_calls")
 
@@ -189,7 +194,7 @@ def test_gpt_oss_calls_in_either_order_after_thinking_or_a_preamble(load):
 def test_a_call_inside_the_thinking_is_no_call(load, strict):
     served, tools = load("qwen3"), [{"type": "function", "function": {"name": "clock", "strict": strict}}]
     call = written(served, "qwen3", ("clock", {}))
-    asked = functools.partial(reply, served, tools=tools, reasoning_effort="high", bad_words=["zzz"])
+    asked = functools.partial(reply, served, tools=tools, chat_template_kwargs={}, bad_words=["zzz"])
     musing = f"<think>Maybe {call}?</think>\n\n"
     assert asked(f"{musing}No.") == ([], f"{musing}No.", "stop")
     assert asked(f"{musing}No.", separate_reasoning=True) == ([], "No.", "stop")

@@ -14,7 +14,6 @@ from tests.server.serving import CHAT, ENDLESS, MESSAGES, PATIENCE, RESPONSES, s
 
 # Here a regex that names "forever" takes that long in its worker, and so does a bad word on its thread.
 PRELUDE = """
-import os, time
 from logitry.constraints import workers
 from logitry.contract.deadlines import check_wanted
 from logitry.server import limits
@@ -22,7 +21,8 @@ from logitry.steering import words
 
 limits.MAX_UPLOAD_BYTES, limits.MAX_IDLE_SECONDS, workers._MOST_WORKERS = 250_000, 2, 2
 run, spelled = workers.WORKERS.run, words._spelled
-workers.WORKERS.run = lambda *call, param: run(*((time.sleep, 999) if "forever" in repr(call) else call), param=param)
+sleep = exec, "import time; time.sleep(999)".ljust(5000)  # as large a job as the regex
+workers.WORKERS.run = lambda *call, param: run(*(sleep if "forever" in repr(call) else call), param=param)
 
 def slowly(texts, *more):
     texts = list(texts)

@@ -19,7 +19,7 @@ from logitry.contract.options import EngineOptions
 from logitry.contract.outputs import FinishReason
 from logitry.engine.group import Group, Job, Span, Step
 from logitry.engine.metrics import Metrics
-from logitry.engine.output import token_logprobs
+from logitry.engine.output import fail_missing_outputs, token_logprobs
 from logitry.engine.processors import processing
 from logitry.engine.scheduler import Plan, Scheduler
 from logitry.engine.speculation.proposal import Proposal
@@ -86,21 +86,24 @@ class Driver:
     def cut_short(self, jobs: Sequence[Job], reason: FinishReason, message: str | None = None) -> None:
         """End them with what they have."""
         for job in jobs:
+            request = job.request
+            if request.needs_prompt_scores or request.tree:
+                job.failure = LogitryError(message) if message else OutOfTime("timeout passed while the prompt was scored")
+                continue
             try:
-                if job.request.needs_prompt_scores or job.request.tree:
-                    raise LogitryError(message) if message else OutOfTime("timeout passed while the prompt was scored")
                 for group in [group for group in job.groups if not group.done]:
                     group.cut_short(reason, message)
-                if len(job.request.outputs) < (1 if job.request.controls.beams else job.request.params.n):
-                    raise LogitryError(message)
             except Exception as error:
-                job.failure = error if isinstance(error, LogitryError) else LogitryError(message or repr(error))
+                _log.error("a request failed", exc_info=error)
+                fail_missing_outputs(request, message or _fault(error))
+            if message:
+                fail_missing_outputs(request, message)
         self.cancel(list(jobs))
         self._report(dict.fromkeys(jobs))
 
     def _blame(self, job: Job, error: Exception) -> None:
         _log.error("a request failed", exc_info=error)
-        self._failures.setdefault(job, f"this request met a fault in the engine: {error!r}")
+        self._failures.setdefault(job, _fault(error))
 
     def _step(self, plan: Plan) -> None:
         backend = self._backend
@@ -231,6 +234,10 @@ class Driver:
         self._guided.pop(group, None)
         self._processed.pop(group, None)
         self._table.remove(group)
+
+
+def _fault(error: Exception) -> str:
+    return f"this request met a fault in the engine: {error!r}"
 
 
 def _commit_scores(span: Span, scores: PromptScores, first_target: np.ndarray, first: int) -> None:

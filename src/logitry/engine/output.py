@@ -184,3 +184,12 @@ class Output:
         )
         if self.finish_reason == "stop":
             set_type(request.outputs[-1], request.params.guided_json)
+
+
+def fail_missing_outputs(request: Request, message: str) -> None:
+    """Those that a fault has kept from being completed come out empty."""
+    present = {output.index for output in request.outputs}
+    for index in sorted(set(range(1 if request.controls.beams else request.params.n)) - present):
+        output = Output(request)
+        output.finish("error", message)
+        output.complete(index, 0)

@@ -13,11 +13,11 @@ def shared_end(first, second):
     return next((count for count, (a, b) in enumerate([*pairs, (0, 1)]) if a != b))
 
 
-@given(st.lists(TOKENS, min_size=1, max_size=60), st.integers(1, 3))
-def test_the_match_within_a_text_is_the_latest_of_the_longest(tokens, repeats):
+@given(st.lists(TOKENS, min_size=1, max_size=60), st.integers(1, 3), st.integers(0, 5))
+def test_the_match_within_a_text_is_the_latest_of_the_longest(tokens, repeats, most):
     tokens = tokens * repeats
     length, end = max([(shared_end(tokens, tokens[:end]), end) for end in range(len(tokens))])
-    assert match_within(as_text(tokens), 5) == ((length, (tokens[end:] * 5)[:5]) if length else NO_MATCH)
+    assert match_within(as_text(tokens), most) == ((length, (tokens[end:] * 5)[:most]) if length else NO_MATCH)
 
 
 @given(st.lists(st.lists(TOKENS, min_size=2, max_size=90), max_size=8), st.lists(TOKENS, min_size=1, max_size=32))

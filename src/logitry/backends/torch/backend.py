@@ -139,8 +139,8 @@ class TorchBackend:
         return selector
 
     def _select(self, selector: Any, batch: Batch, hidden: Tensor, *arguments: Any) -> None:
+        batch.log_words.zero_()  # a selector writes only the columns that its rows use
         batch.log.tokens.fill_(NO_TOKEN)
-        batch.log.parents.zero_()
         logits = self._decoder.logits(hidden)
         ranking.report_candidates(batch, logits, selector.select(batch, logits, *arguments))
         if self._states:

@@ -1,6 +1,7 @@
 """Where the end of a sequence has been seen before (Oliaro et al. 2024, SuffixDecoding)."""
 
 from collections.abc import Sequence
+from itertools import cycle, islice
 from typing import NamedTuple
 
 import numpy as np
@@ -31,8 +32,7 @@ def match_within(text: str, most: int) -> Match:
         length += 1
         end = before = start + length
     # What follows may run into the end of the text, and then it goes round.
-    following = text[end : end + most]
-    return Match(length, list(map(ord, (following * (most // len(following) + 1))[:most]))) if length else NO_MATCH
+    return Match(length, list(map(ord, islice(cycle(text[end : end + most]), most)))) if length else NO_MATCH
 
 
 class EarlierOutputs:

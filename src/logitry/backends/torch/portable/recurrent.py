@@ -19,7 +19,8 @@ def delta_rule(net: DeltaNet, store: DeltaStore, runs: Runs, tokens: DeltaTokens
     """Fills in the runs' part of `outputs`, which is [queries, value heads, value width]."""
     if runs.bounds is None:
         rows = len(runs.reads)
-        outputs[:rows] = _advance(net, store, runs.reads, runs.writes, *(part[:rows, None] for part in tokens))[:, 0]
+        found = _advance(net, store, runs.reads, runs.writes, *(part[:rows, None] for part in tokens))[:, 0]
+        outputs[:rows] = found.where(_leading(runs.counts > 0, found), outputs[:rows])  # a proposal's rows have run
         return
     for read, write, (first, end) in zip(runs.reads[:, None], runs.writes[:, None], runs.bounds, strict=True):
         outputs[first:end] = _advance(net, store, read, write, *(part[None, first:end] for part in tokens))[0]

@@ -87,7 +87,7 @@ class Shaping:
         forced = forced_tokens(self._batch)[:, None]
         self._scores.masked_fill_(forced != NO_TOKEN, -torch.inf)
         self._scores.scatter_(1, forced.where(forced != NO_TOKEN, self._spare), 0)
-        self._scores[:, self._spare] = -torch.inf
+        self._scores.index_put_((self._indices, torch.full_like(forced, self._spare)), self._banned)
 
     def _apply_bans(self, steering: Steering) -> None:
         host, rows, scores = self._host, self._rows, self._scores
