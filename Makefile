@@ -4,7 +4,7 @@ MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet
 
-.PHONY: run serve test test-models test-gguf test-seq2seq test-clients test-arm soak lint bench test-gpu bench-gpu
+.PHONY: run serve test test-slow test-models test-gguf test-seq2seq test-clients test-arm soak lint bench test-gpu bench-gpu
 
 run: .venv/has-base
 	$(BIN)/python examples/tour.py
@@ -13,7 +13,11 @@ serve: .venv/has-base
 	$(BIN)/logitry serve $(MODEL) $(ARGS)
 
 test: .venv/has-tests
-	$(BIN)/python -m pytest $(ARGS)
+	$(BIN)/python -m pytest -m 'not slow' -n 2 --dist loadfile $(ARGS)
+
+# Ray's clusters, the Triton kernels in their interpreter, and the CPU kernels compiled for an older processor.
+test-slow: .venv/has-tests
+	$(BIN)/python -m pytest -m slow $(ARGS)
 
 lint: .venv/has-tests
 	$(BIN)/ruff check .

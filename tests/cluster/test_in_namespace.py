@@ -15,6 +15,8 @@ NAMES = [node.name for node in ast.parse(SCENARIOS.read_bytes()).body if getattr
 # With its own process ids too, so that every process of Ray ends with the run.
 ISOLATED = ["unshare", "-rnpf", "--kill-child", "--mount-proc", "sh", "-c", 'ip link set lo up && "$@"; exit $?', "-"]
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def results(request, tmp_path_factory):

@@ -88,7 +88,9 @@ class Driver:
         for job in jobs:
             request = job.request
             if request.needs_prompt_scores or request.tree:
-                job.failure = LogitryError(message) if message else OutOfTime("timeout passed while the prompt was scored")
+                job.failure = (
+                    LogitryError(message) if message else OutOfTime("timeout passed while the prompt was scored")
+                )
                 continue
             try:
                 for group in [group for group in job.groups if not group.done]:

@@ -304,11 +304,6 @@ class Scheduler:
                 prompt.computed = length
             self._metrics.prompt_tokens_computed_total += prompt.computed - start
             self.store.publish(prompt, request.prompt)
-        if not group.job.is_encoded:  # every token of a source sees every other, so it goes whole, whatever the budget
-            group.job.is_encoded = True
-            plan.sources.append(group.job)
-            plan.budget -= len(request.source)
-            self._metrics.prompt_tokens_computed_total += len(request.source)
         while group.missing and plan.budget > 0:
             beam, start, stop = group.missing.popleft()
             span = Span(group, beam, length + start, length + stop, group.scores_own_tokens)
@@ -320,8 +315,14 @@ class Scheduler:
         if prompt.computed == length and not group.missing:
             group.is_ready = True
             del self._unready[group]
-        if group.is_ready or len(plan.spans) > spans_before:
-            plan.groups.append(group)
+        if not group.is_ready and len(plan.spans) == spans_before:
+            return
+        plan.groups.append(group)
+        if not group.job.is_encoded:  # every token of a source sees every other, so it goes whole, whatever the budget
+            group.job.is_encoded = True
+            plan.sources.append(group.job)
+            plan.budget -= len(request.source)
+            self._metrics.prompt_tokens_computed_total += len(request.source)
 
     def _lengthen(self, plan: Plan) -> None:
         """Give the plan's ready groups the slots for the rest of the window, or else shorten that."""

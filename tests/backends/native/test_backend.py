@@ -78,6 +78,7 @@ for precision in {precisions}:
 
 
 @pytest.mark.skipif(not host_target().has("avx2"), reason="this processor cannot run AVX2")
+@pytest.mark.slow
 def test_the_kernels_compiled_for_avx2_alone_agree(micro_model, micro_llm):
     environment = os.environ | {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma"}
     script = _SCORE.format(precisions=PRECISIONS, tokens=TOKENS)

@@ -14,7 +14,7 @@ from logitry.backends import torch as backend
 ROOT = Path(__file__).parents[3]
 LEAST_SHARED_MEMORY = 99 * 1024  # that a program may use, on any GPU since Ampere
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="Triton is made for Linux only")
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform != "linux", reason="Triton is made for Linux only")]
 
 
 def python(*arguments, **environment):

@@ -126,8 +126,8 @@ def test_a_window_never_waits_for_the_device():
     """The meta device holds no values, so any attempt to read one raises."""
     with patch("logitry.backends.torch.backend.usable_device", torch.device):
         backend = TorchBackend(SUBJECT.setup, OPTIONS, "meta")
-    for calls in record(every_control(), backend=backend)[1:]:
-        assert len(named(calls, "lift_fresh")) == 1  # the grammars' masks are the only upload
+    _, _, *later_steps = record(every_control(), steps=3, backend=backend)  # the first plans the selection
+    assert [len(named(calls, "lift_fresh")) for calls in later_steps] == [1, 1]  # the grammars' masks
 
 
 def dummy_backend(family, **config):

@@ -174,10 +174,11 @@ class Batch:
         self.log_words = memory.buffer("log", words, torch.int32)[:words]
         self.log = Log.within(self.log_words, self.size)
 
-        # Each row's grammar mask, then whether it is satisfied and whether it is exhausted.
+        # Each row's grammar mask, whether it is satisfied and whether it is exhausted. Then which rows think.
         self._memory, words = memory, self.size * (mask_words + 2)
-        self.guidance = memory.buffer("guidance", words, torch.int32)[:words].view(self.size, -1)
-        self.thinking = np.zeros(self.size, bool)
+        guidance = memory.buffer("guidance", words + self.size, torch.int32)
+        self.guidance, self._thinking = guidance[:words].view(self.size, -1), guidance[words : words + self.size]
+        self.host_thinking = np.zeros(self.size, bool)
         self.widest = power_of_two(self.host.width.max())
         self.wants_ranks = bool((self.host.logprobs[leaders] >= 0).any())
         self.wants_alternatives = bool((self.host.logprobs[leaders] > 0).any())
@@ -185,9 +186,13 @@ class Batch:
     def guide(self, guidance: Guidance) -> None:
         table = np.zeros(self.guidance.shape, np.int32)
         rows, words = guidance.masks.shape
-        table[:rows, :words], table[:rows, -2], table[:rows, -1], self.thinking[:rows] = guidance
-        self.thinking &= self.host.has_grammar > 0
-        self._memory.write("guidance", table)
+        table[:rows, :words], table[:rows, -2], table[:rows, -1], self.host_thinking[:rows] = guidance
+        self.host_thinking &= self.host.has_grammar > 0
+        self._memory.write("guidance", np.append(table, self.host_thinking))
+
+    @property
+    def thinking(self) -> Tensor:
+        return self._thinking * self.rows.has_grammar > 0
 
     def places(self, rows: Tensor, positions: Tensor) -> Tensor:
         """Where those positions of those rows are in `tokens` and `slots`."""

@@ -52,7 +52,7 @@ class Selector:
             scores += rows.sums[:, None]
         for search in self._searches:
             _search(batch, scores, *search)
-        _follow(batch, self._memory)
+        _follow(batch)
         _advance(batch)
         return normalisers
 
@@ -83,7 +83,7 @@ def _search(batch: Batch, scores: Tensor, leaders: Tensor, width: int, count: in
     _record(batch, log.sums, places, sums, found)
 
 
-def _follow(batch: Batch, memory: Memory) -> None:
+def _follow(batch: Batch) -> None:
     """Each candidate's node, its state in the automaton, and whether it ends."""
     host, rows, log, arena = batch.host, batch.rows, batch.log, batch.arena
     parents, tokens = batch.owners + log.parents, log.tokens
@@ -103,7 +103,7 @@ def _follow(batch: Batch, memory: Memory) -> None:
         nodes = torch.where(final | ~was_free, nodes, child)
     if host.next_state.any():
         table, completes, data = rows.next_state[parents], rows.completes[parents], rows.byte_data[parents]
-        is_scanned = ~final & (table > 0) & ~memory.upload(batch.thinking)[parents]
+        is_scanned = ~final & (table > 0) & ~batch.thinking[parents]
         spelling = (rows.byte_starts[parents] + tokens).where(is_scanned, 0)
         start, completed = arena[spelling], torch.zeros_like(found)
         for byte in lists(batch, data + start, arena[spelling + 1] - start, host.longest_token.max(), -1).unbind(1):

@@ -110,7 +110,7 @@ class Shortlists:
 
         def after_its_text(offer: _Offer) -> _Offer:
             state = states[offer.beam]
-            thinks = self._batch.thinking[rows.start + offer.beam]
+            thinks = self._batch.host_thinking[rows.start + offer.beam]
             found = state.found if thinks else required.automaton.after(state.scan, state.found, offer.token)[1]
             needed = sum(cost for entry, cost in enumerate(required.costs.tolist()) if not found >> entry & 1)
             return offer._replace(needed=min(offer.needed, needed))

@@ -176,7 +176,7 @@ class _Users:
         return self._memory.upload(np.array(self.listed))
 
     def thinking(self) -> Tensor:
-        return self._memory.upload(self._batch.thinking[self.listed])
+        return self._batch.thinking[self.rows]
 
     def tail(self, count: int, with_prompt: bool = False) -> Tensor:
         """At most `count` last tokens, last first, and then NO_TOKEN."""
