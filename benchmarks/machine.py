@@ -10,8 +10,9 @@ import numpy as np
 from logitry import LLM
 
 from . import report
-from .arithmetic import WEIGHT_BYTES, decode_flops, flops
+from .arithmetic import LARGE_WEIGHTS, WEIGHT_BYTES, decode_flops, flops
 from .ceilings import kernel_share, memory_bandwidth, peak_multiply_rate
+from .compare.models import LARGE, prepare
 from .timing import Estimate, TimedLLM, greedy, interleave, prompts_for, seconds
 from .workloads import MODEL, WORKLOADS, Workload
 
@@ -39,26 +40,34 @@ def _against(ceiling: Callable[[int], float], rate: Callable[[], float], rounds:
     return np.median(ours) / 1e9, np.median(most) / 1e9, Estimate.of(ours / most)
 
 
-def one_row(llm: TimedLLM, rounds: int) -> Result:
+def one_row(llm: TimedLLM, rounds: int, weight_bytes: int = WEIGHT_BYTES, model: str = "SmolLM2") -> Result:
     step = partial(llm.step_seconds, prompts_for(llm, 1), greedy(2 * NEW_TOKENS))
-    ours, most, share = _against(memory_bandwidth, lambda: WEIGHT_BYTES / step(), rounds)
-    return Result("Decoding one row", f"{ours:.1f} of {most:.1f} GB/s", f"{share:.0%}", "85%", share.value >= 0.85)
+    ours, most, share = _against(memory_bandwidth, lambda: weight_bytes / step(), rounds)
+    return Result(f"One row of {model}", f"{ours:.1f} of {most:.1f} GB/s", f"{share:.0%}", "85%", share.value >= 0.85)
 
 
-def _multiplying(title: str, rate: Callable[[], float], rounds: int) -> Result:
+def one_large_row(form: str, quantization: str | None, _: TimedLLM, rounds: int) -> Result:
+    path = prepare(LARGE, form) / "model.gguf" if form.startswith("gguf") else prepare(LARGE)
+    # The embedding is tied to the head, so a step reads every weight once.
+    weight_bytes = path.stat().st_size if path.is_file() else LARGE_WEIGHTS * (1 if quantization else 2)
+    with TimedLLM(str(path), quantization=quantization) as llm:
+        return one_row(llm, rounds, weight_bytes, f"Qwen2.5-1.5B's shape in {quantization or form}")
+
+
+def _multiplying(title: str, rate: Callable[[], float], target: float, rounds: int) -> Result:
     ours, most, share = _against(peak_multiply_rate, rate, rounds)
-    return Result(title, f"{ours:.0f} of {most:.0f} GFLOP/s", f"{share:.0%}", "70%", share.value >= 0.7)
+    return Result(title, f"{ours:.0f} of {most:.0f} GFLOP/s", f"{share:.0%}", f"{target:.0%}", share.value >= target)
 
 
 def prefill(llm: TimedLLM, rounds: int) -> Result:
     work = WORKLOADS["prefill"]
-    return _multiplying("`prefill`", lambda: flops(work) / whole_run(llm, work), rounds)
+    return _multiplying("`prefill`", lambda: flops(work) / whole_run(llm, work), 0.9, rounds)
 
 
 def many_rows(llm: TimedLLM, rounds: int) -> Result:
     work = Workload("", 160, 64, NEW_TOKENS)
     step = partial(llm.step_seconds, prompts_for(llm, work.prompts, work.prompt_tokens), greedy(NEW_TOKENS))
-    return _multiplying("Decoding 160 rows", lambda: decode_flops(work) / (NEW_TOKENS - 1) / step(), rounds)
+    return _multiplying("Decoding 160 rows", lambda: decode_flops(work) / (NEW_TOKENS - 1) / step(), 0.8, rounds)
 
 
 def outside_kernels(llm: TimedLLM, rounds: int) -> Result:
@@ -77,6 +86,10 @@ def int8(name: str, target: float, llm: TimedLLM, rounds: int) -> Result:
 
 ROWS = {
     "one-row": one_row,
+    "one-row-bfloat16": partial(one_large_row, "bfloat16", None),
+    "one-row-int8": partial(one_large_row, "bfloat16", "int8"),
+    "one-row-q4_k_m": partial(one_large_row, "gguf-q4_k_m", None),
+    "one-row-q4_0": partial(one_large_row, "gguf-q4_0", None),
     "prefill": prefill,
     "160-rows": many_rows,
     "outside-kernels": outside_kernels,

@@ -14,6 +14,7 @@ from logitry import LLM, SamplingParams
 from . import report
 from .compare.adapters import Job
 from .compare.adapters.logitry import sampling_params
+from .compare.models import SMALL, prepare
 from .texts import EXTRACT_SCHEMA, edit_chat, extract_chat, prose
 from .timing import Estimate
 from .workloads import MODEL, WORKLOADS, make_bias
@@ -38,14 +39,14 @@ def on_prose(name: str, llm: LLM, seed: int) -> Work:
     return prompts, replace(sampling_params(Job(work, prompts, make_bias(work.bias_entries))), seed=seed)
 
 
-SMALL_GGUF = "bartowski/SmolLM2-135M-Instruct-GGUF:Q4_K_M"
+_ITSELF_IN_4_BITS = "Q4_K_M"
 # The model, its draft model, and the work.
 ROWS: dict[str, tuple[str, str | None, Maker]] = {
     "edit": (MODEL, None, edit),
     "extract": (MODEL, None, extract),
-    **{name: (MODEL, None, functools.partial(on_prose, name)) for name in WORKLOADS if name != "long"},
+    **{name: (MODEL, None, functools.partial(on_prose, name)) for name in WORKLOADS if name not in ("long", "edit")},
     "distilgpt2": ("openai-community/gpt2", "distilbert/distilgpt2", functools.partial(on_prose, "single")),
-    "4-bit": (MODEL, SMALL_GGUF, functools.partial(on_prose, "single")),
+    "4-bit": (MODEL, _ITSELF_IN_4_BITS, functools.partial(on_prose, "single")),
 }
 
 
@@ -57,6 +58,8 @@ def copied_share(prompt: list[int], output: list[int]) -> float:
 
 def compare(model: str, draft_model: str | None, make: Maker, rounds: int) -> dict[str, Any]:
     figures: dict[str, Any] = {"ratios": [], "copied": []}
+    if draft_model == _ITSELF_IN_4_BITS:
+        draft_model = str(prepare(SMALL, "gguf-q4_k_m") / "model.gguf")
     options = {"device": "cpu", "kv_cache_tokens": 8192}
     with LLM(model, speculation="off", **options) as plain, LLM(model, draft_model=draft_model, **options) as quick:
         for llm in plain, quick:  # the grammar is compiled, and the memory touched

@@ -8,6 +8,7 @@ import re
 from pydoc_data.topics import topics
 
 _MODULES = ("shutil", "statistics", "textwrap", "heapq", "tarfile", "quopri", "base64", "difflib", "inspect", "pydoc")
+_MODULES += ("zipfile", "argparse", "tokenize", "pdb", "doctest", "gettext", "platform", "trace", "uuid", "ast")
 _NOTES = [  # made up
     ("Marta Oyelaran", "senior hydrologist", "Northwater Survey Group", "Port Elizabeth", "a tide gauge", "12 March"),
     ("Tobias Lindqvist", "night editor", "Evening Courier Press", "San Sebastian", "two film scanners", "3 October"),

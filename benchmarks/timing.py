@@ -63,10 +63,10 @@ class TimedLLM(LLM):
         raise RuntimeError("the prompts did not start in one step")
 
 
-def tiny_llm(**options: Any) -> TimedLLM:
+def tiny_llm(config: Mapping[str, Any] = {}, **options: Any) -> TimedLLM:
     """The real vocabulary on a model so small that the selection and the engine's own work are most of a step."""
     with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "config.json").write_text(json.dumps(TINY_CONFIG))
+        Path(folder, "config.json").write_text(json.dumps({**TINY_CONFIG, **config}))
         return TimedLLM(folder, load_format="dummy", **options)
 
 

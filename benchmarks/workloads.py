@@ -6,6 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
+from .texts import edit_chat
+
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 VOCABULARY = 49_152
 TEMPERATURE = 0.8
@@ -81,6 +83,7 @@ WORKLOADS = {
         Workload("json", 32, 64, 64, json=True),
         Workload("prefill", 1, 1024, 1),
         Workload("long", 1, 4096, 128),
+        Workload("edit", 1, 512, 200),
     )
 }
 
@@ -96,6 +99,8 @@ def make_prompts(workload: Workload, seed: int, tokenize: Callable[[str], list[i
         words = (rng.choice(part) for _ in range(sentences) for part in _SENTENCE_PARTS)
         return f"{rng.randrange(10**7, 10**8)}. {' '.join(words)}"
 
+    if workload.name == "edit":
+        return [tokenize(edit_chat(seed))]
     if workload.json:
         chat = "<|im_start|>user\n{} Describe this person in JSON.<|im_end|>\n<|im_start|>assistant\n"
         return [tokenize(chat.format(story(2))) for _ in range(workload.prompts)]

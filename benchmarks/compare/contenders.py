@@ -20,6 +20,7 @@ class Contender:
     dtype: str
     lacks: frozenset[str] = frozenset()
     variables: dict[str, str] = field(default_factory=dict)  # {env} stands for the environment's folder
+    speculates: bool = False
     for_single: "Contender | None" = None  # the same engine in a set-up that decodes one row faster
 
     def set_up_for(self, work: Workload) -> "Contender":
@@ -157,5 +158,10 @@ SUITES = {
     "lfm2": _against_llamacpp("LFM2-350M's shape", LFM2),
     "avx2": Suite("SmolLM2-135M, AVX2 alone", _AVX2, _QUARTER),
     "long": Suite("SmolLM2-135M, a prompt of 4,096 tokens", [*_QUICK_TO_START, VLLM], [WORKLOADS["long"]]),
+    "speculating": Suite(
+        "SmolLM2-135M, each engine with speculation on",
+        [replace(engine, speculates=True) for engine in (LOGITRY, _LLAMACPP, OPENVINO, TRANSFORMERS)],
+        [WORKLOADS["edit"]],
+    ),
     "busy": Suite("SmolLM2-135M, beside a busy process", _QUICK_TO_START, _QUARTER[:2], competitor=True),
 }

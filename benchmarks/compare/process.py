@@ -37,7 +37,7 @@ class Worker:
                 text=True,
                 process_group=0,
             )
-        setup = {"model": str(model), "dtype": contender.dtype, "threads": THREADS}
+        setup = {"model": str(model), "dtype": contender.dtype, "threads": THREADS, "speculates": contender.speculates}
         self.about = self._ask(setup | {"workloads": [asdict(work) for work in workloads]})
 
     def run(self, work: Workload, prompts: list[list[int]], seed: int) -> dict[str, Any]:

@@ -11,6 +11,7 @@ class Setup:
     model: str  # the checkpoint's folder, already in the engine's own format
     dtype: str
     threads: int
+    speculates: bool  # by looking the output's end up in the prompt
     workloads: list[Workload]  # all that will be asked, for engines that reserve their memory ahead
 
 

@@ -7,7 +7,9 @@ import re
 from typing import Any
 
 import llama_cpp as llama
+import numpy as np
 from llama_cpp.llama_grammar import json_schema_to_gbnf
+from llama_cpp.llama_speculative import LlamaPromptLookupDecoding
 
 from ...workloads import SCHEMA, TEMPERATURE, TOP_P, Workload
 from . import Answer, Job, Setup
@@ -47,6 +49,7 @@ class Engine:
         self.vocab = llama.llama_model_get_vocab(self.model)
         self.contexts = {work.name: self._context(work, setup.threads) for work in setup.workloads}
         self.batch = llama.llama_batch_init(BATCH_TOKENS, 0, 1)
+        self.lookup = LlamaPromptLookupDecoding(max_ngram_size=3, num_pred_tokens=10) if setup.speculates else None
         extensions = re.findall(r"(AVX\w*|AMX\w*|NEON|SVE) = 1", llama.llama_print_system_info().decode())
         self.version = f"llama-cpp-python {llama.__version__}"
         self.settings = f"{setup.dtype} weights, float16 KV, flash attention, compiled for {' '.join(extensions)}"
@@ -113,6 +116,18 @@ class Engine:
         llama.llama_sampler_accept(grammar, token)
         return token
 
+    def _speculate(self, context: Context, sampler: Sampler, sequence: list[int], length: int) -> None:
+        """Extend the only row to `length` tokens, as its `lookup` example does."""
+        while len(sequence) < length:
+            guesses = self.lookup(np.array(sequence, np.intc)).tolist()[: length - len(sequence) - 1]
+            tokens = enumerate([sequence[-1], *guesses], len(sequence) - 1)
+            self._decode(context, [(token, at, 0, True) for at, token in tokens])
+            for i, guess in enumerate([*guesses, None]):
+                sequence.append(llama.llama_sampler_sample(sampler, context, i))
+                if sequence[-1] != guess:
+                    break
+            llama.llama_memory_seq_rm(llama.llama_get_memory(context), 0, len(sequence) - 1, -1)
+
     def generate(self, job: Job) -> Answer:
         work, context = job.workload, self.contexts[job.workload.name]
         prompts = [prompt for prompt in job.prompts for _ in range(work.n)]
@@ -121,7 +136,9 @@ class Engine:
         grammars = self._grammars(len(prompts)) if work.json else []
         self._prefill(context, job)
         live = list(range(len(prompts)))
-        for _ in range(work.new_tokens):
+        if self.lookup:
+            self._speculate(context, sampler, sequences[0], len(prompts[0]) + work.new_tokens)
+        for _ in range(0 if self.lookup else work.new_tokens):
             self._decode(context, [(sequences[row][-1], len(sequences[row]) - 1, row, True) for row in live])
             for i, row in enumerate(live):
                 token = llama.llama_sampler_sample(sampler, context, i)

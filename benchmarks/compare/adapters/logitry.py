@@ -28,9 +28,10 @@ def sampling_params(job: Job) -> SamplingParams:
 class Engine:
     def __init__(self, setup: Setup) -> None:
         weights: dict[str, Any] = {"quantization": "int8"} if setup.dtype == "int8" else {}
-        self.llm = LLM(setup.model, device="cpu", threads=setup.threads, speculation="off", **weights)
+        speculation = "auto" if setup.speculates else "off"
+        self.llm = LLM(setup.model, device="cpu", threads=setup.threads, speculation=speculation, **weights)
         self.version = version("logitry")
-        self.settings = f"{setup.dtype} weights, speculation off"
+        self.settings = f"{setup.dtype} weights, speculation {speculation}"
 
     def generate(self, job: Job) -> Answer:
         results = self.llm.generate(job.prompts, sampling_params(job), progress=False)

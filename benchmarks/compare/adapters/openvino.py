@@ -44,11 +44,16 @@ class Engine:
         if group := os.environ.get("OPENVINO_GROUP"):  # integer products, and not weights widened to bfloat16
             properties |= {"INFERENCE_PRECISION_HINT": "f32", "DYNAMIC_QUANTIZATION_GROUP_SIZE": int(group)}
             arithmetic = "int8"
+        self.speculates = setup.speculates
+        properties |= {"prompt_lookup": True} if setup.speculates else {}
         self.pipeline = genai.ContinuousBatchingPipeline(setup.model, scheduler, "CPU", properties)
         self.version = genai.__version__
         self.settings = f"{setup.dtype} weights, {arithmetic} arithmetic, continuous batching"
 
     def generate(self, job: Job) -> Answer:
         prompts = [openvino.Tensor(np.array([prompt], np.int64)) for prompt in job.prompts]
-        results = self.pipeline.generate(prompts, [generation_config(job.workload)] * len(prompts))
+        config = generation_config(job.workload)
+        if self.speculates:
+            config.num_assistant_tokens, config.max_ngram_size = 10, 3
+        results = self.pipeline.generate(prompts, [config] * len(prompts))
         return Answer([ids for result in results for ids in result.m_generation_ids])
