@@ -44,7 +44,7 @@ test-clients: .venv/has-base
 	$(BIN)/logitry generate $(MODEL) Hello --max-tokens 1
 	tests/clients/run.sh $(BIN)/logitry .venv/clients/bin/python $(MODEL) $(ARGS)
 
-# The CPU kernels on two emulated Arm processors. This needs Debian and its package qemu-user.
+# The CPU kernels on an emulated Arm processor. This needs Debian with qemu-user, and takes most of an hour.
 test-arm: .venv/has-tests
 	tests/arm/run.sh .venv/arm $(BIN)/python $(ARGS)
 

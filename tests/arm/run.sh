@@ -15,14 +15,24 @@ if [ ! -e "$folder/ready" ]; then
   for package in "$folder"/cache/archives/*.deb; do dpkg-deb -x "$package" "$folder/root"; done
   version=$(readlink "$folder/root/usr/bin/python3")
   "$python" -m pip install --quiet --target "$folder/packages" --python-version "${version#python}" --only-binary :all: \
-    --platform manylinux_2_28_aarch64 --platform manylinux_2_27_aarch64 --platform manylinux2014_aarch64 . pytest scipy
+    $(printf -- "--platform manylinux_2_%s_aarch64 " $(seq 17 36)) . pytest scipy
   touch "$folder/ready"
 fi
 
 export ARM_CASES="$folder/cases"
 "$python" -m tests.arm.save_cases
-# One with sdot alone, and one with i8mm and bfdot too.
-for cpu in ${ARM_CPUS:-neoverse-n1 max,sve=off}; do
-  QEMU_CPU=$cpu PYTHONPATH="src:$folder/packages" qemu-aarch64 -L "$folder/root" "$folder/root/usr/bin/python3" \
-    -m pytest --noconftest -p no:cacheprovider tests/backends/native/test_tiles.py tests/arm/whole_models.py "$@"
-done
+
+# A script, so that the processes which the engine starts are emulated too.
+cat > "$folder/python" <<END
+#!/bin/sh
+export PYTHONHOME="$folder/root/usr" PYTHONPATH="$PWD/src:$folder/packages"
+exec qemu-aarch64 -0 "$folder/python" -L "$folder/root" "$folder/root/usr/bin/python3" "\$@"
+END
+chmod +x "$folder/python"
+arm_pytest() { "$folder/python" -m pytest --noconftest -p no:cacheprovider "$@"; }
+
+# The first has sdot alone. The second has i8mm and bfdot too, and so can run the older processors' tiles as well.
+export QEMU_CPU=neoverse-n1
+arm_pytest tests/arm/whole_models.py -k features
+export QEMU_CPU=max,sve=off,pauth=off
+arm_pytest tests/backends/native/test_tiles.py tests/arm/whole_models.py "$@"
