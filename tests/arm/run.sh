@@ -23,13 +23,13 @@ export ARM_CASES="$folder/cases"
 "$python" -m tests.arm.save_cases
 
 # A script, so that the processes which the engine starts are emulated too.
-cat > "$folder/python" <<END
+cat > "$folder/root/usr/bin/python" <<END
 #!/bin/sh
 export PYTHONHOME="$folder/root/usr" PYTHONPATH="$PWD/src:$folder/packages"
-exec qemu-aarch64 -0 "$folder/python" -L "$folder/root" "$folder/root/usr/bin/python3" "\$@"
+exec qemu-aarch64 -0 "$folder/root/usr/bin/python" -L "$folder/root" "$folder/root/usr/bin/python3" "\$@"
 END
-chmod +x "$folder/python"
-arm_pytest() { "$folder/python" -m pytest --noconftest -p no:cacheprovider "$@"; }
+chmod +x "$folder/root/usr/bin/python"
+arm_pytest() { "$folder/root/usr/bin/python" -m pytest --noconftest -p no:cacheprovider "$@"; }
 
 # The first has sdot alone. The second has i8mm and bfdot too, and so can run the older processors' tiles as well.
 export QEMU_CPU=neoverse-n1

@@ -107,6 +107,14 @@ class TestAnthropic:
 
 
 class TestOpenAIAgents:
+    @pytest.fixture(autouse=True)
+    def new_client(self):
+        """Its default one stays bound to the event loop of an earlier test."""
+        from agents import set_default_openai_client
+        from openai import AsyncOpenAI
+
+        set_default_openai_client(AsyncOpenAI(), use_for_tracing=False)
+
     def run(self, text, **settings):
         from agents import Agent, Runner
 

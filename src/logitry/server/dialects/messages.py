@@ -62,8 +62,10 @@ class Messages(Parts):
     @classmethod
     def error_reply(cls, error: LogitryError) -> tuple[int, Json]:
         status = described(error)[0]
-        details = {"type": _ERROR_TYPES.get(status, "invalid_request_error"), "message": str(error)}
-        return status, {"type": "error", "error": details}
+        body: Json = {"type": _ERROR_TYPES.get(status, "invalid_request_error"), "message": str(error)}
+        if getattr(error, "param", None) == "thread":  # on this code, Anthropic's tool runner goes on without one
+            body["details"] = {"error_code": "thread_unsupported_request"}
+        return status, {"type": "error", "error": body}
 
     def _events(self, delta: Delta) -> list[Event]:
         return [event for event in super()._events(delta) if self._shows_thinking or event.kind != "thought"]

@@ -10,7 +10,7 @@ from logitry.server.dialects.parts import text_at, typed_objects
 from logitry.server.json_fields import Fields, Json, json_object
 from logitry.server.tools.declared import Mode, Tools, as_function
 
-_UNSUPPORTED = ("container", "context_management", "diagnostics", "mcp_servers")
+_UNSUPPORTED = ("thread", "compaction", "container", "context_management", "diagnostics", "fallbacks", "mcp_servers")
 _WITH_NO_EFFECT = ("cache_control", "inference_geo", "speed", "user_profile_id", "workspace_id")
 CONVERSATION_FIELDS = frozenset(
     {"messages", "system", "tools", "tool_choice", "thinking", "output_config"}
