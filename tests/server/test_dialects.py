@@ -248,4 +248,7 @@ def test_usage_in_every_chunk(server, route):
 
 def test_a_thread_is_refused_with_the_code_on_which_the_client_goes_on_without_it(server):
     error = server.post(MESSAGES, thread={"type": "create"}).json()["error"]
-    assert (error["message"], error["details"]) == ("thread is not supported", {"error_code": "thread_unsupported_request"})
+    assert (error["message"], error["details"]) == (
+        "thread is not supported",
+        {"error_code": "thread_unsupported_request"},
+    )

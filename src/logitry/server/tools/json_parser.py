@@ -11,6 +11,7 @@ from collections.abc import Collection
 
 from logitry.server import wire
 from logitry.server.events import Event, merged, new_call
+from logitry.server.tools.readers import arguments_of
 
 _OPENING_TAG, _CLOSING_TAG = "<tool_call>", "</tool_call>"
 _PYTHON_TAG = "<|python_tag|>"
@@ -93,10 +94,10 @@ class JsonParser:
                 self._held = ""
 
     def _read_whole(self, source: str) -> bool:
-        """For a call whose keys come in another order, or that has no arguments."""
+        """For a call whose keys come in another order, or whose arguments are missing or quoted."""
         with contextlib.suppress(ValueError):
             call = wire.parsed(source.encode())
-            name, arguments = call.get("name"), call.get("arguments", call.get("parameters", {}))
+            name, arguments = call.get("name"), arguments_of(call)
             if isinstance(name, str) and name in self._names and isinstance(arguments, dict):
                 self._announce(name)
                 self._events.append(Event("call", json.dumps(arguments, ensure_ascii=False)))

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from logitry.server import wire
 from logitry.server.json_fields import Json
 from logitry.server.tools.literals import Scanner
 
@@ -20,7 +21,13 @@ _PYTHON_CONSTANTS = {"True": "true", "False": "false", "None": "null"}
 def json_list(text: str, _: Functions) -> Calls:
     match json.loads(text):
         case list(calls) if all(isinstance(call, dict) for call in calls):
-            yield from ((call.get("name"), call.get("arguments", {})) for call in calls)
+            yield from ((call.get("name"), arguments_of(call)) for call in calls)
+
+
+def arguments_of(call: Json) -> Any:
+    """Of a call in JSON. Some models quote them as a string, as OpenAI's replies do."""
+    arguments = call.get("arguments", call.get("parameters", {}))
+    return wire.parsed(arguments.encode()) if isinstance(arguments, str) else arguments
 
 
 def mistral_calls(text: str, _: Functions) -> Calls:
