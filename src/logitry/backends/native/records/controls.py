@@ -1,5 +1,9 @@
 """The records of backends/controls.py as the kernels see them. Each field is read from the attribute of its name."""
 
+import dataclasses
+from typing import TYPE_CHECKING, Any
+
+from logitry.backends.controls import Controls
 from logitry.backends.native.memory import Bytes, Floats, Ints, Record
 
 
@@ -71,43 +75,32 @@ class DryRecord(Record):
 
 
 class ControlsRecord(Record):
-    max_tokens: int
-    min_tokens: int
+    """It also has each plain number of Controls."""
+
     end_ids: Ints
     end_count: int
     eos_ids: Ints
     eos_count: int
     automaton: AutomatonRecord
-    first_token: int
-    last_token: int
     bias: BiasRecord
     sequence_bias: SequencesRecord
     favoured: SequencesRecord
-    repetition_penalty: float
-    frequency_penalty: float
-    presence_penalty: float
     dry: DryRecord
     allowed: Ints
     bad_words: SequencesRecord
     banned: BannedRecord
     required: RequiredRecord
-    no_repeat_ngram_size: int
     trie: TrieRecord
-    has_grammar: int
-    temperature: float
-    top_n_sigma: float
-    top_k: int
-    top_p: float
-    min_p: float
-    xtc_probability: float
-    xtc_threshold: float
-    seed: int
-    beams: int
-    candidates: int
-    num_beam_groups: int
-    diversity_penalty: float
     shortlists: int
     keeps_banks: int
-    normalise: int
-    logprobs: int
-    prompt_logprobs: int
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any: ...
+
+
+ControlsRecord.__annotations__ |= {
+    field.name: float if field.type is float else int
+    for field in dataclasses.fields(Controls)
+    if field.type in (bool, int, float)
+}
