@@ -17,7 +17,7 @@ from logitry.backends.native.backend import NativeBackend
 from logitry.backends.protocol import Guidance
 from logitry.backends.torch.backend import TorchBackend
 from logitry.backends.torch.memory import Memory
-from logitry.constraints.masks import fill_masks
+from logitry.constraints import masks as masks_module
 from logitry.engine.scheduler import Scheduler
 
 from . import report
@@ -26,6 +26,10 @@ from .workloads import MODEL, SCHEMA
 
 REQUESTS, ROWS, SHARED_TOKENS, VOCABULARY = 1024, 256, 1984, 1000
 BACKENDS = {"native": NativeBackend, "torch": TorchBackend}
+MASK_STEPS = 20
+_WORDS = {"type": "string", "maxLength": 40, "pattern": "^[A-Za-z ,]+$"}
+SCHEMAS = {"Eight plain fields": SCHEMA, "Strings with a pattern": {"type": "array", "minItems": 30, "items": _WORDS}}
+_QUESTION = [{"role": "user", "content": "Describe a person in JSON."}]
 
 
 class Watch:
@@ -81,36 +85,32 @@ def under_load(backend: str) -> dict[str, Any]:
     }
 
 
-def masks(rounds: int) -> str:
-    """Each row is at a place of its own in an answer, and nothing comes from the cache of masks."""
-    with LLM(MODEL, load_format="dummy", kv_cache_tokens=4096) as llm:
-        params = SamplingParams(guided_json=SCHEMA, max_tokens=100, temperature=1, seed=0, n=16)
-        [request], outputs = llm._runtime.prepare([[1]], params), llm.generate([1], params)[0].outputs
-    guidance, rng = Guidance.of(ROWS, -(-request.vocabulary.size // 32)), random.Random(0)
-    texts = [rng.choice(outputs).token_ids for _ in range(ROWS)]
-    beginnings = [tokens[: rng.randrange(len(tokens))] for tokens in texts]
+def masks(llm: LLM, name: str, rounds: int) -> list[str]:
+    """The rows follow sampled answers, each a few tokens ahead of the next."""
+    params = SamplingParams(guided_json=SCHEMAS[name], max_tokens=2 * MASK_STEPS, temperature=1, seed=0, n=16)
+    answers = [output.token_ids for output in llm.chat(_QUESTION, params)[0].outputs]
+    rng = random.Random(0)
+    paths = [(answer, rng.randrange(len(answer) - MASK_STEPS)) for answer in rng.choices(answers, k=ROWS)]
 
-    def fill(fewest: int, is_cached: bool) -> float:
+    def step_seconds(fewest_slow: int) -> float:
+        [request] = llm._runtime.prepare([[1]], params)
+        guidance, times = Guidance.of(ROWS, -(-request.vocabulary.size // 32)), []
         matchers = {row: request.start_matcher() for row in range(ROWS)}
-        for matcher, tokens in zip(matchers.values(), beginnings, strict=True):
-            if not is_cached:
-                matcher._place = None
-            for token in tokens:
-                matcher.advance(token)
-        with mock.patch("logitry.constraints.masks._FEWEST_IN_PARALLEL", fewest):
-            return seconds(lambda: fill_masks(matchers, guidance, print))
+        with mock.patch.object(masks_module, "_FEWEST_SLOW", fewest_slow):
+            for step in range(MASK_STEPS):
+                for matcher, (answer, start) in zip(matchers.values(), paths, strict=True):
+                    for token in answer[start + step - 1 : start + step] if step else answer[:start]:
+                        matcher.advance(token)
+                times.append(seconds(lambda: masks_module.fill_masks(matchers, guidance, print)))
+        return float(np.median(times))
 
-    ways = {"In series": (ROWS + 1, False), "In parallel": (1, False), "With the cache, as they run": (1, True)}
-    times = interleave({name: partial(fill, *way) for name, way in ways.items()}, rounds)
-    rows = [
-        [name, f"{np.median(each) * 1e3:.2f} ms", f"{Estimate.of(times['In series'] / each):.2f}"]
-        for name, each in times.items()
-    ]
-    return report.table([f"JSON masks for {ROWS} rows", "Time", "Times faster"], rows)
+    ways = {"in series": ROWS, "as they run": masks_module._FEWEST_SLOW}
+    series, own = interleave({way: partial(step_seconds, fewest) for way, fewest in ways.items()}, rounds).values()
+    return [name, *(f"{np.median(each) * 1e3:.1f} ms" for each in (series, own)), f"{Estimate.of(series / own):.2f}"]
 
 
 def main() -> None:
-    arguments = report.arguments(__doc__, [*BACKENDS, "masks"], rounds=30)
+    arguments = report.arguments(__doc__, [*BACKENDS, "masks"], rounds=9)
     results = {name: under_load(name) for name in arguments.rows if name in BACKENDS}
 
     def cost(notes: list[tuple[float, int]]) -> str:
@@ -128,11 +128,12 @@ def main() -> None:
         ]
         for name, r in results.items()
     ]
-    report.save(
-        "host",
-        report.table(header, rows) + ("\n" + masks(arguments.rounds) if "masks" in arguments.rows else ""),
-        results,
-    )
+    tables = [report.table(header, rows)]
+    if "masks" in arguments.rows:
+        with LLM(MODEL, device="cpu", kv_cache_tokens=4096) as llm:
+            rows = [masks(llm, name, arguments.rounds) for name in SCHEMAS]
+        tables.append(report.table([f"JSON masks for {ROWS} rows", "In series", "As they run", "Times faster"], rows))
+    report.save("host", "\n".join(tables), results)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """Constraints through the whole engine, with the other controls."""
 
 import json
+import math
 import random
 import re
 
@@ -11,6 +12,8 @@ import pytest
 from hypothesis import given, settings
 
 from logitry import LLM, SamplingParams
+from logitry.constraints import masks
+from logitry.constraints.grammar import GrammarCompiler, GrammarConstraint
 from tests.checkpoints import EOS, oracle_beams, oracle_total
 from tests.constraints.strategies import CHOICES, REGEXES, SCHEMAS
 from tests.refusals import refused
@@ -147,3 +150,16 @@ def test_a_catalog_is_replaced_and_removed_for_later_requests_only(micro_llm):
         run(micro_llm, guided_catalog="pets")
     with refused("name", "pets"):
         micro_llm.remove_catalog("pets")
+
+
+@pytest.mark.parametrize("search", [{"n": 12, "seed": 1}, {"beam_width": 12, "n": 12}], ids=["samples", "beams"])
+def test_masks_computed_on_several_threads_change_no_output(micro_llm, monkeypatch, search):
+    schema = {"type": "array", "minItems": 3, "items": {"type": "string", "pattern": "^[a-z]{2,6}$"}}
+    monkeypatch.setattr(masks, "_SLOW_SECONDS", math.inf)
+    in_series = run(micro_llm, guided_json=schema, **search)
+    monkeypatch.setattr(masks, "_SLOW_SECONDS", 0)
+    lanes, deal = [], GrammarConstraint.next_lane
+    monkeypatch.setattr(GrammarConstraint, "next_lane", lambda self: lanes.append(deal(self)) or lanes[-1])
+    monkeypatch.setattr(GrammarCompiler, "threads", property(lambda self: 3))
+    assert run(micro_llm, guided_json=schema, **search) == in_series
+    assert set(lanes) == {0, 1, 2}

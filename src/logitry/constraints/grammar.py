@@ -2,6 +2,7 @@
 
 Its matchers never raise: one that has failed allows only EOS, which looks like success.
 Copies of a matcher share its lexer, whose states pile up, and all of them fail when that hits a limit.
+They also take turns at it, so rows whose masks are computed together are dealt out to *lanes*, each with a lexer.
 """
 
 import functools
@@ -95,8 +96,12 @@ class GrammarCompiler:
         self._grammars: ByteLimitedCache[Grammar] = ByteLimitedCache(_CACHE_BYTES)
 
     @functools.cached_property
+    def threads(self) -> int:
+        return min(usable_cores(), _MOST_MASK_THREADS)
+
+    @functools.cached_property
     def executor(self) -> LLExecutor:
-        return LLExecutor(min(usable_cores(), _MOST_MASK_THREADS))
+        return LLExecutor(self.threads)
 
     def compile(self, field: str, params: SamplingParams, prompts: int, any_spelling: bool) -> "GrammarConstraint":
         text = SchemaSource.of(params) if field == "guided_json" else getattr(params, field)
@@ -130,9 +135,9 @@ class GrammarConstraint:
     def __init__(self, compiler: GrammarCompiler, grammar: Grammar, source: Source, digest: bytes) -> None:
         self.compiler, self.grammar, self.digest = compiler, grammar, digest
         self.field, self.any_spelling = source.field, source.any_spelling
-        self._origin = self._compiled()
-        if self._origin.is_error():
-            raise refusal(self.field, self._origin.get_error())
+        self._origins, self._dealt = {0: self._compiled()}, 0
+        if self._origins[0].is_error():
+            raise refusal(self.field, self._origins[0].get_error())
         # A grammar that fails at its first mask is refused, and never reaches the engine.
         if failure := self.start().fill(Guidance.of_one_row(-(-len(compiler.tokens.tokens) // 32)), 0):
             raise InvalidRequest(failure, self.field)
@@ -142,19 +147,25 @@ class GrammarConstraint:
 
     def start(self) -> "GrammarMatcher":
         places = self.grammar.places
-        return GrammarMatcher(self, self._origin.deep_copy(), None, places.start if places else None)
+        return GrammarMatcher(self, self._origins[0].deep_copy(), None, places.start if places else None)
 
-    def replay(self, tokens: list[int], then: Callable[[LLMatcher], object]) -> LLMatcher:
+    def next_lane(self) -> int:
+        self._dealt += 1
+        return (self._dealt - 1) % self.compiler.threads if self.grammar.is_quick else 0
+
+    def replay(self, tokens: list[int], then: Callable[[LLMatcher], object], lane: int = 0) -> LLMatcher:
         """A matcher that has taken the tokens and one action more. A lexer that gives out is replaced, once."""
 
         def attempt() -> LLMatcher:
-            matcher = self._origin.deep_copy()
+            if lane not in self._origins:
+                self._origins[lane] = self._compiled()
+            matcher = self._origins[lane].deep_copy()
             matcher.consume_tokens(tokens)
             then(matcher)
             return matcher
 
         if _lexer_gave_out(matcher := attempt()) and self.grammar.is_quick:
-            self._origin = self._compiled()
+            self._origins[lane] = self._compiled()
             return attempt()
         return matcher
 
@@ -179,15 +190,18 @@ class GrammarConstraint:
 
 
 class GrammarMatcher:
-    __slots__ = ("_constraint", "_history", "_matcher", "_place")
+    __slots__ = ("_constraint", "_history", "_lane", "_matcher", "_place")
 
     def __init__(
         self, constraint: GrammarConstraint, matcher: LLMatcher, history: _History, place: Place | None
     ) -> None:
         self._constraint, self._matcher, self._history, self._place = constraint, matcher, history, place
+        self._lane: int | None = None  # until it is dealt one, it uses the first
 
     def copy(self) -> "GrammarMatcher":
-        return GrammarMatcher(self._constraint, self._matcher.deep_copy(), self._history, self._place)
+        copy = GrammarMatcher(self._constraint, self._matcher.deep_copy(), self._history, self._place)
+        copy._lane = self._lane
+        return copy
 
     def allows(self, token: int) -> bool:
         if not self._constraint.grammar.is_quick:  # guesses must not wear a lexer that cannot be replaced
@@ -218,7 +232,14 @@ class GrammarMatcher:
 
     def compute_together(self, matchers: Mapping[int, "GrammarMatcher"], guidance: Guidance) -> None:
         """The rows' masks on all cores. `complete` must follow for each."""
-        masks, pairs = guidance.masks, [(matcher._matcher, row) for row, matcher in matchers.items()]
+        for matcher in matchers.values():
+            if matcher._lane is None:
+                matcher._lane = matcher._constraint.next_lane()
+                if matcher._lane:
+                    matcher._replay(LLMatcher.is_error)
+        # Each thread takes a run of the list.
+        rows = sorted(matchers, key=lambda row: matchers[row]._lane or 0)
+        masks, pairs = guidance.masks, [(matchers[row]._matcher, row) for row in rows]
         self._constraint.compiler.executor.unsafe_compute_mask_ptr(
             pairs, masks.ctypes.data, masks[0].nbytes, len(masks)
         )
@@ -249,12 +270,15 @@ class GrammarMatcher:
     def _recover(self, action: Callable[[LLMatcher], object]) -> bool:
         """Try a failed action again if the lexer was at fault, which other rows and earlier tokens have worn."""
         if _lexer_gave_out(self._matcher):
-            tokens, history = [], self._history
-            while history:
-                history, token = history
-                tokens.append(token)
-            self._matcher = self._constraint.replay(tokens[::-1], action)
+            self._replay(action)
         return not self._matcher.is_error()
+
+    def _replay(self, then: Callable[[LLMatcher], object]) -> None:
+        tokens, history = [], self._history
+        while history:
+            history, token = history
+            tokens.append(token)
+        self._matcher = self._constraint.replay(tokens[::-1], then, self._lane or 0)
 
     def forced_tokens(self) -> list[int]:
         # Asked again after each token, as the masks would be: a spelling can change with the token before it.

@@ -1,18 +1,21 @@
 """The grammars' masks of a step."""
 
+import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from logitry.backends.protocol import Guidance
 from logitry.constraints.protocol import Matcher
 
-_FEWEST_IN_PARALLEL = 8
+# Most masks take a few microseconds, which is less than handing one to another thread.
+_SLOW_SECONDS = 100e-6
+_FEWEST_SLOW = 4  # since a thread that lost its core looks slow too
 
 
 def fill_masks(
     matchers: Mapping[int, Matcher], guidance: Guidance, blame: Callable[[int, Exception], None]
 ) -> dict[int, str]:
-    """All by row. Returns the messages of the grammars that have hit a limit."""
+    """All by row, in series until most have proved slow. Returns the messages of the grammars that have hit a limit."""
     errors = {}
 
     def fill(row: int, method: Callable[[Guidance, int], str | None]) -> None:
@@ -22,14 +25,17 @@ def fill_masks(
         except Exception as error:
             blame(row, error)
 
-    missing: dict[int, Any] = {}  # llguidance's own matchers, whose module is slow to import
+    left: dict[int, Any] = {}  # llguidance's own matchers, whose module is slow to import
+    filled = slow = 0
     for row, matcher in matchers.items():
-        if not hasattr(matcher, "recall") or len(matchers) < _FEWEST_IN_PARALLEL:
+        if slow < _FEWEST_SLOW or 2 * slow < filled or not hasattr(matcher, "recall"):
+            start = time.perf_counter()
             fill(row, matcher.fill)
+            filled, slow = filled + 1, slow + (time.perf_counter() - start > _SLOW_SECONDS)
         elif not matcher.recall(guidance, row):
-            missing[row] = matcher
-    if missing:
-        next(iter(missing.values())).compute_together(missing, guidance)
-    for row, matcher in missing.items():
+            left[row] = matcher
+    if left:
+        next(iter(left.values())).compute_together(left, guidance)
+    for row, matcher in left.items():
         fill(row, matcher.complete)
     return errors
