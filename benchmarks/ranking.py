@@ -2,7 +2,6 @@
 
 import itertools
 import json
-import os
 import random
 import subprocess
 import sys
@@ -22,6 +21,11 @@ from .workloads import MODEL
 ITEMS, WIDTH, CHANGED = 1_000_000, 256, 1000
 PROMPTS, PROMPT_TOKENS, CANDIDATES = 8, 200, 100
 Rows = Iterator[list[str]]
+# A child's peak starts from its parent's, so a small parent goes between.
+_PRINT_PEAK = (
+    "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True);"
+    "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+)
 
 
 def words(llm: LLM) -> list[str]:
@@ -140,11 +144,9 @@ def table_job(folder: Path, rows: int, vocabulary: list[str]) -> tuple[float, in
     command = [Path(sys.executable).with_name("logitry"), "batch", folder, "-i", source, "-o", folder / f"{rows}.tsv"]
     command += ["--load-format", "dummy", "--tokenizer", MODEL, "--device", "cpu"]
     command += ["--prompt", r"Review: {text}\nSentiment:", "--rank", "positive", "negative"]
-    usage = []
-    time = seconds(lambda: usage.extend(os.wait4(subprocess.Popen(command).pid, 0)))
-    if usage[1]:
-        raise RuntimeError("the job failed")
-    return time, 1024 * usage[2].ru_maxrss
+    peaks = []
+    time = seconds(lambda: peaks.append(subprocess.check_output([sys.executable, "-c", _PRINT_PEAK, *command])))
+    return time, 1024 * int(peaks[0].split()[-1])
 
 
 def tables(llm: TimedLLM, rounds: int) -> Rows:
