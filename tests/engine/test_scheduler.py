@@ -175,6 +175,15 @@ def test_an_answer_is_cached_for_the_next_turn():
     assert second.num_cached_tokens == 48
 
 
+@pytest.mark.parametrize(("most_cached", "found"), [(None, 48), (100, 16)])
+def test_a_bounded_prefix_cache_drops_old_prompts_and_keeps_their_shared_start(most_cached, found):
+    with contextlib.closing(Engine(NoModel(10_000), EngineOptions())) as engine:
+        engine.most_cached_tokens = most_cached
+        for own in [*range(2, 8), 2]:
+            [result] = run(engine, [make_request([1] * 16 + [own] * 33, max_tokens=1)])
+    assert result.num_cached_tokens == found
+
+
 def test_a_dead_engine_tells_every_caller():
     with contextlib.closing(Engine(NoModel(100, lambda: 1 / 0), EngineOptions())) as engine:
         for _ in range(2):

@@ -12,6 +12,7 @@ from logitry.server.loading import load_runtime
 from logitry.server.options import BatchOptions
 
 _SPARE_ROWS = 64  # waiting in the engine, to take the place of those that end
+_TABLE_CACHE_TOKENS = 1 << 16  # rows seldom recur, and would fill all the memory that the KV cache may take
 
 
 class Worker:
@@ -20,6 +21,8 @@ class Worker:
         self._runtime = runtime = load_runtime(model, options)
         self._reader = Asker(runtime, question, options) if question else Envelopes(runtime, model, options)
         self._most_rows = options.max_num_seqs + _SPARE_ROWS
+        if question:
+            runtime.engine.most_cached_tokens = max(_TABLE_CACHE_TOKENS, runtime.max_model_len)
 
     def answer(self, lines: Iterable[Line]) -> Iterator[bytes]:
         """Each line's record, as soon as it is finished. Calls from several threads share the engine."""

@@ -35,6 +35,7 @@ _FORKED = (
 class Engine:
     def __init__(self, backend: Backend, options: EngineOptions, speculator: Speculator | None = None) -> None:
         self.failure: str | None = None  # why it takes no more requests
+        self.most_cached_tokens: int | None = None  # in prefixes that no request uses. None: as many as fit
         self._metrics = Metrics(backend.state_bytes)
         self._outbox: defaultdict[Listener, list[Update]] = defaultdict(list)
         self._changed = threading.Condition()  # guards `failure` and the three below
@@ -109,6 +110,8 @@ class Engine:
                 lambda: self._arrivals or self._cancelled or self.failure or driver.scheduler.has_work
             )
             requests, self._cancelled = self._cancelled, []
+        if self.most_cached_tokens is not None:
+            driver.scheduler.store.most_idle = self.most_cached_tokens
         self._take_arrivals(driver)
         if requests:
             with self._changed:

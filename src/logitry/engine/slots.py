@@ -41,6 +41,7 @@ class SlotStore:
 
     def __init__(self, size: int, cache_prefixes: bool) -> None:
         self.size = size
+        self.most_idle = size  # beyond which cached slots are reused before untouched ones
         self._cache_prefixes = cache_prefixes
         self._touched = 0  # slots from here on cost no memory yet, so they go last
         self._free = ints()
@@ -57,7 +58,9 @@ class SlotStore:
         return self.size - self.available
 
     def take(self, count: int) -> Ints:
-        while len(self._free) + self.size - self._touched < count:
+        while (short := count - len(self._free)) > 0 and (
+            short > self.size - self._touched or self._idle_slots > self.most_idle
+        ):
             evicted, _ = self._idle.popitem(last=False)
             del self._segments[evicted.key]
             self._free += evicted.slots
