@@ -39,6 +39,18 @@ def test_a_newcomer_is_answered_within_three_steps_and_the_neighbour_finishes(ne
     assert results[0].outputs == alone(NEIGHBOURS[neighbour][0]).outputs
 
 
+def test_the_step_that_answers_a_newcomer_is_short():
+    def on_step():
+        if len(backend.history) == 2:
+            engine.submit([make_request([3, 4], max_tokens=1)], list)
+
+    backend = NoModel(2000, on_step)
+    with contextlib.closing(engine := Engine(backend, EngineOptions(max_num_batched_tokens=128))):
+        run(engine, [make_request([2] * 900, max_tokens=1)])
+    chunks = [(each.spans["stop"] - each.spans["start"]).tolist() for each in backend.history]
+    assert chunks[:4] == [[128], [128], [1, 32], [128]]
+
+
 def test_a_prompt_comes_in_smaller_chunks_beside_a_stream():
     def largest_chunk(stream):
         backend = NoModel(2000)

@@ -17,7 +17,7 @@ from logitry.engine.turns import Turns
 _MOST_REFUSALS = 8  # calls whose next group does not fit, before no more are asked
 _NEWCOMERS = 64  # the latest calls, among which a step looks for short prompts
 _SMALL_SHARE = 8  # a group that may have others preempted needs at most one part in so many of the KV cache
-_BESIDE_STREAMS = 4  # the budget is divided by this, so that a stream's pauses stay short
+_WHILE_AWAITED = 4  # the budget is divided by this, so that a stream's pauses and a newcomer's step stay short
 _WINDOWS_AHEAD = 8  # that a sample takes slots for while they are plentiful, so that most windows leave it alone
 
 
@@ -151,18 +151,19 @@ class Scheduler:
             return
         others = (call for call in self._turns.running if call is not first.job.call)
         if any(group.is_ready and group.request.stream for call in others for group in [next(iter(call.running))]):
-            plan.budget = min(max(plan.budget // _BESIDE_STREAMS, self.rows, 1), plan.budget)
+            plan.budget = min(max(plan.budget // _WHILE_AWAITED, self.rows, 1), plan.budget)
         if (lacking := first.lacking) <= (kept := plan.budget // 2):
             return
         heads = [call.waiting[0] for call in self._turns.latest(_NEWCOMERS if self._may_admit else 0)]
         rivals = [group for group in (*self._unready, *heads) if group.job.call is not first.job.call]
-        plan.budget -= kept
+        whole, plan.budget = plan.budget, plan.budget - kept
         for group in sorted((group for group in rivals if group.lacking < lacking), key=lambda group: group.lacking):
             if group in self._unready:
                 self._place(group, plan)
             elif plan.budget > 0 and group not in self.running:
                 self._start_job(group.job.call, plan)
-        plan.budget += kept
+        taken = whole - kept - plan.budget
+        plan.budget = min(max(taken, whole // _WHILE_AWAITED), whole - taken) if taken else whole
 
     def _start_job(self, call: Call, plan: Plan) -> bool:
         """Start those of the groups of the call's next job that fit. False if none does."""
