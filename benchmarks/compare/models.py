@@ -17,6 +17,9 @@ QWEN_HYBRID, LFM2 = "qwen3.5-0.8b-shape", "lfm2-350m-shape"
 GPT2 = "gpt2"
 _ON_THE_HUB = {SMALL: MODEL, GPT2: "openai-community/gpt2"}
 _ON_THE_HUB |= {"t5-small": "google-t5/t5-small", "bart-large-cnn": "facebook/bart-large-cnn"}
+_RESAVE = """import sys, transformers
+for kind in transformers.AutoModelForCausalLM, transformers.AutoTokenizer:
+    kind.from_pretrained(sys.argv[1]).save_pretrained(sys.argv[2])"""
 
 
 def llama_cpp_source() -> Path:
@@ -34,7 +37,9 @@ def _conversion(model: str, form: str, target: Path) -> list[str | Path]:
     python = CONVERTERS.python()
     if form == "safetensors":
         return [python, Path(__file__).with_name("random_checkpoint.py"), model, prepare(SMALL), target]
-    source, (kind, weights) = prepare(model), form.split("-")
+    if form == "resaved":  # without the attention masks in GPT-2's file, on which llama.cpp's converter fails
+        return [python, "-c", _RESAVE, prepare(model), target]
+    source, (kind, weights) = prepare(model, "resaved" if model == GPT2 else "safetensors"), form.split("-")
     if kind == "gguf" and weights in ("f16", "bf16", "q8_0"):
         converter = llama_cpp_source() / "convert_hf_to_gguf.py"
         no_draft_layer = ["--no-mtp"] if model == QWEN_HYBRID else []  # which only the released checkpoints have

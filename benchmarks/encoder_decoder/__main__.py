@@ -6,7 +6,7 @@ import signal
 import subprocess
 import sys
 from contextlib import ExitStack
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -52,12 +52,20 @@ class Engine:
         return float(reply["seconds"])
 
 
-def _best(start: Any, choices: list[dict[str, Any]]) -> dict[str, Any]:
-    def tried(choice: dict[str, Any]) -> float:
-        with ExitStack() as stack:
-            return start(stack, **choice).seconds()
+def _best(start: Any, choices: dict[str, tuple[Any, ...]]) -> dict[str, Any]:
+    """The fastest settings, found by changing one at a time."""
 
-    return min(choices, key=tried)
+    @cache
+    def tried(**settings: Any) -> float:
+        with ExitStack() as stack:
+            seconds = start(stack, **settings).seconds()
+        print(f"{start.keywords['name']}, {start.keywords['dtype']}, {settings}: {seconds:.2f} s", file=sys.stderr)
+        return seconds
+
+    best = {name: values[0] for name, values in choices.items()}
+    for name, values in choices.items():
+        best = min((best | {name: value} for value in values), key=lambda settings: tried(**settings))
+    return best
 
 
 def measure(name: str, rounds: int) -> list[list[str]]:
@@ -68,16 +76,16 @@ def measure(name: str, rounds: int) -> list[list[str]]:
     own = GenerationConfig.from_pretrained(folder).to_diff_dict()
     shared = {"sources": sources, "folder": folder, "settings": task.settings}
     theirs = shared | {"folder": converted, "settings": own | task.settings}
-    batches = [{"batch": size} for size in _BATCHES[name]]
-    ways = [batch | {"in_replicas": replicas} for batch in batches for replicas in (False, True)]
+    batches = {"batch": _BATCHES[name]}
+    ways = {"with_mkl": (False, True), "in_replicas": (False, True), **batches}
     starts = {}
     for engine, dtype, setup, choices in [
-        *(("logitry", dtype, shared, []) for dtype in ("float32", "bfloat16", "int8")),
+        *(("logitry", dtype, shared, {}) for dtype in ("float32", "bfloat16", "int8")),
         *(("ctranslate2", dtype, theirs, ways) for dtype in ("float32", "int8")),
         ("transformers", "float32", shared, batches),
     ]:
         start = partial(Engine, name=engine, dtype=dtype, **setup)
-        starts[engine, dtype] = partial(start, **_best(start, choices) if choices else {})
+        starts[engine, dtype] = partial(start, **_best(start, choices))
     with ExitStack() as stack:
         engines = {key: start(stack) for key, start in starts.items()}
         times = interleave({key: engine.seconds for key, engine in engines.items()}, rounds)
@@ -86,17 +94,8 @@ def measure(name: str, rounds: int) -> list[list[str]]:
         ratio, outputs = Estimate.of(each / times["logitry", dtype]), engines[engine, dtype].outputs
         lead = f"{ratio:.2f}, target {_TARGETS[engine]}" if engine in _TARGETS else ""
         same = sum(ours == other for ours, other in zip(outputs, reference, strict=True))
-        rows.append(
-            [
-                name,
-                engine,
-                dtype,
-                f"{np.median(each):.2f} s",
-                f"{sum(map(len, outputs)):,}",
-                f"{same} of {len(outputs)}",
-                lead,
-            ]
-        )
+        work = [f"{np.median(each):.2f} s", f"{sum(map(len, outputs)):,}", f"{same} of {len(outputs)}"]
+        rows.append([name, engine, dtype, *work, lead])
     return rows
 
 

@@ -46,9 +46,10 @@ def transformers(folder: str, dtype: str, threads: int, settings: dict[str, Any]
 
 
 def ctranslate2(
-    folder: str, dtype: str, threads: int, settings: dict[str, Any], batch: int, in_replicas: bool
+    folder: str, dtype: str, threads: int, settings: dict[str, Any], batch: int, in_replicas: bool, with_mkl: bool
 ) -> Generate:
     """It sorts the sources by length itself. `in_replicas` gives each core batches of its own."""
+    os.environ.update(CT2_USE_MKL=str(int(with_mkl)), CT2_USE_EXPERIMENTAL_PACKED_GEMM="1")
     from ctranslate2 import Translator
 
     cores = {"inter_threads": threads, "intra_threads": 1} if in_replicas else {"intra_threads": threads}
