@@ -1,5 +1,6 @@
 """Files that llama.cpp made: each family against transformers, and each vocabulary against llama.cpp's own ids."""
 
+import json
 import subprocess
 import sys
 from pathlib import Path
@@ -33,6 +34,9 @@ _AS_RELEASED = {
     "phi3, partial rotation": {"head_dim": 8},
     "smollm3": {"use_sliding_window": False, "sliding_window": None},
     "gpt_oss": {"swiglu_limit": 7.0},
+    "lfm2, biases": {"conv_bias": False},
+    "lfm2_moe": {"routed_scaling_factor": 1.0},
+    "qwen3_next": {"mlp_only_layers": [], "norm_topk_prob": True},
     "gpt2, odd sizes": {"n_inner": None, "n_ctx": 512},
 }
 _NOT_IN_LLAMA_CPP = {"ministral"}
@@ -51,11 +55,15 @@ T5_CASES = ("t5", "flan-t5", "mt5")
 def converted(tmp_path_factory):
     folders = {name: tmp_path_factory.mktemp("converted") for name in (*CASES, *T5_CASES)}
     for name in T5_CASES:
-        saved(tiny_model(name, relative_attention_max_distance=128), folders[name])
+        # The converter cannot name the layers of a decoder that is deeper than its encoder.
+        saved(tiny_model(name, relative_attention_max_distance=128, num_layers=4), folders[name])
     for name, (family, config) in CASES.items():
         save_tiny_model(folders[name], family, **{"vocab_size": 500, **config})
         if family == "granitemoehybrid":  # as the released files spell it
             edit_config(folders[name], layer_types=config["layer_types"])
+        if config.get("wrapper") == "lfm2_vl":  # the same
+            text_config = json.loads((folders[name] / "config.json").read_bytes())["text_config"]
+            edit_config(folders[name], text_config=text_config | {"architectures": ["Lfm2ForCausalLM"]})
     script = Path(__file__).with_name("convert.py")
     subprocess.run([sys.executable, script, llama_cpp_source(), *folders.values()], check=True)
     return folders
@@ -90,6 +98,7 @@ def test_no_key_is_unknown_and_every_architecture_has_a_case(converted):
 def test_a_vocabulary_gives_the_recorded_ids(name):
     path = llama_cpp_source() / f"models/ggml-vocab-{name}.gguf"
     tokenizer, _ = gguf_tokenizer(read_header(path, name).metadata)
-    texts = Path(f"{path}.inp").read_bytes().decode().split("\n__ggml_vocab_test__\n")[:-1]
+    separator = "\n__ggml_vocab_test__\n"
+    texts = Path(f"{path}.inp").read_bytes().decode().removesuffix(separator).split(separator)
     recorded = [list(map(int, line.split())) for line in Path(f"{path}.out").read_text().splitlines()]
     assert [tokenizer.encode(text, add_special_tokens=False).ids for text in texts] == recorded
