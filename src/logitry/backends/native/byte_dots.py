@@ -77,13 +77,11 @@ def _add_through_shorts(
                 if largest is None:  # one side must be unsigned, so the weights' signs move to the inputs
                     operands = [e.call("llvm.x86.avx2.psign.b", x.type, x, operands[0]) for x in operands]
                 products = e.call("llvm.x86.avx2.pmadd.ub.sw", shorts, *operands)
-                # A saturating sum, because LLVM would reorder plain ones into a tree that needs too many registers.
-                partial[index] = (
-                    e.call("llvm.sadd.sat.v16i16", shorts, partial[index], products) if index in partial else products
-                )
+                partial[index] = b.add(partial[index], products) if index in partial else products
                 if step == steps[start : start + run][-1]:
-                    words = e.call("llvm.x86.avx2.pmadd.wd", sums[index].type, partial[index], filled(shorts, 1))
+                    words = e.call("llvm.x86.avx2.pmadd.wd", sums[index].type, partial.pop(index), filled(shorts, 1))
                     sums[index] = b.add(sums[index], words)
+            e.pinned(list(partial.values()))  # which also spreads the prefetches over the steps
     return sums
 
 

@@ -26,13 +26,14 @@ class Tile(Emitter, ABC):
     """
 
     inputs_per_turn: int  # of the loop over the depth
-    prefetches: int  # in a turn
+    prefetches: int  # in a turn, of each stream
 
     def __init__(self, function: ir.Function, target: Target, streaming: bool, rows: int) -> None:
         super().__init__(ir.IRBuilder(function.append_basic_block()), target)
         self.a, self.a_stride, self.weights, self.depth, self.c, self.c_stride, *rest = function.args
         self.accumulate, self.ahead, self.ahead_bytes = rest
         self.streaming, self.rows = streaming, rows
+        self.streams = 2 if streaming else 1  # a core reads a tenth faster from two places at once than from one
         self.lanes, accumulators = self.registers()
         self.vectors = min(PANEL // self.lanes, 1 << (accumulators // rows).bit_length() - 1)
         self.passes = PANEL // (self.vectors * self.lanes)
@@ -50,7 +51,8 @@ class Tile(Emitter, ABC):
         b = self.b
         turns = b.udiv(self.depth, I64(self.inputs_per_turn))
         fetches = b.mul(turns, I64(self.passes * self.prefetches))
-        self._fetch_step = b.udiv(b.add(self.ahead_bytes, b.sub(fetches, I64(1))), fetches)
+        self._stream_bytes = b.udiv(self.ahead_bytes, I64(self.streams))
+        self._fetch_step = b.udiv(b.add(self._stream_bytes, b.sub(fetches, I64(1))), fetches)
 
         def one_pass(index: Any, _: list[Any]) -> list[Any]:
             first_output = b.mul(index, I64(self.vectors * self.lanes))
@@ -76,7 +78,8 @@ class Tile(Emitter, ABC):
     def prefetch_share(self, step: int, steps: int) -> None:
         """This step's part of a turn's prefetches."""
         for _ in range(step * self.prefetches // steps, (step + 1) * self.prefetches // steps):
-            self.prefetch(self.ahead)
+            for stream in range(self.streams):
+                self.prefetch(self.offset(self.ahead, self.b.mul(self._stream_bytes, I64(stream))))
             self.ahead = self.offset(self.ahead, self._fetch_step)
 
     def rows_at(self, first: Any, stride: Any) -> list[Any]:
@@ -93,7 +96,7 @@ class FloatTile(Tile):
         super().__init__(function, target, streaming, rows)
         self.inputs_per_turn = self.inputs_per_step * self.steps_per_turn
         turn_bytes = self.steps_per_turn * self.output_bytes * PANEL // self.passes
-        self.prefetches = max(turn_bytes // CACHE_LINE, 1) if streaming else 1
+        self.prefetches = max(turn_bytes // (CACHE_LINE * self.streams), 1) if streaming else 1
 
     @property
     def steps_per_turn(self) -> int:

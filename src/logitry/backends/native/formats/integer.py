@@ -213,7 +213,7 @@ class _IntegerTile(Tile):
         self.kind = kind
         super().__init__(function, kind.target, streaming, rows)
         self.blocks = PANEL // kind.block
-        lines = kind.square_bytes / (self.passes * CACHE_LINE * (1 if streaming else 4))
+        lines = kind.square_bytes / (self.passes * CACHE_LINE * (self.streams if streaming else 4))
         self.prefetches = self.blocks * math.ceil(lines / self.blocks)
 
     def registers(self) -> tuple[int, int]:
