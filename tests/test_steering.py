@@ -171,6 +171,12 @@ def test_a_broken_processor_ends_its_request_alone(llm, search, broken):
     assert "logits_processors" in failed.outputs[0].stop_reason and llm.stats()["kv_tokens_used"] == 0
 
 
+def test_groups_that_agree_give_one_output_with_the_first_ones_score(llm):
+    [greedy] = outputs(llm, beam_width=1, max_tokens=5)
+    [only] = outputs(llm, beam_width=3, n=3, num_beam_groups=3, diversity_penalty=1e-4, max_tokens=5)
+    assert (only.token_ids, only.score) == (greedy.token_ids, pytest.approx(greedy.score, abs=1e-5))
+
+
 def test_sampled_beams_are_draws_without_replacement(llm):
     fields = {"allowed_token_ids": [EOS, 50, 60], "max_tokens": 2, "logit_bias": {50: 0.6}, "temperature": 0.7}
 

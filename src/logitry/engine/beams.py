@@ -123,7 +123,8 @@ class BeamSearch(Group):
             ranks = self._ranks(progress, len(tokens))
             total = float(self._total_logprobs[beam])
             trail = self._trails[beam] if self.request.controls.logprobs >= 0 else None
-            self._pools[progress.team].add([Hypothesis(*ranks, tokens, False, total, trail, progress.node, None)])
+            hypothesis = Hypothesis(*ranks, tokens, False, total, trail, progress.node, tuple(tokens))
+            self._pools[progress.team].add([hypothesis])
         self._complete(reason, message)
 
     def _going_on(self, ended: list[bool]) -> list[int]:
@@ -174,7 +175,7 @@ class BeamSearch(Group):
     def _hypothesis(self, step: Step, place: int, stop: Stop | None) -> Hypothesis:
         request, controls, parent = self.request, self.request.controls, step.log.parents[place]
         tokens, is_end = [*self._tokens[parent].tolist(), step.tokens[place]], self._is_end(step, place)
-        identity: Hashable = tuple(tokens) if controls.temperature else None
+        identity: Hashable = tuple(tokens)
         if controls.trie is not None:
             node = stop.node if stop else step.nodes[place]
             identity = node if has_bits(controls.trie.satisfied, node) else identity

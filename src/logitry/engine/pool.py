@@ -17,13 +17,13 @@ class Hypothesis(NamedTuple):
     total_logprob: float
     trail: Trail
     node: int
-    identity: Hashable  # of equal ones, only the best stays; None is like no other
+    identity: Hashable  # of equal ones, only the best stays
 
 
 def best_first(hypotheses: Iterable[Hypothesis]) -> list[Hypothesis]:
     distinct: dict[Hashable, Hypothesis] = {}
     for hypothesis in sorted(hypotheses, key=lambda hypothesis: -hypothesis.standing):
-        distinct.setdefault(object() if hypothesis.identity is None else hypothesis.identity, hypothesis)
+        distinct.setdefault(hypothesis.identity, hypothesis)
     return list(distinct.values())
 
 
