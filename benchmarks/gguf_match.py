@@ -64,12 +64,12 @@ def compare(model: str, kind: str, count: int) -> list[str]:
     with LLM(file, device="cpu") as llm:
         ids, passages = list(map(llm.tokenize, lines)), passages_of(llm, language_reference(), count)
         ours = mean_losses(llm, passages)
+    with LLM(file, device="cpu", backend="torch", dtype="float32") as llm:  # which rounds no activation
+        unrounded = mean_losses(llm, passages)
     answer = ask_llama_cpp(file, lines, passages)
-    same, theirs = (
-        sum(mine == other for mine, other in zip(ids, answer["ids"], strict=True)),
-        np.array(answer["losses"]),
-    )
-    perplexities = [f"{math.exp(losses.mean()):.3f}" for losses in (theirs, ours)]
+    same = sum(mine == other for mine, other in zip(ids, answer["ids"], strict=True))
+    theirs = np.array(answer["losses"])
+    perplexities = [f"{math.exp(losses.mean()):.3f}" for losses in (unrounded, theirs, ours)]
     return [model, kind, f"{same:,} of {len(lines):,}", *perplexities, change(theirs, ours)]
 
 
@@ -79,14 +79,7 @@ def main() -> None:
     parser.add_argument("--passages", type=int, default=16)
     arguments = parser.parse_args()
     rows = [compare(model, kind, arguments.passages) for model in (SMALL, GPT2) for kind in arguments.types]
-    header = [
-        "Model",
-        "File",
-        "Lines with the same ids",
-        "llama.cpp's perplexity",
-        "Logitry's",
-        "Change (95% interval)",
-    ]
+    header = ["Model", "File", "The same ids", "Perplexity in float32", "llama.cpp's", "Logitry's", "Change"]
     report.save("gguf_match", report.table(header, rows), rows)
 
 
