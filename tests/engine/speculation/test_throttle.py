@@ -14,7 +14,7 @@ def speed(throttle, chance, seconds, steps=600):
     rng, tokens, elapsed = random.Random(0), 0, 0
     for step in range(steps):
         bargain, proposed, likelihood = throttle.bargain(1, 31), 0, 1
-        while step > 2 and bargain.is_worth(likelihood := likelihood * throttle.chance(GUESS)):
+        while bargain.is_worth(likelihood := likelihood * throttle.chance(GUESS)):
             bargain.add(likelihood)
             proposed += 1
         proposed, right = proposed * bargain.pays, 0

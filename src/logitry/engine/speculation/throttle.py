@@ -13,6 +13,7 @@ _FREE_TOKENS = 8  # until it is measured: reading the weights takes as long as t
 _PRIOR_WEIGHT = 4  # guesses
 _MEMORY = 0.98  # of a record of guesses, at each new one
 _STEPS_TO_FORGET = 256
+_PLAIN_STEPS = 3
 _LEAST_GAIN = 1.03  # a step with proposals cannot overlap the next
 
 
@@ -49,7 +50,7 @@ class Throttle:
     def __init__(self) -> None:
         self._records: dict[Evidence, tuple[float, float]] = {}  # right guesses, and all guesses
         # Medians, since a step may be held up by another process, or by a kernel's compilation.
-        self._plain_seconds: defaultdict[int, deque[float]] = defaultdict(lambda: deque(maxlen=3))  # by rows
+        self._plain_seconds: defaultdict[int, deque[float]] = defaultdict(lambda: deque(maxlen=_PLAIN_STEPS))  # by rows
         self._slopes: dict[int, deque[float]] = {}  # by the bit length of the rows
         self._steps = 0
 
@@ -63,7 +64,9 @@ class Throttle:
 
     def bargain(self, rows: int, room: int) -> Bargain:
         plain = self._plain_seconds[rows]
-        return Bargain(rows, median(self._slopes_at(rows)), median(plain) if plain else 1.0, room)
+        if len(plain) < _PLAIN_STEPS:  # every cost is measured against these, so they come first
+            return Bargain(rows, 1.0, 1.0, room=0)
+        return Bargain(rows, median(self._slopes_at(rows)), median(plain), room)
 
     def note_step(self, rows: int, proposed: int, seconds: float) -> None:
         plain = self._plain_seconds[rows]
@@ -74,6 +77,8 @@ class Throttle:
         self._steps += 1
         if self._steps % _STEPS_TO_FORGET == 0:  # or what once did not pay would never be tried again
             self._slopes_at(rows).append(_assumed_slope(rows))
+            if plain:
+                plain.popleft()
             self._records = {evidence: (right / 2, guesses / 2) for evidence, (right, guesses) in self._records.items()}
 
     def _slopes_at(self, rows: int) -> deque[float]:
