@@ -33,7 +33,8 @@ class Tile(Emitter, ABC):
         self.a, self.a_stride, self.weights, self.depth, self.c, self.c_stride, *rest = function.args
         self.accumulate, self.ahead, self.ahead_bytes = rest
         self.streaming, self.rows = streaming, rows
-        self.streams = 2 if streaming else 1  # a core reads a tenth faster from two places at once than from one
+        # On Zen 3, prefetching from two places at once gains one or two rows a tenth, and costs four rows a fifth.
+        self.streams = 2 if streaming and rows <= 2 else 1
         self.lanes, accumulators = self.registers()
         self.vectors = min(PANEL // self.lanes, 1 << (accumulators // rows).bit_length() - 1)
         self.passes = PANEL // (self.vectors * self.lanes)
