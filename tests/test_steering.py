@@ -177,6 +177,11 @@ def test_groups_that_agree_give_one_output_with_the_first_ones_score(llm):
     assert (only.token_ids, only.score) == (greedy.token_ids, pytest.approx(greedy.score, abs=1e-5))
 
 
+def test_groups_are_kept_apart_in_the_last_step_too(llm):
+    found = outputs(llm, beam_width=4, n=4, num_beam_groups=4, diversity_penalty=50, max_tokens=1, min_tokens=1)
+    assert len({output.token_ids[0] for output in found}) == 4
+
+
 def test_sampled_beams_are_draws_without_replacement(llm):
     fields = {"allowed_token_ids": [EOS, 50, 60], "max_tokens": 2, "logit_bias": {50: 0.6}, "temperature": 0.7}
 

@@ -183,6 +183,8 @@ def shortlist(rows, scores, constraints, controls, width):
             if len(going_on) < width // teams and (not ended or place < width // teams):
                 chosen.append((team, beam, token, sums[beam, token]))
                 going_on += [token] * (not ended)
+        if generated + 1 == controls.max_tokens:  # what is cut off counts as going on
+            going_on = [token for owner, _, token, _ in chosen if owner == team and token not in controls.end_ids]
         taken += np.bincount(going_on, minlength=len(taken))
     return chosen
 

@@ -93,6 +93,7 @@ def log_shortlist(selector: Selector, number: int, thread: int) -> int:
     group, controls, first = table.groups + number, table.controls + number, table.offers + number
     size, end = group.width // controls.num_beam_groups, group.first_candidate
     penalty = controls.diversity_penalty if forced_token(group, controls) == NO_TOKEN else 0
+    is_last_step = group.generated + 1 >= controls.max_tokens
     for team in range(controls.num_beam_groups):
         count, start, going_on = _rank_offers(table, number, team, penalty, taken), end, 0
         if controls.keeps_banks:
@@ -111,7 +112,8 @@ def log_shortlist(selector: Selector, number: int, thread: int) -> int:
             elif i < size:
                 end += 1
         for place in range(start, end):
-            if not log.ended[place]:
+            is_cut_off = is_last_step and find(controls.end_ids, 0, controls.end_count, log.tokens[place]) < 0
+            if is_cut_off or not log.ended[place]:
                 taken[log.tokens[place]] += 1
     for place in range(group.first_candidate, end):
         taken[log.tokens[place]] = 0

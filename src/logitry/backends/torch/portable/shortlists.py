@@ -133,6 +133,7 @@ def _shortlist(
     teams, first, ends = controls.num_beam_groups, states[0], set(controls.end_ids.tolist())
     size, ranked = width // teams, controls.candidates // teams
     penalty = 0 if first.is_forced else controls.diversity_penalty
+    is_last_step = first.generated + 1 >= controls.max_tokens
     chosen: list[tuple[int, _Offer]] = []
     taken: Counter[int] = Counter()
     for team in range(teams):
@@ -150,11 +151,12 @@ def _shortlist(
             is_final = states[offer.beam].is_exhausted and not first.is_forced
             stops = controls.stops if first.generated >= controls.min_tokens else None
             is_final = is_final or bool(stops and stops.after(states[offer.beam].scan, 0, offer.token)[1])
-            ended = offer.token in ends or is_final or first.generated + 1 >= controls.max_tokens
+            ended = offer.token in ends or is_final or is_last_step
             if len(going_on) < size and (place < size or not ended):
                 chosen.append((team, offer))
                 going_on += [] if ended else [offer.token]
-        taken.update(going_on)
+        cut_off = [offer.token for owner, offer in chosen if owner == team and offer.token not in ends]
+        taken.update(cut_off if is_last_step else going_on)
     return chosen
 
 
