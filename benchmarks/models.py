@@ -14,7 +14,7 @@ from logitry.contract.options import EngineOptions
 from logitry.models import open_checkpoint
 
 from . import report
-from .compare.models import GEMMA, MIXTURE, SMALL, prepare
+from .compare.models import GEMMA, LARGE, MIXTURE, SMALL, prepare
 from .timing import Estimate, TimedLLM, greedy, interleave, memory_growth
 
 WINDOW, LONG = 512, 8192
@@ -39,16 +39,21 @@ def _loading_peak(folder: Path, options: dict[str, str]) -> int:
     return memory_growth(lambda: LLM(folder, device="cpu", **options))
 
 
+def _loading_line(model: str, form: str, weights: int, folder: Path, options: dict[str, str]) -> list[str]:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
+        peak = fresh.submit(_loading_peak, folder, options).result()
+    return [model, form, f"{weights / 1e6:,.0f} MB", f"{peak / 1e6:,.0f} MB", f"{peak / weights:.2f}"]
+
+
 def loading() -> str:
     lines = []
     for model in (SMALL, GEMMA, MIXTURE):
         for options in ({"dtype": "bfloat16"}, {"quantization": "int8"}):
             weights = footprint(open_checkpoint(prepare(model)).model, EngineOptions(device="cpu", **options)).weights
-            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
-                peak = fresh.submit(_loading_peak, prepare(model), options).result()
-            lines.append(
-                [model, *options.values(), f"{weights / 1e6:,.0f} MB", f"{peak / 1e6:,.0f} MB", f"{peak / weights:.2f}"]
-            )
+            lines.append(_loading_line(model, ", ".join(options.values()), weights, prepare(model), options))
+    for model, kind in ((SMALL, "Q4_K_M"), (LARGE, "Q4_K_M"), (LARGE, "Q4_0"), (MIXTURE, "Q4_K_M")):
+        file = prepare(model, f"gguf-{kind.lower()}") / "model.gguf"
+        lines.append(_loading_line(model, kind, file.stat().st_size, file, {}))
     return report.table(["Model", "Weights in", "Weights", "Loading adds, at its peak", "Ratio"], lines)
 
 
