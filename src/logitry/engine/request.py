@@ -13,6 +13,7 @@ from logitry.constraints.thinking import ThinkingMatcher
 from logitry.contract.errors import LogitryError
 from logitry.contract.outputs import CompletionOutput, Delta, RequestOutput, TokenLogprobs
 from logitry.contract.params import SamplingParams
+from logitry.contract.tenants import current_tenant
 from logitry.engine.token_tree import TokenTree
 from logitry.text.reasoning import Reasoning
 from logitry.text.stops import StopStrings
@@ -46,6 +47,7 @@ class Request:
     tree: TokenTree | None = None  # to score after the prompt, in place of any output
     hides_space: bool = False  # whether a space at the start of an output is left out of its text
     reasoning: Reasoning | None = None  # if its outputs may think, and that is kept apart
+    tenant: str = field(default_factory=current_tenant)
     deadline: float | None = None  # by time.monotonic
 
     prompt_logprobs: list[TokenLogprobs | None] | None = None

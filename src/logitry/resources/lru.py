@@ -1,9 +1,11 @@
-"""A thread-safe cache with a limit in bytes."""
+"""A thread-safe cache with a limit in bytes. Each tenant finds only its own entries."""
 
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from typing import Generic, Protocol, TypeVar
+
+from logitry.contract.tenants import current_tenant
 
 _ENTRY_OVERHEAD = 1024  # so that many tiny entries are bounded too
 
@@ -24,6 +26,7 @@ class ByteLimitedCache(Generic[Value]):
         self.nbytes = 0
 
     def find(self, key: Hashable) -> Value | None:
+        key = current_tenant(), key
         with self._lock:
             if (value := self._entries.get(key)) is not None:
                 self._entries.move_to_end(key)
@@ -34,7 +37,7 @@ class ByteLimitedCache(Generic[Value]):
             return found
         built = build()  # outside the lock: a slow build holds up no other request
         with self._lock:
-            value = self._entries.setdefault(key, built)
+            value = self._entries.setdefault((current_tenant(), key), built)
             if value is built:
                 self.nbytes += built.nbytes + _ENTRY_OVERHEAD
             while self.nbytes > self._limit:
