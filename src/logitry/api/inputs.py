@@ -7,7 +7,8 @@ import numpy as np
 from logitry.api.prompts import Prompt
 from logitry.backends.controls import NO_TOKEN
 from logitry.contract import checks
-from logitry.contract.errors import InvalidRequest
+from logitry.contract.errors import ContextOverflow, InvalidRequest
+from logitry.contract.marks import Cap
 from logitry.contract.params import SamplingParams, constraint_field
 from logitry.text.tokenizer import Tokenizer
 from logitry.text.two_sided import TwoSidedTokenizer
@@ -30,6 +31,7 @@ class Inputs:
         self.max_model_len = max_model_len
         self._num_slots = num_slots
         self._two_sided = tokenizer if isinstance(tokenizer, TwoSidedTokenizer) else None
+        self.has_encoder = self._two_sided is not None
 
     def decoder_prompt(self, params: SamplingParams) -> np.ndarray | None:
         """With its start token. None on a model that has no encoder."""
@@ -65,6 +67,7 @@ class Inputs:
         if most == -1:
             wanted, beside = params.max_tokens, 0 if opening is None else len(opening)
             wanted = max(params.min_tokens, 1) if wanted is None else wanted
+            wanted = min(wanted, self.max_model_len // 2) if isinstance(wanted, Cap) else wanted
             in_context = self.max_model_len - (wanted if opening is None else 0)
             most = max(min(in_context, self._num_slots - beside - wanted * (params.beam_width or 1)), 1)
         tokens = self.tokens(given, add_special_tokens=add_special_tokens, most=most)
@@ -95,12 +98,12 @@ class Inputs:
     def _refuse_if_plainly_long(self, text: str, name: str) -> None:
         if self._tokenizer.plainly_exceeds(text, self.max_model_len, name):
             message = f"{name} is longer than the maximum context length of {self.max_model_len} tokens"
-            raise InvalidRequest(message + _advice(name), name)
+            raise ContextOverflow(message + _advice(name), name)
 
     def _checked(self, name: str, ids: list[int]) -> np.ndarray:
         if len(ids) > self.max_model_len:
             message = f"{name} has {len(ids)} tokens, and the maximum context length is {self.max_model_len}"
-            raise InvalidRequest(message + _advice(name), name)
+            raise ContextOverflow(message + _advice(name), name)
         if not ids:
             raise InvalidRequest(f"{name} may not be empty", name)
         return checks.in_vocabulary(name, checks.token_ids(name, ids), self._tokenizer.vocabulary.size)
@@ -108,19 +111,22 @@ class Inputs:
     def _max_tokens(self, source_length: int, length: int, params: SamplingParams) -> int:
         width, held = params.beam_width or 1, source_length + length
         in_context, in_cache = self.max_model_len - length, (self._num_slots - held) // width
-        wanted = max(min(in_context, in_cache), 1) if params.max_tokens is None else params.max_tokens
+        room, wanted = max(min(in_context, in_cache), 1), params.max_tokens
+        param = "prompt" if wanted is None or isinstance(wanted, Cap) else "max_tokens"
+        if wanted is None or (isinstance(wanted, Cap) and wanted > room):
+            wanted = room
         asked = f"the prompt's {held} tokens plus max_tokens ({wanted})"
-        param = "prompt" if params.max_tokens is None else "max_tokens"
         if wanted > in_context:
             if source_length:
                 asked = f"the start token, {length - 1} of decoder_prompt and max_tokens ({wanted})"
-                param = "decoder_prompt" if params.max_tokens is None else param
-            raise InvalidRequest(f"{asked} exceed the maximum context length of {self.max_model_len}", param)
+                param = "decoder_prompt" if param == "prompt" else param
+            raise ContextOverflow(f"{asked} exceed the maximum context length of {self.max_model_len}", param)
         if wanted > in_cache:
+            cause = f"can never fit the KV cache: kv_cache_tokens is {self._num_slots}"
             if width > 1 and held + wanted <= self._num_slots:
-                asked, param = f"{asked} times beam_width ({width})", "beam_width"
-            raise InvalidRequest(f"{asked} can never fit the KV cache: kv_cache_tokens is {self._num_slots}", param)
-        if params.min_tokens > wanted:
+                raise InvalidRequest(f"{asked} times beam_width ({width}) {cause}", "beam_width")
+            raise ContextOverflow(f"{asked} {cause}", param)
+        if params.min_tokens > wanted and not isinstance(params.min_tokens, Cap):
             message = f"min_tokens ({params.min_tokens}) exceeds the {wanted} tokens that fit after the prompt"
             raise InvalidRequest(message, "min_tokens")
         return wanted

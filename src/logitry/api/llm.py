@@ -9,7 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from logitry.api.defaults import model_defaults, with_defaults
+from logitry.api.defaults import IN_A_CHAT, Defaults
 from logitry.api.feed import AsyncFeed, Feed
 from logitry.api.prompts import GivenPrompt, listed_prompts, one_of_many, plain_prompt
 from logitry.api.ranking import Conversation, Ranking, given_prompts
@@ -37,8 +37,10 @@ class _BaseLLM:
         self._runtime = Runtime(model, EngineOptions.checked(options))
 
     def default_params(self, **fields: Any) -> SamplingParams:
-        """What the model's generation_config.json asks for, with `fields` on top."""
-        return with_defaults(model_defaults(self._runtime, fields), fields)
+        """What transformers' `generate` would do on this model, with `fields` on top: greedy, unless it samples."""
+        runtime, config = self._runtime, self._runtime.generation_config
+        greedy = {} if config.samples else {"temperature": 0}
+        return Defaults(config, runtime.inputs, runtime.max_num_seqs).settle(SamplingParams(**fields), greedy)
 
     def render_chat(self, conversation: Conversation, **template: Any) -> list[int]:
         """The conversation's token ids, ready for `generate` or `stream`."""
@@ -83,20 +85,22 @@ class _BaseLLM:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _requests(self, prompts: Any, sampling_params: Params) -> list[Request]:
+    def _requests(
+        self, prompts: Any, sampling_params: Params, defaults: Mapping[str, Any] | None = None
+    ) -> list[Request]:
         prompts = listed_prompts(prompts)
         if not isinstance(sampling_params, Sequence):
-            return self._runtime.prepare(prompts, sampling_params)
+            return self._runtime.prepare(prompts, sampling_params, defaults=defaults)
         if len(sampling_params) != len(prompts):
             message = f"sampling_params has {len(sampling_params)} entries for {len(prompts)} prompts"
             raise InvalidRequest(message, "sampling_params")
         requests = []
         for place, (prompt, params) in enumerate(zip(prompts, sampling_params, strict=True)):
             with one_of_many("prompt", place, len(prompts)):
-                requests += self._runtime.prepare([prompt], params)
+                requests += self._runtime.prepare([prompt], params, defaults=defaults)
         return requests
 
-    def _chat_prompts(self, conversations: Any, params: Params, template: Mapping[str, Any]) -> list[list[int]]:
+    def _chat_requests(self, conversations: Any, params: Params, template: Mapping[str, Any]) -> list[Request]:
         listed = params if isinstance(params, Sequence) else [params]
         will_truncate = any(isinstance(each, SamplingParams) and each.truncate_prompt_tokens for each in listed)
         conversations = checks.listed("messages", conversations)
@@ -106,7 +110,7 @@ class _BaseLLM:
         for place, conversation in enumerate(conversations):
             with one_of_many("conversation", place, len(conversations)):
                 prompts.append(self._runtime.render_chat(conversation, will_truncate, **template))
-        return prompts
+        return self._requests(prompts, params, IN_A_CHAT)
 
 
 class LLM(_BaseLLM):
@@ -132,9 +136,7 @@ class LLM(_BaseLLM):
         progress: bool | None = None,
         **template: Any,
     ) -> list[RequestOutput]:
-        return self.generate(
-            self._chat_prompts(conversations, sampling_params, template), sampling_params, progress=progress
-        )
+        return self._run(self._chat_requests(conversations, sampling_params, template), progress)
 
     def rank(
         self,
@@ -198,8 +200,8 @@ class AsyncLLM(_BaseLLM):
         progress: bool | None = None,
         **template: Any,
     ) -> list[RequestOutput]:
-        prompts = await asyncio.to_thread(self._chat_prompts, conversations, sampling_params, template)
-        return await self.generate(prompts, sampling_params, progress=progress)
+        requests = await asyncio.to_thread(self._chat_requests, conversations, sampling_params, template)
+        return await self._run(requests, progress)
 
     async def rank(
         self,

@@ -134,7 +134,7 @@ def bare_requests(runtime: Runtime, prompts: Sequence[Any], template: Mapping[st
             plain.append(
                 runtime.render_chat(prompt, **template) if is_conversation(prompt) else without_last_space(prompt)
             )
-    return runtime.prepare(plain, _NO_OUTPUT)
+    return runtime.admit(plain, _NO_OUTPUT)
 
 
 def probabilities(scores: np.ndarray) -> list[float]:

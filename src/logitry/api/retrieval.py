@@ -63,7 +63,7 @@ class Retrieval:
         ends = np.array(sorted(self._ends(selection)), np.int32)
         steps = bare.forced_opening + selection.lengths[1] + bool(len(ends))
         try:
-            [request] = self._runtime.prepare([bare.given_prompt.tolist()], replace(self._params, max_tokens=steps))
+            [request] = self._runtime.admit([bare.given_prompt.tolist()], replace(self._params, max_tokens=steps))
         except InvalidRequest as error:
             param = "catalog" if error.param == "max_tokens" else error.param
             raise InvalidRequest(str(error).replace("max_tokens", "the catalog's longest item"), param) from None

@@ -4,11 +4,13 @@ import logging
 import os
 import weakref
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from logitry.api.admission import Admission, Prompt
+from logitry.api.defaults import Defaults
 from logitry.api.feed import Feed
+from logitry.api.generation_config import GenerationConfig
 from logitry.api.inputs import Inputs
 from logitry.api.speculation import load_draft, make_speculator
 from logitry.backends import load_backend
@@ -22,7 +24,6 @@ from logitry.contract.params import SamplingParams
 from logitry.engine.core import Engine
 from logitry.engine.request import Request
 from logitry.models import Checkpoint, open_checkpoint
-from logitry.models.spec import Model
 from logitry.text.chat import ChatTemplate
 from logitry.text.reasoning import Markers
 from logitry.text.tokenizer import Tokenizer
@@ -38,8 +39,9 @@ class Runtime:
     def __init__(self, model: str | os.PathLike[str], options: EngineOptions) -> None:
         checkpoint = open_model(model, options)
         self.max_model_len = context_length(checkpoint, options)
-        self.generation_config, self.decoder_tokens = checkpoint.generation_config, checkpoint.decoder_tokens
-        self.has_absent_tokens = isinstance(checkpoint.model, Model) and bool(checkpoint.model.absent_tokens)
+        self.decoder_tokens = checkpoint.decoder_tokens
+        self.generation_config = GenerationConfig(checkpoint, self.max_model_len)
+        config = self.generation_config if options.generation_config == "auto" else None
         refuse_unless_it_fits(checkpoint.model, options)
         self.tokenizer = (
             TwoSidedTokenizer(checkpoint, self.decoder_tokens) if self.decoder_tokens else Tokenizer(checkpoint)
@@ -47,12 +49,15 @@ class Runtime:
         self.chat_template = ChatTemplate(checkpoint, options.chat_template)
         for note in checkpoint.notes:
             logging.getLogger("logitry").warning("%s", note)
+        if config and config.skipped:
+            logging.getLogger("logitry").warning("Of the model's own settings, skipped: %s.", ", ".join(config.skipped))
         setup = ModelSetup(*checkpoint.fetch_weights(), self.max_model_len, self.tokenizer.vocabulary.known)
         # First, so that the KV cache is sized by what the draft model leaves.
         draft = load_draft(options, checkpoint, self.tokenizer.vocabulary, self.max_model_len)
         backend = load_backend(setup, options, draft.backend if draft else None)
         self._constraints = ConstraintCompiler(self.tokenizer)
         self.inputs = Inputs(self.tokenizer, self.max_model_len, backend.num_slots)
+        self.defaults = Defaults(config, self.inputs, options.max_num_seqs)
         markers = Markers(self.chat_template.reasoning, self.tokenizer) if self.chat_template.reasoning else None
         self._admission = Admission(
             self.tokenizer, self._constraints, self.inputs, markers, options.max_num_seqs, backend.num_states
@@ -71,18 +76,31 @@ class Runtime:
         *,
         stream: bool = False,
         add_special_tokens: bool = True,
+        defaults: Mapping[str, Any] | None = None,
     ) -> list[Request]:
-        """One request per prompt, checked and compiled, for a Feed to run. Only `stream` requests get deltas."""
+        """As `admit`, once the fields that are left out have been filled: from `defaults`, or else the model's."""
         if not isinstance(params, SamplingParams | None):
             raise checks.refusal("sampling_params", "a SamplingParams", params)
-        return self._admission.requests(prompts, params or SamplingParams(), stream, add_special_tokens)
+        settled = self.defaults.settle(params or SamplingParams(), defaults)
+        return self.admit(prompts, settled, stream=stream, add_special_tokens=add_special_tokens)
+
+    def admit(
+        self,
+        prompts: Sequence[Prompt],
+        params: SamplingParams,
+        *,
+        stream: bool = False,
+        add_special_tokens: bool = True,
+    ) -> list[Request]:
+        """One request per prompt, checked and compiled, for a Feed to run. Only `stream` requests get deltas."""
+        return self._admission.requests(prompts, params, stream, add_special_tokens)
 
     def warm_up(self) -> None:
         """Have the backend compile and capture now. The largest graph goes first, so the others reuse its memory."""
         steps = min(_WARM_UP_STEPS, self.max_model_len - 1)
         for rows in self._captured_rows:
             params = SamplingParams(max_tokens=steps, temperature=0, ignore_eos=True)
-            with Feed(self.engine, self.prepare([[0]] * rows, params)) as feed:
+            with Feed(self.engine, self.admit([[0]] * rows, params)) as feed:
                 deque(feed, maxlen=0)
         self.engine.reset_stats()
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
-from logitry.api.defaults import model_defaults, with_defaults
+from logitry.api.defaults import IN_A_CHAT
 from logitry.api.ranking import Ranking, Trees
 from logitry.api.runtime import Runtime
 from logitry.batch.records import Line, Task
@@ -65,9 +65,8 @@ class Asker:
 
     def __init__(self, runtime: Runtime, question: Question, options: BatchOptions) -> None:
         self._runtime, self._question, self._trees = runtime, question, Trees(runtime)
-        self._defaults: dict[str, Any] = {"disable_additional_properties": options.disable_additional_properties}
-        if options.generation_config == "auto" and not question.candidates:
-            self._defaults |= model_defaults(runtime, question.fields) | {"n": 1}
+        self._params = SamplingParams(**options.request_defaults | dict(question.fields))
+        self._defaults = {"n": 1} | (IN_A_CHAT if question.is_chat else {})
         self._task(0, ["a"] * len(question.columns))  # what would fail in every row stops the job instead
 
     def start(self, line: Line) -> Task | bytes:
@@ -85,9 +84,9 @@ class Asker:
             ranking = Ranking(self._runtime, prompts, question.candidates, trees=self._trees, **question.fields)
             return Task(ranking.requests, 1, lambda _: _record(number, _best(ranking)), failed)
         # With its number as its seed, a row draws the same answer in a job that was resumed.
-        params = with_defaults(self._defaults | {"seed": number}, question.fields)
-        [request] = self._runtime.prepare(prompts, params)
-        rows = params.beam_width or request.samples
+        defaults = self._defaults | {"seed": number}
+        [request] = self._runtime.prepare(prompts, self._params, defaults=defaults)
+        rows = request.params.beam_width or request.samples
         return Task([request], rows, lambda _: _record(number, _generated(request)), failed)
 
     def _prompt(self, cells: list[str]) -> list[int]:

@@ -4,14 +4,13 @@ import argparse
 import os
 import sys
 from collections.abc import Sequence
-from functools import partial
-from pathlib import Path
 
+from logitry.cli import batch
 from logitry.cli.flags import add_flags, given, with_flag_name
-from logitry.contract.errors import InvalidRequest, LogitryError
+from logitry.contract.errors import LogitryError
 from logitry.contract.options import EngineOptions
 from logitry.contract.params import SamplingParams
-from logitry.server.options import BatchOptions, ModelOptions, ServeOptions
+from logitry.server.options import ModelOptions, ServeOptions
 
 _INTERRUPTED, _PIPE_CLOSED = 130, 141  # as a shell reports these signals
 
@@ -52,17 +51,8 @@ def _parser() -> argparse.ArgumentParser:
     add_flags(serve, "engine and server", ServeOptions)
     serve.set_defaults(run=_serve)
 
-    batch = command("batch", "MODEL -i IN -o OUT", "Answer a file of OpenAI Batch lines, or each row of a table.")
-    batch.add_argument("-i", "--input", required=True, type=Path, metavar="IN", help="The requests, or a table.")
-    batch.add_argument("-o", "--output", required=True, type=Path, metavar="OUT", help="Resumed if it exists.")
-    tables = batch.add_argument_group("tables (CSV, TSV, JSONL or Parquet)")
-    tables.add_argument("--prompt", metavar="TEMPLATE", help="Each row's prompt, in which {name} is a column.")
-    tables.add_argument("--chat", action="store_true", default=None, help="Send the prompt as a user's message.")
-    tables.add_argument("--system", metavar="TEXT", help="A system message before it. Implies --chat.")
-    tables.add_argument("--rank", action="extend", nargs="+", metavar="TEXT", help="Answer with the best of these.")
-    add_flags(batch, "controls for a table's rows", SamplingParams, without=BatchOptions)
-    add_flags(batch, "engine", BatchOptions)
-    batch.set_defaults(run=_batch)
+    summary = "Answer a file of OpenAI Batch lines, or each row of a table."
+    batch.add_arguments(command("batch", "MODEL -i IN -o OUT", summary))
 
     inspect = command("inspect", "MODEL", "Say what a model is and whether it runs here, from its config alone.")
     add_flags(inspect, "engine", EngineOptions)
@@ -88,26 +78,6 @@ def _serve(arguments: argparse.Namespace) -> None:
         from logitry.server.run import serve
 
         serve(arguments.model, options)
-
-
-def _batch(arguments: argparse.Namespace) -> None:
-    from logitry.batch.job import run_job
-    from logitry.batch.questions import Question
-    from logitry.batch.table_job import run_table_job
-    from logitry.batch.worker import answer_here
-
-    options = BatchOptions.checked(engine := given(arguments, BatchOptions))
-    fields = {name: value for name, value in given(arguments, SamplingParams).items() if name not in engine}
-    answer = answer_here
-    if options.uses_ray:
-        from logitry.cluster import answer_on_ray as answer
-    if arguments.prompt is None:
-        for name in [*filter(vars(arguments).get, ("chat", "system", "rank")), *fields]:
-            raise InvalidRequest("it is for a table, and needs --prompt; a Batch line has its own fields", name)
-        run_job(arguments.input, arguments.output, partial(answer, arguments.model, options, None))
-    else:
-        question = Question.checked(arguments.prompt, bool(arguments.chat), arguments.system, arguments.rank, fields)
-        run_table_job(arguments.input, arguments.output, question, partial(answer, arguments.model, options, question))
 
 
 def _inspect(arguments: argparse.Namespace) -> None:

@@ -5,6 +5,7 @@ import io
 import sys
 from collections.abc import Sequence
 
+from logitry.api.defaults import IN_A_CHAT
 from logitry.api.feed import Feed
 from logitry.contract.errors import LogitryError
 from logitry.contract.outputs import CompletionOutput, TokenLogprobs
@@ -19,7 +20,7 @@ def generate(model: str, options: ModelOptions, prompt: str, params: SamplingPar
         sys.stdout.reconfigure(errors="replace")  # a model writes characters that not every locale has
     with contextlib.closing(load_runtime(model, options)) as runtime:
         prompts = [runtime.render_chat([{"role": "user", "content": prompt}]) if chat else prompt]
-        [request] = runtime.prepare(prompts, params, stream=True)
+        [request] = runtime.prepare(prompts, params, stream=True, defaults=IN_A_CHAT if chat else None)
         with Feed(runtime.engine, [request]) as feed:
             for updates in feed:
                 deltas = [delta for update in updates for delta in update.deltas]

@@ -17,6 +17,12 @@ class InvalidRequest(LogitryError, ValueError):
         self.param = param
 
 
+class ContextOverflow(InvalidRequest):
+    """The prompt, or the prompt and the output that is asked for, cannot fit. Agents shorten theirs on this."""
+
+    code = "context_length_exceeded"
+
+
 class OutOfTime(LogitryError):
     """A request's `timeout` passed before it had anything to return."""
 

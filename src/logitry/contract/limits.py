@@ -1,4 +1,4 @@
-"""The limits on one prompt's request. Each may rise in a later release, and none may fall."""
+"""The limits on one prompt's request."""
 
 MAX_ROWS_PER_PROMPT = 1024
 MAX_LOGPROBS = 20

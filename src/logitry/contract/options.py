@@ -44,6 +44,7 @@ class EngineOptions:
     speculation: str = _choice("auto", ("auto", "off"), "auto checks likely next tokens in one step, while that pays.")
     draft_model: str | None = option(None, checks.text, "A smaller model with the same tokenizer, to propose tokens.")
     load_format: str = _choice("auto", ("auto", "dummy"), "auto, or dummy for random weights from config.json.")
+    generation_config: str = _choice("auto", ("auto", "none"), "auto takes the model's own decoding settings.")
     revision: str | None = option(None, checks.text, "The branch, tag or commit of a hub model.")
     tokenizer: str | None = option(None, checks.text, "A hub name or a folder whose tokenizer is used instead.")
     chat_template: str | None = option(None, checks.text, "A Jinja chat template, or the path of one.")

@@ -1,5 +1,6 @@
 """SamplingParams: every control of a request, checked as far as that is possible without a model."""
 
+import copy
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from functools import partial, wraps
@@ -9,15 +10,16 @@ from logitry.contract import checks, limits, values
 from logitry.contract.bias import LogitBias
 from logitry.contract.errors import InvalidRequest, unknown_name
 from logitry.contract.items import CatalogFilter
+from logitry.contract.marks import Cap, LeftOut, left_out
 from logitry.contract.schemas import schema_text
 
 _Record = TypeVar("_Record", bound=type[Any])
 Check = Callable[[str, Any], Any]
 
 
-def _control(default: Any, check: Check, role: Literal["bans", "constrains"] | None = None) -> Any:
+def _control(default: Any, check: Check, role: Literal["bans", "draws", "constrains"] | None = None) -> Any:
     """The flag, the HTTP field and the batch field all come from this."""
-    return field(default=default, metadata={"check": check, "role": role})
+    return field(default=left_out(default), metadata={"check": check, "role": role})
 
 
 def _number(low: float, high: float) -> Check:
@@ -25,6 +27,12 @@ def _number(low: float, high: float) -> Check:
 
 
 _count = partial(checks.integer, low=0)
+
+
+def _tokens(name: str, value: Any) -> int:
+    return value if isinstance(value, Cap) else _count(name, value)
+
+
 _rows = partial(checks.integer, low=1, high=limits.MAX_ROWS_PER_PROMPT)
 _alternatives = partial(checks.integer, low=0, high=limits.MAX_LOGPROBS)
 
@@ -52,13 +60,14 @@ class SamplingParams:
     # Input
     decoder_prompt: str | Sequence[int] | None = _control(None, values.text_or_ids)
     truncate_prompt_tokens: int | None = _control(None, values.kept_tokens)
+    cache_salt: str | None = _control(None, checks.text)
     # Length
-    max_tokens: int | None = _control(None, _count)
-    min_tokens: int = _control(0, _count, "bans")
+    max_tokens: int | None = _control(None, _tokens)
+    min_tokens: int = _control(0, _tokens, "bans")
     stop: str | Sequence[str] = _control((), values.stop_strings)
     stop_token_ids: Sequence[int] = _control((), values.stop_token_ids)
     ignore_eos: bool = _control(False, checks.boolean)
-    include_stop_str_in_output: bool = _control(False, checks.boolean)
+    include_stop_str_in_output: bool | None = _control(None, checks.boolean)
     skip_special_tokens: bool = _control(True, checks.boolean)
     # Shaping
     logit_bias: Mapping[int, float] | None = _control(None, values.converted(LogitBias))
@@ -82,20 +91,22 @@ class SamplingParams:
     no_repeat_ngram_size: int = _control(0, _count, "bans")
     encoder_no_repeat_ngram_size: int = _control(0, partial(_count, high=limits.MAX_ENCODER_NGRAM), "bans")
     # Drawing
-    temperature: float = _control(1.0, _number(0, 1e30))
-    top_n_sigma: float = _control(-1.0, _number(-1, 1e30))
-    top_k: int = _control(0, partial(checks.integer, low=-1))
-    top_p: float = _control(1.0, _number(0, 1))
-    min_p: float = _control(0.0, _number(0, 1))
-    xtc_probability: float = _control(0.0, _number(0, 1))
-    xtc_threshold: float = _control(0.1, _number(0, 1))
-    seed: int | None = _control(None, partial(checks.integer, low=-(2**63), high=2**64 - 1))
+    temperature: float = _control(1.0, _number(0, 1e30), "draws")
+    top_n_sigma: float = _control(-1.0, _number(-1, 1e30), "draws")
+    top_k: int = _control(0, partial(checks.integer, low=-1), "draws")
+    top_p: float = _control(1.0, _number(0, 1), "draws")
+    min_p: float = _control(0.0, _number(0, 1), "draws")
+    xtc_probability: float = _control(0.0, _number(0, 1), "draws")
+    xtc_threshold: float = _control(0.1, _number(0, 1), "draws")
+    seed: int | None = _control(None, partial(checks.integer, low=-(2**63), high=2**64 - 1), "draws")
     # Several outputs
     n: int = _control(1, _rows)
     best_of: int | None = _control(None, _rows)
     beam_width: int | None = _control(None, _rows)
     length_penalty: float = _control(1.0, _number(-limits.MAX_LENGTH_PENALTY, limits.MAX_LENGTH_PENALTY))
-    early_stopping: bool | Literal["never"] = _control(False, partial(checks.one_of, allowed=(False, True, "never")))
+    early_stopping: bool | Literal["never"] | None = _control(
+        None, partial(checks.one_of, allowed=(False, True, "never"))
+    )
     num_beam_groups: int = _control(1, _rows)
     diversity_penalty: float = _control(0.0, _number(0, 1e30))
     beam_sampling: bool = _control(False, checks.boolean)
@@ -106,10 +117,10 @@ class SamplingParams:
     guided_choice: Sequence[str] | None = _control(None, values.choices, "constrains")
     guided_catalog: str | None = _control(None, checks.text, "constrains")
     catalog_filter: Mapping[str, Any] | None = _control(None, values.converted(CatalogFilter))
-    disable_additional_properties: bool = _control(False, checks.boolean)
+    disable_additional_properties: bool = _control(True, checks.boolean)
     guided_whitespace_pattern: str | None = _control(None, checks.text)
     # Reasoning
-    separate_reasoning: bool = _control(False, checks.boolean)
+    separate_reasoning: bool | None = _control(None, checks.boolean)
     thinking_token_budget: int | None = _control(None, _count)
     # Reporting
     logprobs: int | None = _control(None, _alternatives)
@@ -118,7 +129,7 @@ class SamplingParams:
     def __post_init__(self) -> None:
         for entry in _FIELDS:
             value = getattr(self, entry.name)
-            if value is not entry.default:
+            if value is not entry.default and not isinstance(value, LeftOut):
                 checked = entry.default if value is None else entry.metadata["check"](entry.name, value)
                 object.__setattr__(self, entry.name, checked)
         _check_together(self)
@@ -126,7 +137,26 @@ class SamplingParams:
 
 _FIELDS = fields(SamplingParams)
 CONSTRAINT_FIELDS = tuple(entry.name for entry in _FIELDS if entry.metadata["role"] == "constrains")
+DRAWING_FIELDS = frozenset(entry.name for entry in _FIELDS if entry.metadata["role"] == "draws")
+_CHECKS = {entry.name: entry.metadata["check"] for entry in _FIELDS}
 _BANNING_FIELDS = tuple(entry.name for entry in _FIELDS if entry.metadata["role"] == "bans")
+
+
+def given_fields(params: SamplingParams) -> dict[str, Any]:
+    """Those that the caller has set, even if to their default. A switch counts only if it is not at its default."""
+    values = ((entry, getattr(params, entry.name)) for entry in _FIELDS)
+    return {
+        entry.name: value for entry, value in values if value is not entry.default and not isinstance(value, LeftOut)
+    }
+
+
+def with_fields(params: SamplingParams, changes: Mapping[str, Any]) -> SamplingParams:
+    """As `dataclasses.replace`, but the other fields, which may be huge, are not checked again."""
+    changed = copy.copy(params)
+    for name, value in changes.items():
+        object.__setattr__(changed, name, _CHECKS[name](name, value))
+    _check_together(changed)
+    return changed
 
 
 def constraint_field(params: SamplingParams) -> str | None:

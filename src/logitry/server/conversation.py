@@ -1,18 +1,18 @@
-"""A conversation, in whichever dialect it came: its prompt, the controls that it needs, and the model's turn."""
+"""A conversation, in whichever dialect it came: its prompt, and the controls that it needs."""
 
 import contextlib
 from typing import Any
 
+from logitry.api.defaults import IN_A_CHAT
 from logitry.api.runtime import Runtime
 from logitry.contract import checks
 from logitry.contract.errors import InvalidRequest
-from logitry.contract.outputs import Delta
 from logitry.server import wire
-from logitry.server.events import Event, merged
 from logitry.server.fields import ParamsBuilder
 from logitry.server.json_fields import Fields, Json, json_object
-from logitry.server.tools.calling import Calling, Parser
+from logitry.server.tools.calling import Calling
 from logitry.server.tools.declared import Tools
+from logitry.server.turn import Turn
 
 TEMPLATE_FIELDS = ("add_generation_prompt", "continue_final_message", "chat_template_kwargs", "reasoning_effort")
 
@@ -22,7 +22,6 @@ class Conversation:
         """`messages` are in the shape of chat completions."""
         self._runtime = runtime
         self._calling = Calling(runtime, tools)
-        self._shows_thinking_as_text = False
         self.messages, self.tools = messages, tools
         self.options = {name: fields.given[name] for name in TEMPLATE_FIELDS if name in fields.given}
 
@@ -38,19 +37,13 @@ class Conversation:
         return self._runtime.chat_template.render(messages, self.options | {"tools": tools})
 
     def steer(self, builder: ParamsBuilder) -> None:
-        if not self.tools.callable:
-            return
-        self._calling.constrain(builder)
-        values = builder.defaults | builder.values
-        separates = checks.boolean("separate_reasoning", values.get("separate_reasoning", False))
-        if self.can_think and not separates and "thinking_token_budget" not in values:
-            # A call inside the thinking is no call, so the two are told apart all the same.
-            self._shows_thinking_as_text = builder.values["separate_reasoning"] = True
-            if not self.tools.is_optional:
-                builder.values["thinking_token_budget"] = 0
+        builder.defaults |= IN_A_CHAT
+        if self.tools.callable:
+            builder.is_free_text = self.tools.is_optional and "guided_json" not in builder.values
+            self._calling.constrain(builder)
 
-    def new_turn(self) -> "Turn":
-        return Turn(self._calling.parser() if self.tools.callable else None, self._shows_thinking_as_text)
+    def new_turn(self) -> Turn:
+        return Turn(self._calling.parser() if self.tools.callable else None)
 
     def _message(self, given: Any) -> Json:
         """Templates ask whether a key is present, and take a call's arguments as an object."""
@@ -73,31 +66,6 @@ class Conversation:
             if not (calls and message.get("content")):  # gpt-oss's template would refuse the three together
                 message.setdefault("thinking", thought)
         return message
-
-
-class Turn:
-    """Reads one output's deltas as events."""
-
-    def __init__(self, parser: Parser | None, shows_thinking_as_text: bool) -> None:
-        self._parser = parser
-        self._shows_thinking_as_text = shows_thinking_as_text
-        self._is_in_tags = False
-
-    @property
-    def has_called(self) -> bool:
-        """Whether the turn holds calls, with none cut short."""
-        return self._parser is not None and self._parser.has_called
-
-    def read(self, delta: Delta) -> list[Event]:
-        last = delta.finish_reason is not None
-        answer = merged([Event("text", delta.text)]) if self._parser is None else self._parser.feed(delta.text, last)
-        thought = Event("thought", delta.reasoning)
-        if self._shows_thinking_as_text:
-            opens = bool(delta.reasoning) and not self._is_in_tags
-            closes = (opens or self._is_in_tags) and bool(answer or delta.finish_reason == "stop")
-            thought = Event("text", "<think>" * opens + delta.reasoning + "</think>\n\n" * closes)
-            self._is_in_tags = (opens or self._is_in_tags) and not closes
-        return merged([thought, *answer])
 
 
 def _call(given: Any) -> Json:

@@ -3,7 +3,6 @@
 import time
 from typing import Any
 
-from logitry.api.defaults import model_defaults
 from logitry.api.runtime import Runtime
 from logitry.contract import checks, deadlines
 from logitry.contract.errors import InvalidRequest
@@ -24,14 +23,9 @@ class Endpoints:
         self.runtime = runtime
         self.model = model
         self._timeout = options.request_timeout if isinstance(options, ServeOptions) else None
-        defaults: Json = {
-            name: getattr(options, name) for name in ("disable_additional_properties", "separate_reasoning")
-        }
-        if options.generation_config == "auto":
-            defaults |= model_defaults(runtime, {})
         # With replicas, the next request may reach another one.
         keeps_histories = isinstance(options, ServeOptions) and (options.replicas or 1) == 1
-        self._served = Served(runtime, model, defaults, HistoryStore() if keeps_histories else None)
+        self._served = Served(runtime, model, options.request_defaults, HistoryStore() if keeps_histories else None)
 
     def call(self, route: str, data: bytes) -> Generation | Json:
         """Work for the engine, or the reply if it needs none. This may take a while, and is thread-safe."""

@@ -5,6 +5,7 @@ import dataclasses
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from logitry.api.defaults import Defaults
 from logitry.contract import checks
 from logitry.contract.errors import InvalidRequest
 from logitry.contract.params import SamplingParams
@@ -46,17 +47,27 @@ class ParamsBuilder:
     """The keywords of a SamplingParams, gathered from their several spellings."""
 
     def __init__(self, fields: Fields, defaults: Mapping[str, Any]) -> None:
-        """`defaults` are the server's, for the fields that the request leaves out."""
-        self.defaults = dict(defaults)
+        """`defaults` are the server's flags, for the fields that the request leaves out."""
         self.values = {name: fields.given[name] for name in _CONTROLS if name in fields.given}
+        self.defaults: dict[str, Any] = {}  # the route's, which go above the model's
+        self.is_free_text = False  # whatever grammar it has
+        self._flags = dict(defaults)
         self.spellings: dict[str, str] = {}
-        self._read_beam_search(fields)
+        self._uses_beams = fields.get("use_beam_search", checks.boolean)
         known = (*_STRUCTURED_OUTPUTS, *_STRUCTURED_WITH_NO_EFFECT, "json_object", "structural_tag")
         self._read_structured_outputs(fields.nested("structured_outputs", known))
         self._read_response_format(fields)
-        self.picks_an_item = bool(self.values.keys() & {"guided_choice", "guided_catalog"})
-        if self.picks_an_item:  # which no default may cut short
-            self.defaults.pop("max_tokens", None)
+
+    def params(self, defaults: Defaults) -> SamplingParams:
+        values = self._flags | self.values
+        if self._uses_beams:
+            width = values.get("best_of", values.get("n", defaults.of_model.get("beam_width", 1)))
+            values.setdefault("beam_width", width)
+        elif self._uses_beams is False:
+            if "beam_width" in values:
+                raise InvalidRequest("use_beam_search is false, but beam_width is set", "use_beam_search")
+            self.defaults["beam_width"] = None
+        return defaults.settle(SamplingParams(**values), self.defaults, self.is_free_text)
 
     def set(self, name: str, value: Any, spelling: str) -> None:
         if name in self.values and self.values[name] != value:
@@ -81,7 +92,7 @@ class ParamsBuilder:
 
     def layout(self) -> SamplingParams:
         """With only the fields that bear on how a schema is written."""
-        values = self.defaults | self.values
+        values = self._flags | self.values
         return SamplingParams(**{name: values[name] for name in _LAYOUT if name in values})
 
     @contextlib.contextmanager
@@ -95,16 +106,8 @@ class ParamsBuilder:
             spelling = self.spellings[error.param]
             message = str(error)
             named = message.replace(error.param, spelling, 1) if error.param in message else f"{spelling}: {message}"
-            raise InvalidRequest(named, spelling) from None
-
-    def _read_beam_search(self, fields: Fields) -> None:
-        wanted = fields.get("use_beam_search", checks.boolean)
-        if wanted is False and "beam_width" in self.values:
-            raise InvalidRequest("use_beam_search is false, but beam_width is set", "use_beam_search")
-        if wanted is False:
-            self.defaults.pop("beam_width", None)
-        if wanted and ("beam_width" not in self.defaults or self.values.keys() & {"best_of", "n"}):
-            self.values.setdefault("beam_width", self.values.get("best_of", self.values.get("n", 1)))
+            error.args, error.param = (named,), spelling
+            raise
 
     def _read_structured_outputs(self, structured: Fields) -> None:
         for key, name in _STRUCTURED_OUTPUTS.items():

@@ -1,13 +1,11 @@
 """What the dialects share: from controls and prompts to engine requests, and from their updates to a reply."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
-from functools import cached_property, partial
+from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import ClassVar, NamedTuple
 
-from logitry.api.defaults import with_defaults
-from logitry.api.prompts import Prompt, one_of_many
+from logitry.api.prompts import Prompt
 from logitry.api.runtime import Runtime
 from logitry.contract.errors import InvalidRequest, LogitryError
 from logitry.contract.outputs import CompletionOutput, Delta, RequestOutput
@@ -56,16 +54,12 @@ class Generation(ABC):
         self._returns_token_ids = fields.flag("return_token_ids")
         self._prompt_alternatives = fields.given.get("prompt_logprobs")
         with builder.as_spelt():
-            self.params = with_defaults(builder.defaults, builder.values)
+            self.params = builder.params(runtime.defaults)
             self.rows = len(prompts) * (self.params.beam_width or self.params.best_of or self.params.n)
             if self.rows > limits.MAX_ROWS:
                 raise InvalidRequest(f"the prompts ask for {self.rows} rows, and the limit is {limits.MAX_ROWS}", "n")
             special = fields.flag("add_special_tokens", special)
-            prepare = partial(runtime.prepare, stream=self.stream, add_special_tokens=special)
-            if self.params.max_tokens is None or "max_tokens" in builder.values:
-                self.requests = prepare(prompts, self.params)
-            else:
-                self.requests = list(_capped(prepare, prompts, self.params))
+            self.requests = runtime.admit(prompts, self.params, stream=self.stream, add_special_tokens=special)
         _check_reply_size(self.requests, self.params)
         self._start()
 
@@ -156,18 +150,3 @@ def _check_reply_size(requests: list[Request], params: SamplingParams) -> None:
             name = "prompt_logprobs" if size > 2 * own else "logprobs"
             message = f"{name} would put {size} log-probabilities in the reply, and the limit is {limit}"
             raise InvalidRequest(message, name)
-
-
-def _capped(
-    prepare: Callable[..., list[Request]], prompts: Sequence[Prompt], params: SamplingParams
-) -> Iterator[Request]:
-    """A `max_tokens` that is only a default, or a client's habit, is cut to what fits."""
-    for place, prompt in enumerate(prompts):
-        with one_of_many("prompt", place, len(prompts)):
-            try:
-                [request] = prepare([prompt], params)
-            except InvalidRequest as error:
-                if error.param not in ("max_tokens", "beam_width"):
-                    raise
-                [request] = prepare([prompt], replace(params, max_tokens=None))
-        yield request

@@ -1,4 +1,4 @@
-"""The limits on one HTTP request or batch line. Each may rise in a later release, and none may fall."""
+"""The limits on one HTTP request or batch line."""
 
 MAX_BODY_BYTES = 32 * 2**20
 MAX_NESTING = 100

@@ -1,5 +1,6 @@
 """What the commands take besides the engine's options."""
 
+import codecs
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -31,6 +32,14 @@ def _key(name: str, value: Any) -> str:
     return value
 
 
+def _encoding(name: str, value: Any) -> str:
+    try:
+        "".encode(checks.text(name, value))
+    except LookupError:
+        raise checks.refusal(name, "a text encoding, such as cp1252", value) from None
+    return codecs.lookup(value).name
+
+
 def _origins(name: str, value: Any) -> tuple[str, ...]:
     expected = "* or an origin such as https://example.com, with no path"
     origins = checks.listed(name, [value] if isinstance(value, str) else value)
@@ -57,6 +66,7 @@ _word = partial(_matching, r"\S(.*\S)?", "a name")
 class ModelOptions(EngineOptions):
     catalog: tuple[str, ...] = option((), _catalogs, "NAME=FILE: an item a line, or a table. Repeatable.")
     catalog_columns: tuple[str, ...] = option((), _columns, "Which of a table's columns a catalogue takes.")
+    encoding: str = option("utf-8", _encoding, "Of tables and catalogues, such as cp1252.")
 
     def catalog_files(self) -> dict[str, Path]:
         return {name: Path(file).expanduser() for name, file in (entry.split("=", 1) for entry in self.catalog)}
@@ -76,19 +86,20 @@ class ModelOptions(EngineOptions):
 
 @dataclass(frozen=True, kw_only=True)
 class BatchOptions(ModelOptions):
-    disable_additional_properties: bool = option(
-        False, checks.boolean, "Close schemas' objects unless a request opts out."
+    disable_additional_properties: bool | None = option(
+        None, checks.boolean, "Close schemas' objects, where a request does not say. Default: yes."
     )
-    generation_config: str = option(
-        "none",
-        partial(checks.one_of, allowed=("none", "auto")),
-        "With auto, the fields that a request leaves out come from the model's generation_config.json.",
-    )
-    separate_reasoning: bool = option(
-        False, checks.boolean, "Keep thinking apart from answers unless a request opts out."
+    separate_reasoning: bool | None = option(
+        None, checks.boolean, "Keep thinking apart, where a request does not say. Default: in chats."
     )
     replicas: int | None = option(None, _positive, "Run this many engines on Ray.")
     ray_address: str | None = option(None, _word, "The Ray cluster to use. Default: start a local one.")
+
+    @property
+    def request_defaults(self) -> dict[str, Any]:
+        """The fields of SamplingParams that are set for every request that leaves them out."""
+        names = ("disable_additional_properties", "separate_reasoning")
+        return {name: value for name in names if (value := getattr(self, name)) is not None}
 
     @property
     def uses_ray(self) -> bool:

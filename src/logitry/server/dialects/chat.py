@@ -6,7 +6,7 @@ from logitry.api.runtime import Runtime
 from logitry.contract import checks
 from logitry.contract.outputs import Delta
 from logitry.engine.request import Request
-from logitry.server.conversation import TEMPLATE_FIELDS, Conversation, Turn
+from logitry.server.conversation import TEMPLATE_FIELDS, Conversation
 from logitry.server.dialects.choices import Choices, thinking_fields
 from logitry.server.events import Event
 from logitry.server.fields import GENERATION_FIELDS, ParamsBuilder
@@ -14,6 +14,7 @@ from logitry.server.generation import Served
 from logitry.server.json_fields import Fields, Json, json_object
 from logitry.server.logprobs import chat_logprobs
 from logitry.server.tools.declared import MODES, Tools
+from logitry.server.turn import Turn
 
 CONVERSATION_FIELDS = frozenset({"messages", "tools", "tool_choice", "parallel_tool_calls", *TEMPLATE_FIELDS})
 _UNSUPPORTED = ("audio", "function_call", "functions", "moderation", "prediction", "verbosity", "web_search_options")

@@ -30,7 +30,8 @@ class Completion(Choices):
         prompts = fields.required("prompt", read_prompts)
         echo = fields.flag("echo")
         builder = ParamsBuilder(fields, served.defaults)
-        if "max_tokens" not in served.defaults and not builder.picks_an_item:
+        has_own_length = served.runtime.inputs.has_encoder or "max_tokens" in served.runtime.defaults.of_model
+        if not has_own_length and not builder.values.keys() & {"guided_choice", "guided_catalog"}:
             builder.values.setdefault("max_tokens", _DEFAULT_MAX_TOKENS)
         if echo and "logprobs" in builder.values:
             asked = [name for name in ("logprobs", "prompt_logprobs") if name in builder.values]

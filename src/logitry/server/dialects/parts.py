@@ -7,6 +7,7 @@ from typing import Any
 
 from logitry.contract import checks
 from logitry.contract.errors import InvalidRequest
+from logitry.contract.marks import Cap
 from logitry.contract.outputs import CompletionOutput, Delta
 from logitry.engine.request import Update
 from logitry.server import wire
@@ -42,7 +43,8 @@ class Parts(Generation):
             raise InvalidRequest("n must be 1 here, since a reply is one turn: chat completions give several", "n")
         builder.defaults["n"] = 1
         if "max_tokens" in builder.values:  # these clients send a large one by habit, so it is cut to what fits
-            builder.defaults["max_tokens"] = builder.values.pop("max_tokens")
+            with builder.as_spelt():
+                builder.values["max_tokens"] = Cap(checks.integer("max_tokens", builder.values["max_tokens"], low=0))
         conversation.steer(builder)
         with builder.as_spelt():
             prompt = conversation.prompt()

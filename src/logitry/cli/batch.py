@@ -1,0 +1,43 @@
+"""`logitry batch`: its flags, and which kind of job they ask for."""
+
+import argparse
+from functools import partial
+from pathlib import Path
+
+from logitry.cli.flags import add_flags, given
+from logitry.contract.errors import InvalidRequest
+from logitry.contract.params import SamplingParams
+from logitry.server.options import BatchOptions
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("-i", "--input", required=True, type=Path, metavar="IN", help="The requests, or a table.")
+    parser.add_argument("-o", "--output", required=True, type=Path, metavar="OUT", help="Resumed if it exists.")
+    tables = parser.add_argument_group("tables (CSV, TSV, JSONL or Parquet)")
+    tables.add_argument("--prompt", metavar="TEMPLATE", help="Each row's prompt, in which {name} is a column.")
+    tables.add_argument("--chat", action="store_true", default=None, help="Send the prompt as a user's message.")
+    tables.add_argument("--system", metavar="TEXT", help="A system message before it. Implies --chat.")
+    tables.add_argument("--rank", action="extend", nargs="+", metavar="TEXT", help="Answer with the best of these.")
+    add_flags(parser, "controls for a table's rows", SamplingParams, without=BatchOptions)
+    add_flags(parser, "engine", BatchOptions)
+    parser.set_defaults(run=_run)
+
+
+def _run(arguments: argparse.Namespace) -> None:
+    from logitry.batch.job import run_job
+    from logitry.batch.questions import Question
+    from logitry.batch.table_job import run_table_job
+    from logitry.batch.worker import answer_here
+
+    options = BatchOptions.checked(engine := given(arguments, BatchOptions))
+    fields = {name: value for name, value in given(arguments, SamplingParams).items() if name not in engine}
+    answer = answer_here
+    if options.uses_ray:
+        from logitry.cluster import answer_on_ray as answer
+    if arguments.prompt is None:
+        for name in [*filter(vars(arguments).get, ("chat", "system", "rank")), *fields]:
+            raise InvalidRequest("it is for a table, and needs --prompt; a Batch line has its own fields", name)
+        run_job(arguments.input, arguments.output, partial(answer, arguments.model, options, None))
+    else:
+        question = Question.checked(arguments.prompt, bool(arguments.chat), arguments.system, arguments.rank, fields)
+        run_table_job(arguments.input, arguments.output, question, partial(answer, arguments.model, options, question))
