@@ -5,12 +5,12 @@ import os
 import sys
 from collections.abc import Sequence
 
-from logitry.cli import batch
+from logitry.cli import batch, serve
 from logitry.cli.flags import add_flags, given, with_flag_name
 from logitry.contract.errors import LogitryError
 from logitry.contract.options import EngineOptions
 from logitry.contract.params import SamplingParams
-from logitry.server.options import ModelOptions, ServeOptions
+from logitry.server.options import ModelOptions
 
 _INTERRUPTED, _PIPE_CLOSED = 130, 141  # as a shell reports these signals
 
@@ -47,9 +47,7 @@ def _parser() -> argparse.ArgumentParser:
     add_flags(generate, "engine", ModelOptions)
     generate.set_defaults(run=_generate)
 
-    serve = command("serve", "MODEL", "Serve OpenAI's API and the playground.")
-    add_flags(serve, "engine and server", ServeOptions)
-    serve.set_defaults(run=_serve)
+    serve.add_arguments(command("serve", "MODEL [MODEL ...]", "Serve OpenAI's API and the playground."))
 
     summary = "Answer a file of OpenAI Batch lines, or each row of a table."
     batch.add_arguments(command("batch", "MODEL -i IN -o OUT", summary))
@@ -66,18 +64,6 @@ def _generate(arguments: argparse.Namespace) -> None:
     params = SamplingParams(**given(arguments, SamplingParams))
     options = ModelOptions.checked(given(arguments, ModelOptions))
     generate(arguments.model, options, arguments.prompt, params, arguments.chat)
-
-
-def _serve(arguments: argparse.Namespace) -> None:
-    options = ServeOptions.checked({"api_key": os.environ.get("LOGITRY_API_KEY")} | given(arguments, ServeOptions))
-    if options.uses_ray:
-        from logitry.cluster import serve as serve_on_ray
-
-        serve_on_ray(arguments.model, options)
-    else:
-        from logitry.server.run import serve
-
-        serve(arguments.model, options)
 
 
 def _inspect(arguments: argparse.Namespace) -> None:
