@@ -43,3 +43,10 @@ class ByteLimitedCache(Generic[Value]):
             while self.nbytes > self._limit:
                 self.nbytes -= self._entries.popitem(last=False)[1].nbytes + _ENTRY_OVERHEAD
             return value
+
+    def remove(self, key: Hashable) -> bool:
+        """Whether it was there."""
+        with self._lock:
+            if (value := self._entries.pop((current_tenant(), key), None)) is not None:
+                self.nbytes -= value.nbytes + _ENTRY_OVERHEAD
+            return value is not None

@@ -18,6 +18,8 @@ from logitry.server.generation import Generation, Served, as_delta, output_repor
 from logitry.server.json_fields import Fields, Json, json_object
 from logitry.server.logprobs import chat_logprobs
 
+Placed = tuple[str, Json]  # an object, after its place in the body
+
 
 @dataclass
 class Part:
@@ -124,7 +126,7 @@ class Parts(Generation):
         return output_report(self._output) | tokens | self._prompt_report(self._request)
 
 
-def typed_objects(where: str, value: Any, kinds: Collection[str]) -> Iterator[tuple[str, Json]]:
+def typed_objects(where: str, value: Any, kinds: Collection[str]) -> Iterator[Placed]:
     """A list's objects with their places. A type that is not among `kinds` is refused."""
     for place, given in enumerate(checks.listed(where, value)):
         kind = json_object(f"{where}[{place}]", given).get("type")

@@ -8,16 +8,17 @@ from typing import Any
 from logitry.contract import checks
 from logitry.contract.errors import InvalidRequest, LogitryError
 from logitry.contract.outputs import Delta
+from logitry.contract.tenants import acting_for, current_tenant
 from logitry.server import wire
-from logitry.server.conversation import TEMPLATE_FIELDS
 from logitry.server.dialects.parts import Part, Parts
-from logitry.server.dialects.responses_input import add_items, read_conversation, read_history
+from logitry.server.dialects.responses_input import CONVERSATION_FIELDS, read_conversation, read_items
+from logitry.server.dialects.responses_stored import keep, new_item_id
 from logitry.server.events import Event
 from logitry.server.fields import GENERATION_FIELDS, ParamsBuilder
 from logitry.server.generation import Served
 from logitry.server.json_fields import Fields, Json
 
-_UNSUPPORTED = ("access_programs", "background_options", "context_management", "conversation", "moderation", "prompt")
+_UNSUPPORTED = ("access_programs", "background_options", "context_management", "moderation", "prompt")
 _WITH_NO_EFFECT = ("client_metadata", "image", "max_tool_calls", "storage_routing")  # the third is for hosted tools
 # The reply repeats these, with their defaults.
 _REPEATED = {
@@ -25,13 +26,13 @@ _REPEATED = {
     **{"parallel_tool_calls": True, "tool_choice": "auto", "tools": [], "truncation": "disabled", "background": False},
     "text": {"format": {"type": "text"}},
 }
-_ID_PREFIXES = {"thought": "rs", "text": "msg", "call": "fc"}
+_ITEM_TYPES = {"thought": "reasoning", "text": "message", "call": "function_call"}
 _EVENT_NAMES = {"thought": "reasoning_text", "text": "output_text", "call": "function_call_arguments"}
 
 
 class Responses(Parts):
     known_fields = GENERATION_FIELDS.union(
-        TEMPLATE_FIELDS, _UNSUPPORTED, _WITH_NO_EFFECT, _REPEATED, ("input", "include", "top_logprobs")
+        CONVERSATION_FIELDS, _UNSUPPORTED, _WITH_NO_EFFECT, _REPEATED, ("include", "top_logprobs")
     )
 
     def __init__(self, served: Served, fields: Fields) -> None:
@@ -40,14 +41,12 @@ class Responses(Parts):
         fields.only("truncation", "disabled")
         fields.nested("stream_options", ("include_obfuscation", "include_usage"))
         builder = _controls(served, fields)
-        self._history = read_history(served, fields)
+        items = read_items(served, fields)
+        self._given = _repeatable("input", [item for _, item in items])
+        self._tenant = current_tenant()  # which is set only while the request is prepared
         self._histories = served.histories if fields.flag("store", True) else None
-        conversation = read_conversation(served, fields, self._history)
-        reasoning = fields.nested("reasoning", ("effort", "summary", "generate_summary", "context", "mode"))
-        reasoning.only("context", "auto")
-        reasoning.only("mode", "standard")
-        if "effort" in reasoning.given:
-            conversation.options["reasoning_effort"] = reasoning.given["effort"]
+        conversation = read_conversation(served, fields, items)
+        if "effort" in fields.given.get("reasoning", ()):
             builder.spellings["reasoning_effort"] = "reasoning.effort"
         self._begin(served, fields, builder, conversation)
         self._head = {
@@ -86,7 +85,7 @@ class Responses(Parts):
         yield self._event("in_progress", response=response)
 
     def _opened(self, part: Part) -> Iterator[Json]:
-        self._item_ids.append(f"{_ID_PREFIXES[part.kind]}_{secrets.token_hex(12)}")
+        self._item_ids.append(new_item_id(_ITEM_TYPES[part.kind]))
         self._part_logprobs = []
         yield self._event("output_item.added", output_index=part.index, item=self._item(part, "in_progress", []))
         if part.kind != "call":
@@ -115,11 +114,8 @@ class Responses(Parts):
         yield self._event(response["status"], response=response)
 
     def _whole(self) -> Json:
-        if self._histories is not None:
-            add_items(self._history, self._items)
-            self._histories.keep(self._head["id"], self._history)
         usage, is_complete = self.usage, self._output.finish_reason == "stop"
-        return {
+        response = {
             **self._head,
             "status": "completed" if is_complete else "incomplete",
             "incomplete_details": None if is_complete else {"reason": "max_output_tokens"},
@@ -131,8 +127,11 @@ class Responses(Parts):
                 "output_tokens_details": {"reasoning_tokens": usage.thinking},
                 "total_tokens": usage.prompt + usage.generated,
             },
-            **self._report(),
         }
+        if self._histories is not None:
+            with acting_for(self._tenant):
+                keep(self._histories, self._given, response)
+        return response | self._report()
 
     def _take_logprobs(self) -> list[Json]:
         """A text has those of every token up to its end, as in chat completions."""

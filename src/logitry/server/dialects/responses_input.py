@@ -3,33 +3,50 @@
 from typing import Any
 
 from logitry.contract import checks
-from logitry.contract.errors import InvalidRequest
-from logitry.server.conversation import Conversation
-from logitry.server.dialects.parts import text_at, typed_objects
+from logitry.server.conversation import TEMPLATE_FIELDS, Conversation
+from logitry.server.dialects.parts import Placed, text_at, typed_objects
+from logitry.server.dialects.responses_stored import Lookup
 from logitry.server.generation import Served
 from logitry.server.json_fields import Fields, Json, json_object
 from logitry.server.tools.declared import MODES, Tools, as_function
 
-_ITEMS = ("message", "function_call", "function_call_output", "reasoning")
+CONVERSATION_FIELDS = frozenset(
+    {"input", "instructions", "previous_response_id", "conversation", "reasoning", "text", "truncation"}
+    | {"tools", "tool_choice", "parallel_tool_calls", *TEMPLATE_FIELDS}
+)
+
+_ITEMS = ("message", "function_call", "function_call_output", "reasoning", "item_reference")
 _ROLES = ("user", "assistant", "system", "developer")
 _TEXT_KEYS = {"input_text": "text", "output_text": "text", "text": "text", "refusal": "refusal"}
 _TOOL_KEYS = ("type", "name", "description", "parameters", "strict", "defer_loading")
 
 
-def read_history(served: Served, fields: Fields) -> list[Json]:
-    """The messages so far, without the instructions, which hold for one response only."""
-    messages = _stored(served, fields.get("previous_response_id", checks.text))
+def conversation_of(served: Served, fields: Fields) -> Conversation:
+    return read_conversation(served, fields, read_items(served, fields))
+
+
+def read_items(served: Served, fields: Fields) -> list[Placed]:
+    """The conversation so far, without the instructions, which hold for one response only."""
+    stored, items = Lookup(served), []
+    if (previous := fields.get("previous_response_id", checks.text)) is not None:
+        items = [("previous_response_id", item) for item in stored.items_through(previous)]
     given = fields.given.get("input", [])
-    add_items(messages, [{"role": "user", "content": checks.text("input", given)}] if isinstance(given, str) else given)
-    return messages
+    given = [{"role": "user", "content": checks.text("input", given)}] if isinstance(given, str) else given
+    listed = [_typed(json_object(f"input[{place}]", item)) for place, item in enumerate(checks.listed("input", given))]
+    for where, item in typed_objects("input", listed, _ITEMS):
+        is_reference = item["type"] == "item_reference"
+        items.append((where, stored.item(f"{where}.id", text_at(where, item, "id")) if is_reference else item))
+    return items
 
 
-def add_items(messages: list[Json], items: Any) -> None:
+def _typed(item: Json) -> Json:
+    return item | {"type": item.get("type") or ("item_reference" if item.keys() - {"type"} == {"id"} else "message")}
+
+
+def _messages(items: list[Placed]) -> list[Json]:
     """The items of one turn of the model's become one message."""
-    listed = [json_object(f"input[{place}]", item) for place, item in enumerate(checks.listed("input", items))]
-    for where, item in typed_objects(
-        "input", [item | {"type": item.get("type") or "message"} for item in listed], _ITEMS
-    ):
+    messages: list[Json] = []
+    for where, item in items:
         match item["type"]:
             case "function_call_output":
                 text = _text(f"{where}.output", item.get("output"))
@@ -46,9 +63,12 @@ def add_items(messages: list[Json], items: Any) -> None:
                 _turn(messages, lacking="content")["content"] = _text(f"{where}.content", item.get("content"))
             case _:
                 messages.append({"role": item["role"], "content": _text(f"{where}.content", item.get("content"))})
+    return messages
 
 
-def read_conversation(served: Served, fields: Fields, history: list[Json]) -> Conversation:
+def read_conversation(served: Served, fields: Fields, items: list[Placed]) -> Conversation:
+    fields.refuse(("conversation",))
+    history = _messages(items)
     tools = Tools(fields, _tool, "parameters")
     choice = fields.given.get("tool_choice", "auto")
     if not isinstance(choice, dict):
@@ -61,19 +81,13 @@ def read_conversation(served: Served, fields: Fields, history: list[Json]) -> Co
     count = next((n for n, message in enumerate(history) if message["role"] not in _ROLES[2:]), len(history))
     texts = [fields.get("instructions", checks.text), *(message["content"] for message in history[:count])]
     system = [{"role": "system", "content": "\n\n".join(filter(None, texts))}] * any(texts)
-    return Conversation(served.runtime, fields, system + history[count:], tools)
-
-
-def _stored(served: Served, response_id: str | None) -> list[Json]:
-    if response_id is None:
-        return []
-    if served.histories is None:
-        cause = "needs a server with one engine, and not replicas or a batch job"
-    elif (messages := served.histories.find(response_id)) is None:
-        cause = f"{response_id[:100]!r} is not stored: it was never kept, or has made room for later responses"
-    else:
-        return messages
-    raise InvalidRequest(f"previous_response_id {cause}. Send the whole conversation as input", "previous_response_id")
+    conversation = Conversation(served.runtime, fields, system + history[count:], tools)
+    reasoning = fields.nested("reasoning", ("effort", "summary", "generate_summary", "context", "mode"))
+    reasoning.only("context", "auto")
+    reasoning.only("mode", "standard")
+    if "effort" in reasoning.given:
+        conversation.options["reasoning_effort"] = reasoning.given["effort"]
+    return conversation
 
 
 def _turn(messages: list[Json], lacking: str = "") -> Json:
