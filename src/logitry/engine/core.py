@@ -19,6 +19,7 @@ from logitry.engine.beams import BeamSearch
 from logitry.engine.driver import Driver
 from logitry.engine.group import Call, Job
 from logitry.engine.metrics import Metrics
+from logitry.engine.prefix_key import PrefixKey
 from logitry.engine.request import Listener, Request, Update
 from logitry.engine.sample import Sample
 from logitry.engine.speculation.speculator import Speculator
@@ -52,7 +53,7 @@ class Engine:
         """`listener` is called on the engine's thread, and must be quick."""
         if os.getpid() != self._process:
             raise LogitryError(_FORKED)
-        call = Call(listener)
+        call = Call(listener, requests[0].tenant if requests else "")
         jobs = [_job(request, call) for request in requests]
         with self._changed:
             if self.failure is not None:
@@ -183,7 +184,7 @@ class Engine:
 
 
 def _job(request: Request, call: Call) -> Job:
-    job = Job(request, call)
+    job = Job(request, call, PrefixKey.of(request))
     if request.tree is not None:
         job.groups = [TreeScoring(job, index, part) for index, part in enumerate(request.tree.parts)]
         job.unfinished = len(job.groups)

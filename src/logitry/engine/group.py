@@ -12,15 +12,17 @@ from logitry.backends.protocol import Progress, StepLog
 from logitry.constraints.protocol import Matcher
 from logitry.contract.errors import LogitryError
 from logitry.contract.outputs import FinishReason
+from logitry.engine.prefix_key import PrefixKey
 from logitry.engine.request import Listener, Request
 from logitry.engine.slots import Ints, Prefix, SlotStore, ints
 
 
 @dataclass(eq=False)
 class Call:
-    """The requests that were submitted together. The engine is shared fairly between calls."""
+    """The requests that were submitted together. The engine is shared fairly between tenants, and then calls."""
 
     listener: Listener
+    tenant: str
     waiting: deque["Group"] = field(default_factory=deque)
     running: dict["Group", None] = field(default_factory=dict)  # all older than the waiting ones
     rows: int = 0  # of the running groups
@@ -32,6 +34,7 @@ class Job:
 
     request: Request
     call: Call
+    key: PrefixKey
     groups: list["Group"] = field(default_factory=list)
     unfinished: int = 0  # groups
     running: int = 0  # groups that the scheduler has admitted and not yet let go

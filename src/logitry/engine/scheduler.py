@@ -1,7 +1,8 @@
 """The scheduler: which groups run, for how many steps, and in which slots.
 
-Calls take turns to start a request, and within a call it is first come, first served. A window begins by making sure
-that every running group has the slots for its steps. Groups leave and join at any step, and are preempted only there.
+Tenants and their calls take turns to start a request, and within a call it is first come, first served. A window
+begins by making sure that every running group has the slots for its steps. Groups leave and join at any step, and are
+preempted only there.
 """
 
 from collections import deque
@@ -256,9 +257,7 @@ class Scheduler:
         if rows > self._options.max_num_seqs or (self.states and not self.states.has_room(group)):
             return False
         reusable = request.prompt[:0] if request.needs_prompt_scores else request.prompt
-        prompt = job.prompt or (
-            self.states.find(job, reusable) if self.states else store.find(reusable, request.source)
-        )
+        prompt = job.prompt or (self.states.find(job, reusable) if self.states else store.find(reusable, job.key))
         lacking, unencoded = len(request.prompt) - len(prompt.slots), len(request.source) - len(prompt.source_slots)
         # Some room to grow into, or the newcomer would be preempted at once.
         headroom = min(rows * self._options.num_scheduler_steps, store.size // 16) if self.running else 0

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from logitry.engine.prefix_key import PrefixKey
+
 SEGMENT_TOKENS = 16
 
 Ints = array  # of int32, which copy and join at memory speed
@@ -17,15 +19,20 @@ def ints(values: np.ndarray | None = None) -> Ints:
 
 @dataclass(eq=False, slots=True)
 class _Segment:
-    key: tuple["_Segment | None", bytes]  # the segment before it, and its own tokens; or None and a whole source
+    key: "_Key"
     slots: Ints
     users: int = 0
+
+
+# The segment before it, and its own tokens. A source's is the PrefixKey itself.
+_Key = tuple[_Segment | PrefixKey, bytes] | PrefixKey
 
 
 @dataclass(slots=True)
 class Prefix:
     """The slots of a sequence's first tokens. Those that `segments` cover are shared, and the rest are its own."""
 
+    key: PrefixKey
     slots: Ints = field(default_factory=ints)
     segments: list[_Segment] = field(default_factory=list)
     computed: int = 0  # how many tokens have KV, or will have after the next step
@@ -45,7 +52,7 @@ class SlotStore:
         self._cache_prefixes = cache_prefixes
         self._touched = 0  # slots from here on cost no memory yet, so they go last
         self._free = ints()
-        self._segments: dict[tuple[_Segment | None, bytes], _Segment] = {}
+        self._segments: dict[_Key, _Segment] = {}
         self._idle: OrderedDict[_Segment, None] = OrderedDict()  # in order of eviction: a segment before its parent
         self._idle_slots = 0
 
@@ -76,11 +83,11 @@ class SlotStore:
     def give(self, slots: Ints) -> None:
         self._free += slots
 
-    def find(self, tokens: np.ndarray, source: np.ndarray) -> Prefix:
-        """The longest cached prefix of `tokens` after this source, held until it is released."""
-        prefix = Prefix()
-        if len(source):
-            if (cached := self._segments.get((None, source.tobytes()))) is None:
+    def find(self, tokens: np.ndarray, key: PrefixKey) -> Prefix:
+        """The longest cached prefix of `tokens` under this key, held until it is released."""
+        prefix = Prefix(key)
+        if key.source:
+            if (cached := self._segments.get(key)) is None:
                 return prefix
             prefix.source = self._held(cached)
         while segment := self._segments.get(_next_key(prefix, tokens)):
@@ -105,13 +112,13 @@ class SlotStore:
 
     def shorten(self, prefix: Prefix, segments: int) -> None:
         """Keep only the first few segments of what was found."""
-        self.release(Prefix(segments=prefix.segments[segments:]))
+        self.release(Prefix(prefix.key, segments=prefix.segments[segments:]))
         del prefix.segments[segments:], prefix.slots[SEGMENT_TOKENS * segments :]
         prefix.computed = len(prefix.slots)
 
     def add_source(self, prefix: Prefix, source: np.ndarray) -> None:
         """Take slots for a source that `find` did not have. Each token's keys depend on all, so it is shared whole."""
-        prefix.source = _Segment((None, source.tobytes()), self.take(len(source)), users=1)
+        prefix.source = _Segment(prefix.key, self.take(len(source)), users=1)
         if self._cache_prefixes:
             self._segments[prefix.source.key] = prefix.source
 
@@ -155,6 +162,7 @@ class SlotStore:
         return segment
 
 
-def _next_key(prefix: Prefix, tokens: np.ndarray) -> tuple[_Segment | None, bytes]:
+def _next_key(prefix: Prefix, tokens: np.ndarray) -> _Key:
     start = SEGMENT_TOKENS * len(prefix.segments)
-    return prefix.segments[-1] if prefix.segments else prefix.source, tokens[start : start + SEGMENT_TOKENS].tobytes()
+    before = prefix.segments[-1] if prefix.segments else prefix.source or prefix.key
+    return before, tokens[start : start + SEGMENT_TOKENS].tobytes()

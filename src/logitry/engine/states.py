@@ -59,7 +59,7 @@ class StateStore:
     def find(self, job: Job, reusable: np.ndarray) -> Prefix:
         """The longest cached prefix that ends in a snapshot. Also chooses where the prompt will leave its own."""
         tokens, length, slots = reusable[:-1], len(job.request.prompt), self._slots
-        prefix = slots.find(tokens, job.request.source)
+        prefix = slots.find(tokens, job.key)
         fork = prefix.computed  # where it leaves an earlier prompt, as later ones probably will
         slots.find_remainder(prefix, tokens)
         ends = [count for count, segment in enumerate(prefix.segments, 1) if segment in self._snapshots]

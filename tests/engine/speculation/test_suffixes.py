@@ -24,8 +24,8 @@ def test_the_match_within_a_text_is_the_latest_of_the_longest(tokens, repeats, m
 def test_a_full_ring_reports_only_what_an_output_held(outputs, tail):
     index = EarlierOutputs(capacity_bits=6)
     for output in outputs:
-        index.add(output)
-    length, following = index.match(tail, 4)
+        index.add(output, scope=7)
+    length, following = index.match(tail, 4, scope=7)
     assert not length or any(as_text([*tail[-length:], *following]) in as_text(output) for output in outputs)
 
 
@@ -33,7 +33,7 @@ def test_recent_outputs_are_found_and_old_ones_forgotten():
     rng, index = random.Random(0), EarlierOutputs(capacity_bits=12)
     outputs = [[rng.randrange(100_000) for _ in range(50)] for _ in range(400)]
     for output in outputs:
-        index.add(output)
-    found = [index.match(output[:20], 99) == (20, output[20:]) for output in outputs[-80:]]
+        index.add(output, scope=7)
+    found = [index.match(output[:20], 99, scope=7) == (20, output[20:]) for output in outputs[-80:]]
     assert sum(found) >= 72  # hashes collide
-    assert all(index.match(output[:20], 99).length < 2 for output in outputs[:300])
+    assert all(index.match(output[:20], 99, scope=7).length < 2 for output in outputs[:300])

@@ -30,7 +30,8 @@ class SeenBefore(Proposer):
             text = self._text(proposal.sample) + as_text(proposal.tokens)
             matches = {"own": match_within(text, proposal.room)}
             if self._earlier is not None:
-                matches["earlier"] = self._earlier.match(list(map(ord, text[-LONGEST_MATCH:])), proposal.room)
+                tail = list(map(ord, text[-LONGEST_MATCH:]))
+                matches["earlier"] = self._earlier.match(tail, proposal.room, proposal.sample.job.key.scope)
             for source, match in sorted(matches.items(), key=lambda entry: -entry[1].length):
                 before = len(proposal.tokens)
                 for length, token in enumerate(match.following, match.length):
@@ -41,7 +42,7 @@ class SeenBefore(Proposer):
 
     def finish(self, sample: Sample) -> None:
         if self._earlier is not None and sample.generated > 1:
-            self._earlier.add(sample.tokens)
+            self._earlier.add(sample.tokens, sample.job.key.scope)
 
     def _text(self, sample: Sample) -> str:
         request = sample.request
