@@ -1,15 +1,18 @@
 """What this process may use of the machine, within the limits of its cgroup and of every cgroup above that."""
 
+import contextlib
 import ctypes
 import math
 import os
 import resource
 from collections.abc import Iterator
+from contextvars import ContextVar
 from pathlib import Path, PurePosixPath
 
 import psutil
 
 _PROCESS = Path("/proc/self")
+_HELD_BACK: ContextVar[int] = ContextVar("held_back", default=0)
 
 # The files of the limit and of the usage, and memory.stat's prefix for a whole subtree: in cgroup v2, then in v1.
 _MEMORY_FILES = [("memory.max", "memory.current", ""), ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_")]
@@ -34,7 +37,21 @@ def free_memory() -> int:
                 free = min(free, limit - max(used, 0))
     if (address_space := resource.getrlimit(resource.RLIMIT_AS)[0]) != resource.RLIM_INFINITY:  # ulimit -v
         free = min(free, address_space - psutil.Process().memory_info().vms)
-    return max(free, 0)
+    return max(free - held_back_memory(), 0)
+
+
+def held_back_memory() -> int:
+    """The bytes of its device that the model being loaded must leave to other models."""
+    return _HELD_BACK.get()
+
+
+@contextlib.contextmanager
+def holding_back(size: int) -> Iterator[None]:
+    token = _HELD_BACK.set(size)
+    try:
+        yield
+    finally:
+        _HELD_BACK.reset(token)
 
 
 def resident_memory() -> int:
