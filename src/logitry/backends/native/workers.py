@@ -1,8 +1,11 @@
 """The pool of threads. Its queue works like a GPU's stream: submit phases now, and wait for them later."""
 
+import contextlib
 import ctypes
+import os
 import threading
 from collections.abc import Iterable
+from typing import ClassVar
 
 import numpy as np
 
@@ -10,6 +13,7 @@ from logitry.backends.native.constants import LINE_WORDS, RING_PHASES
 from logitry.backends.native.library import Library
 from logitry.backends.native.memory import Record, allocate
 from logitry.backends.native.records.queue import Queue
+from logitry.resources.machine import usable_cores
 
 Phase = tuple[str, Record]  # a kernel's name, and its argument
 _FOREVER = 2**63 - 1
@@ -27,9 +31,48 @@ class Program:
 
 
 class Workers:
-    """The thread that waits is worker 0."""
+    """A model's threads. Where the cores have no room for its own, it shares another model's, and their steps take
+    turns in one queue. Two pools would spin against each other.
+    """
 
     def __init__(self, library: Library, threads: int) -> None:
+        self._submitted = 0
+        with _Pool.changing:
+            pools = list(dict.fromkeys(_Pool.of_user.values()))
+            is_crowded = threads > 1 and threads + sum(pool.threads for pool in pools) > usable_cores()
+            alike = [pool for pool in pools if is_crowded and (pool.library, pool.threads) == (library, threads)]
+            users = list(_Pool.of_user.values())
+            self._pool = _Pool.of_user[self] = min(alike, key=users.count, default=None) or _Pool(library, threads)
+
+    def submit(self, program: Program) -> int:
+        """Returns the mark to wait for."""
+        self._submitted = self._pool.submit(program)
+        return self._submitted
+
+    def wait(self, mark: int) -> None:
+        self._pool.wait(mark)
+
+    def close(self) -> None:
+        self.wait(self._submitted)
+        with _Pool.changing:
+            is_last = _Pool.of_user.pop(self, None) and self._pool not in _Pool.of_user.values()
+        if is_last:
+            self._pool.close()
+
+
+class _Pool:
+    """One of the threads that wait is worker 0."""
+
+    of_user: ClassVar[dict[Workers, "_Pool"]] = {}
+    changing = threading.Lock()
+
+    @classmethod
+    def forget_all(cls) -> None:
+        cls.of_user, cls.changing = {}, threading.Lock()
+
+    def __init__(self, library: Library, threads: int) -> None:
+        self.library, self.threads = library, threads
+        self._submitting, self._working = threading.Lock(), threading.Lock()
         self._submit = ctypes.PYFUNCTYPE(*_SIGNATURE)(library.kernel("submit"))  # too quick to let go of the GIL for
         self._work = ctypes.CFUNCTYPE(*_SIGNATURE)(library.kernel("work"))
         self._result = ctypes.byref(ctypes.c_int64())
@@ -47,21 +90,23 @@ class Workers:
             thread.start()
 
     def submit(self, program: Program) -> int:
-        """Returns the mark to wait for."""
-        self.wait(self._submitted + len(program.phases) - RING_PHASES)
-        self._submit(self._result, None, self._queue.address, program.address, len(program.phases))
-        self._submitted += len(program.phases)
+        with self._submitting:
+            mark = self._submitted + len(program.phases)
+            self.wait(mark - RING_PHASES)
+            self._submit(self._result, None, self._queue.address, program.address, len(program.phases))
+            self._submitted = mark
         for alarm in self._alarms:
             if not alarm.is_set():
                 alarm.set()
-        return self._submitted
+        return mark
 
     def wait(self, mark: int) -> None:
         if mark > 0:
-            self._work(self._result, None, self._queue.address, mark, 0)
+            # For a mark that has passed the kernel takes no task, and only makes the results visible to this thread.
+            with self._working if self._finished[0] < mark else contextlib.nullcontext():
+                self._work(self._result, None, self._queue.address, mark, 0)
 
     def close(self) -> None:
-        self.wait(self._submitted)
         self._closed = True
         for alarm, thread in zip(self._alarms, self._threads, strict=True):
             alarm.set()
@@ -73,3 +118,6 @@ class Workers:
             alarm.clear()
             if self._closed or self._finished[0] < self._submitted:
                 alarm.set()
+
+
+os.register_at_fork(after_in_child=_Pool.forget_all)  # their threads are not there
