@@ -6,6 +6,9 @@ from types import SimpleNamespace
 
 from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors, trainers
 
+from logitry.text import tokenizer as text_tokenizer
+from logitry.text.chat import ChatTemplate
+
 WORDS = [
     "the",
     "hi",
@@ -76,6 +79,10 @@ def saved(folder, tokenizer, model_type="llama", **json_files):
     return SimpleNamespace(
         folder=folder, vocab_size=tokenizer.get_vocab_size() + 30, is_dummy=False, eos_ids=(), metadata={}
     )
+
+
+def chat_template(checkpoint, source):
+    return ChatTemplate(checkpoint, source, text_tokenizer.Tokenizer(checkpoint))
 
 
 def _with_tokens(tokenizer):

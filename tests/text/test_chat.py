@@ -2,8 +2,8 @@ import pytest
 import transformers
 
 from logitry.models import open_checkpoint
-from logitry.text.chat import ChatTemplate
 from tests.refusals import refused
+from tests.text.small_tokenizers import chat_template
 
 HELLO = [{"role": "user", "content": "Hello"}]
 BEGUN = [*HELLO, {"role": "assistant", "content": "Well, ", "name": "<é>"}]
@@ -33,21 +33,21 @@ def test_rendering_equals_transformers(checkpoint, source, options):
         BEGUN, tools, chat_template=source, tokenize=False, mood="calm", **options or {"add_generation_prompt": True}
     )
     options = {"tools": tools, "chat_template_kwargs": {"mood": "calm"}, **options}
-    assert ChatTemplate(checkpoint, source).render(BEGUN, options) == theirs
+    assert chat_template(checkpoint, source).render(BEGUN, options) == theirs
 
 
 def test_text_parts_and_no_content(checkpoint):
     parts = [{"type": "text", "text": "a"}, {"type": "text", "text": "{{ b }}"}]
     messages = [{"role": "user", "content": parts}, {"role": "assistant", "content": None}]
-    template = ChatTemplate(checkpoint, "{% for m in messages %}[{{ m.content }}]{% endfor %}")
+    template = chat_template(checkpoint, "{% for m in messages %}[{{ m.content }}]{% endfor %}")
     assert template.render(messages, {}) == "[a\n{{ b }}][]"
 
 
 def test_a_template_file_as_windows_saves_it(checkpoint, tmp_path):
     (path := tmp_path / "chat.jinja").write_bytes(b"\xef\xbb\xbfsay\r\n{{ messages[0].content }}\r\n")
-    assert ChatTemplate(checkpoint, str(path)).render(HELLO, {}) == "say\nHello"
+    assert chat_template(checkpoint, str(path)).render(HELLO, {}) == "say\nHello"
     with refused("chat_template"):
-        ChatTemplate(checkpoint, str(tmp_path / "misspelt.jinja"))
+        chat_template(checkpoint, str(tmp_path / "misspelt.jinja"))
 
 
 @pytest.mark.parametrize(
@@ -68,7 +68,7 @@ def test_a_template_file_as_windows_saves_it(checkpoint, tmp_path):
 )
 def test_bad_input_is_named(checkpoint, messages, options, param):
     with refused(param):
-        ChatTemplate(checkpoint, None).render(messages, options)
+        chat_template(checkpoint, None).render(messages, options)
 
 
 @pytest.mark.parametrize(
@@ -81,4 +81,4 @@ def test_bad_input_is_named(checkpoint, messages, options, param):
 )
 def test_a_failing_template_is_a_bad_request(checkpoint, source, param, saying):
     with refused(param, saying):
-        ChatTemplate(checkpoint, source).render(HELLO, {})
+        chat_template(checkpoint, source).render(HELLO, {})

@@ -3,9 +3,8 @@
 import pytest
 from transformers.utils.chat_template_utils import render_jinja_template
 
-from logitry.text.chat import ChatTemplate
 from tests.refusals import refused
-from tests.text.small_tokenizers import byte_level, saved
+from tests.text.small_tokenizers import byte_level, chat_template, saved
 
 CALLS_BY_NONE = """{% for m in messages %}{% if m.role == 'assistant' and m.content is none %}
 {% for call in m.tool_calls %}{{ call.function.name + call.function.arguments }}{% endfor %}
@@ -22,7 +21,7 @@ USER = {"role": "user", "content": "None of it"}
 @pytest.fixture
 def ours(tmp_path):
     checkpoint = saved(tmp_path, byte_level())
-    return lambda source, messages, **options: ChatTemplate(checkpoint, source).render(messages, options)
+    return lambda source, messages, **options: chat_template(checkpoint, source).render(messages, options)
 
 
 def theirs(source, messages):
@@ -56,7 +55,7 @@ def test_only_an_assistant_keeps_none(ours):
     ],
 )
 def test_a_template_that_prints_none_or_fails_on_it_gets_an_empty_text(ours, body):
-    source = "{% for m in messages %}" + body + "{% endfor %}"
+    source = "{% for m in messages %}" + body + "{{ m.tool_calls or m.content }}{% endfor %}"
     assert ours(source, [USER, calling({"a": 1}, content=None)]) == theirs(
         source, [USER, calling({"a": 1}, content="")]
     )

@@ -46,7 +46,7 @@ class Runtime:
         self.tokenizer = (
             TwoSidedTokenizer(checkpoint, self.decoder_tokens) if self.decoder_tokens else Tokenizer(checkpoint)
         )
-        self.chat_template = ChatTemplate(checkpoint, options.chat_template)
+        self.chat_template = ChatTemplate(checkpoint, options.chat_template, self.tokenizer)
         for note in checkpoint.notes:
             logging.getLogger("logitry").warning("%s", note)
         if config and config.skipped:

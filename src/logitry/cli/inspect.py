@@ -26,9 +26,8 @@ def inspect(model: str, options: EngineOptions) -> None:
         checkpoint = open_model(model, options)
         if checkpoint.metadata:
             _show("Family", f"{checkpoint.metadata['general.architecture']}, in GGUF")
-            Tokenizer(checkpoint)  # which may be refused too
         (backend, device), needs = choose_backend(checkpoint.model, options), footprint(checkpoint.model, options)
-        template = ChatTemplate(checkpoint, options.chat_template)
+        template = ChatTemplate(checkpoint, options.chat_template, Tokenizer(checkpoint))
         _show("Parameters", f"{checkpoint.model.parameters:,}")
         if shares := _stored_types(checkpoint.model):
             _show("Stored as", shares)

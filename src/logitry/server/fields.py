@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import json
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -20,13 +21,13 @@ _BOOKKEEPING = (
     "store",
     "service_tier",
     "safety_identifier",
-    "prompt_cache_key",
     "prompt_cache_options",
     "prompt_cache_retention",
 )
 GENERATION_FIELDS = frozenset(
     {*_CONTROLS, *_BOOKKEEPING, "model", "stream", "stream_options", "return_token_ids", "add_special_tokens"}
     | {"use_beam_search", "structured_outputs", "response_format", "guided_decoding_backend", "timeout"}
+    | {"prompt_cache_key"}
 )
 _ANY_OBJECT = {"type": "object"}
 _STRUCTURED_OUTPUTS = {
@@ -43,6 +44,12 @@ _RESPONSE_FORMATS = {
 }
 
 
+def cache_salt(fields: Fields) -> str | None:
+    """vLLM's field and OpenAI's each separate the caches, alone or together."""
+    salts = [fields.get(name, checks.text) for name in ("cache_salt", "prompt_cache_key")]
+    return json.dumps(salts) if all(salts) else salts[0] or salts[1]
+
+
 class ParamsBuilder:
     """The keywords of a SamplingParams, gathered from their several spellings."""
 
@@ -53,6 +60,8 @@ class ParamsBuilder:
         self.is_free_text = False  # whatever grammar it has
         self._flags = dict(defaults)
         self.spellings: dict[str, str] = {}
+        if "prompt_cache_key" in fields.given:
+            self.values["cache_salt"] = cache_salt(fields)
         self._uses_beams = fields.get("use_beam_search", checks.boolean)
         known = (*_STRUCTURED_OUTPUTS, *_STRUCTURED_WITH_NO_EFFECT, "json_object", "structural_tag")
         self._read_structured_outputs(fields.nested("structured_outputs", known))
@@ -129,7 +138,7 @@ class ParamsBuilder:
         elif kind == "json_schema":
             wanted.required(kind, json_object)
             described = wanted.nested(kind, ("name", "description", "schema", "strict"))
-            self.set("guided_json", described.given.get("schema", _ANY_OBJECT), name)
+            self.set("guided_json", described.required("schema", json_object), name)
         elif kind == "json_object":
             self.set("guided_json", wanted.given.get("schema", _ANY_OBJECT), name)
 

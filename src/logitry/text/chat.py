@@ -7,10 +7,12 @@ from logitry.contract import checks
 from logitry.contract.errors import InvalidRequest, unknown_name
 from logitry.models import Checkpoint
 from logitry.models.gguf import metadata
+from logitry.text.adaptations import CallWriter, calls_as_json
 from logitry.text.conventions import reasoning_convention
-from logitry.text.messages import checked_messages
+from logitry.text.messages import THOUGHT_KEYS, Message, checked_messages, extended
 from logitry.text.template import Template
 from logitry.text.template_files import given_template, stored_templates
+from logitry.text.tokenizer import Tokenizer
 from logitry.text.tokenizer_config import TokenizerConfig
 
 _OPTIONS = ("tools", "add_generation_prompt", "continue_final_message", "chat_template_kwargs", "reasoning_effort")
@@ -19,7 +21,8 @@ _CUT_MARK = "LOGITRY_CONTINUES_HERE "  # its space shows whether the template tr
 
 
 class ChatTemplate:
-    def __init__(self, checkpoint: Checkpoint, override: str | None) -> None:
+    def __init__(self, checkpoint: Checkpoint, override: str | None, tokenizer: Tokenizer) -> None:
+        self._tokenizer = tokenizer
         sources, named_tokens = metadata.chat_templates(checkpoint.metadata), metadata.named_tokens(checkpoint.metadata)
         if checkpoint.folder:
             config = TokenizerConfig(checkpoint.folder)
@@ -32,31 +35,50 @@ class ChatTemplate:
         self._template = Template(self.source, named_tokens)
         self._tool_template = Template(self.tool_source, named_tokens)
         self.reasoning = reasoning_convention(self.source or "")
+        self._gguf_bos = "" if checkpoint.folder else named_tokens.get("bos_token", "")
 
     def chosen(self, *, with_tools: bool) -> Template:
         return self._tool_template if with_tools else self._template
 
-    def render(self, messages: Any, options: Mapping[str, Any]) -> str:
+    def render(self, messages: Any, options: Mapping[str, Any], write_calls: CallWriter = calls_as_json) -> str:
+        """For Tokenizer.encode: the text has the marks by which what users and tools wrote stays text."""
         for name in options:
             if name not in _OPTIONS:
                 raise unknown_name("chat option", name, _OPTIONS)
         given = {name: value for name, value in options.items() if value is not None}
-        conversation = checked_messages(messages)
+        try:
+            conversation = list(map(self._as_text, checked_messages(messages)))
+            tools = self._tokenizer.literal.marked_within(_tools(given.get("tools")))
+        except RecursionError:
+            raise InvalidRequest("the messages or tools are nested too deeply", "messages") from None
         continues = checks.boolean("continue_final_message", given.get("continue_final_message", False))
         adds_prompt = checks.boolean("add_generation_prompt", given.get("add_generation_prompt", not continues))
         if continues and adds_prompt:
             message = "continue_final_message and add_generation_prompt may not both be true"
             raise InvalidRequest(message, "continue_final_message")
         if continues:
-            conversation[-1]["content"] = (conversation[-1]["content"] or "") + _CUT_MARK
-        fixed = {"messages": conversation, "tools": _tools(given.get("tools")), "add_generation_prompt": adds_prompt}
+            conversation[-1]["content"] = extended(conversation[-1]["content"], after=_CUT_MARK)
+        fixed = {"messages": conversation, "tools": tools, "add_generation_prompt": adds_prompt}
         extra = _template_variables(given.get("chat_template_kwargs", {}), fixed)
-        if fixed["tools"] and self.tool_source and "tools" not in self.tool_source:
+        if tools and self.tool_source and "tools" not in self.tool_source:
             raise InvalidRequest("this model's chat template has no place for tools", "tools")
-        template = self.chosen(with_tools=bool(fixed["tools"]))
+        template = self.chosen(with_tools=bool(tools))
         effort = self._effort(template.source, given["reasoning_effort"]) if "reasoning_effort" in given else {}
-        text = template.render({**effort, **extra, **fixed})
+        text = self._with_bos(template.render(conversation, {**effort, **extra, **fixed}, write_calls))
         return _cut_at_mark(text) if continues else text
+
+    def _as_text(self, message: Message) -> Message:
+        """What the model itself wrote keeps its markers, such as those around its thinking."""
+        own = ("content", *THOUGHT_KEYS) if message["role"] == "assistant" else ()
+        return {
+            key: value if key in own else self._tokenizer.literal.marked_within(value) for key, value in message.items()
+        }
+
+    def _with_bos(self, text: str) -> str:
+        """llama.cpp adds it to a chat whose template has not, where the file asks for it."""
+        bos, encode = self._gguf_bos, self._tokenizer.encode
+        is_missing = bos and not text.startswith(bos) and encode("", True)[:1] == encode(bos, False)
+        return bos + text if is_missing else text
 
     def _effort(self, source: str, given: Any) -> dict[str, Any]:
         """On a model that does not think, it can change nothing."""

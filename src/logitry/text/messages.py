@@ -1,99 +1,92 @@
-"""A conversation's messages, and the other forms in which a template may need them."""
+"""A conversation's messages, checked and in the one form that templates are given."""
 
-import itertools
 import json
-from collections import deque
 from collections.abc import Mapping
 from typing import Any
 
 from logitry.contract import checks
 from logitry.contract.errors import InvalidRequest
 
-Messages = list[dict[str, Any]]
+Message = dict[str, Any]
+Messages = list[Message]
+Content = str | list[dict[str, str]] | None
+
+ROLES = ("system", "developer", "user", "assistant", "tool")
+THOUGHT_KEYS = ("reasoning", "reasoning_content", "thinking")  # each has templates that read it alone
 
 
 def checked_messages(given: Any) -> Messages:
-    """Copies, each with a content that is a string or None."""
-    messages = [_message(index, message) for index, message in enumerate(checks.listed("messages", given))]
+    """Copies. A content is a string, None or a list of text parts, and a call's arguments are an object."""
+    if isinstance(given, str):
+        raise checks.refusal("messages", 'a list such as [{"role": "user", "content": "Hello"}]', given)
+    messages = [_message(f"messages[{place}]", each) for place, each in enumerate(checks.listed("messages", given))]
     if not messages:
         raise InvalidRequest("messages may not be empty", "messages")
     return messages
 
 
-def with_empty_for_none(messages: Messages, except_in: str | None = None) -> Messages:
-    """`except_in` is a role."""
-    return [
-        message if message["role"] == except_in else message | {"content": message["content"] or ""}
-        for message in messages
-    ]
+def text_of(content: Content) -> str:
+    return "\n".join(part["text"] for part in content) if isinstance(content, list) else content or ""
 
 
-def with_content_in_parts(messages: Messages) -> Messages:
-    return [message | {"content": [{"type": "text", "text": message["content"] or ""}]} for message in messages]
+def extended(content: Content, before: str = "", after: str = "") -> Content:
+    if not isinstance(content, list):
+        return before + (content or "") + after
+    texts = [part["text"] for part in content]
+    texts[0] = before + texts[0]
+    texts[-1] += after
+    return as_parts(texts)
 
 
-def with_arguments_as_text(messages: Messages) -> Messages:
-    return [
-        message | {"tool_calls": list(map(_call_as_text, calls))} if (calls := message.get("tool_calls")) else message
-        for message in messages
-    ]
+def as_parts(texts: list[str]) -> list[dict[str, str]]:
+    return [{"type": "text", "text": text} for text in texts]
 
 
-def with_one_call_each(messages: Messages) -> Messages:
-    """A message with several calls becomes one for each, followed by that call's result."""
-    spread: Messages = []
-    rest = deque(messages)
-    while rest:
-        message = rest.popleft()
-        if not isinstance(calls := message.get("tool_calls"), list) or len(calls) < 2:
-            spread.append(message)
-            continue
-        results = []
-        while rest and rest[0]["role"] == "tool":
-            results.append(rest.popleft())
-        places = {str(call.get("id")): place for place, call in enumerate(calls) if isinstance(call, Mapping)}
-        turns = [[message | {"tool_calls": calls[:1]}]]
-        turns += ([{"role": message["role"], "content": None, "tool_calls": [call]}] for call in calls[1:])
-        for place, result in enumerate(results):
-            named = places.get(str(result.get("tool_call_id"))) if len(places) == len(calls) else None
-            turns[min(place, len(calls) - 1) if named is None else named].append(result)
-        spread += itertools.chain.from_iterable(turns)
-    return spread
+def _message(where: str, given: Any) -> Message:
+    if not isinstance(given, Mapping) or not isinstance(given.get("role"), str):
+        raise InvalidRequest(f"{where} must be an object with a role", "messages")
+    message = {key: value for key, value in given.items() if value is not None}  # templates ask what is present
+    message["content"] = _content(
+        f"{where}.content", message.get("content") or message.get("refusal", given.get("content"))
+    )
+    if calls := checks.listed("messages.tool_calls", message.pop("tool_calls", [])):
+        message["tool_calls"] = [_call(f"{where}.tool_calls[{place}]", call) for place, call in enumerate(calls)]
+    if thought := next(filter(None, map(message.get, THOUGHT_KEYS)), None):
+        message |= dict.fromkeys(THOUGHT_KEYS, thought)
+        if calls and message["content"]:  # gpt-oss's template would refuse the three together
+            del message["thinking"]
+    return message
 
 
-def with_results_from_user(messages: Messages) -> Messages:
-    """They share a turn with each other and with what the user adds, since roles may have to alternate."""
-    changed: Messages = []
-    for is_input, group in itertools.groupby(messages, key=lambda message: message["role"] in ("tool", "user")):
-        run = list(group)
-        if is_input and any(message["role"] == "tool" for message in run):
-            texts = ("The tool's result: " * (each["role"] == "tool") + (each["content"] or "") for each in run)
-            run = [{"role": "user", "content": "\n".join(texts)}]
-        changed += run
-    return changed
+def _content(where: str, given: Any) -> Content:
+    if isinstance(given, list | tuple):
+        return as_parts([_part_text(where, part) for part in given]) or ""
+    if not isinstance(given, str | None):
+        raise InvalidRequest(f"{where} must be a string or a list of text parts", "messages")
+    return given
 
 
-def _call_as_text(call: Any) -> Any:
-    match call:
-        case {"function": {"arguments": dict(arguments)} as function}:
-            return {**call, "function": {**function, "arguments": json.dumps(arguments, ensure_ascii=False)}}
-    return call
-
-
-def _message(index: int, message: Any) -> dict[str, Any]:
-    if not isinstance(message, Mapping) or not isinstance(message.get("role"), str):
-        raise InvalidRequest(f"messages[{index}] must be an object with a role", "messages")
-    content = message.get("content")
-    if isinstance(content, list | tuple):
-        content = "\n".join(_part_text(index, part) for part in content)
-    if not isinstance(content, str | None):
-        raise InvalidRequest(f"messages[{index}].content must be a string or a list of text parts", "messages")
-    return {**message, "content": content}
-
-
-def _part_text(index: int, part: Any) -> str:
+def _part_text(where: str, part: Any) -> str:
     kind = part.get("type") if isinstance(part, Mapping) else None
     if kind not in ("text", "refusal") or not isinstance(part.get(kind), str):
         expected = '{"type": "text", "text": "..."}'
-        raise InvalidRequest(f"messages[{index}].content takes only {expected} parts, not {kind!r:.40}", "messages")
+        raise InvalidRequest(f"{where} takes only {expected} parts, not {kind!r:.40}", "messages")
     return part[kind]
+
+
+def _call(where: str, given: Any) -> Message:
+    function = given.get("function", given) if isinstance(given, Mapping) else None
+    if not isinstance(function, Mapping) or not isinstance(function.get("name"), str):
+        raise InvalidRequest(f"{where} must be an object with a function that has a name", "messages")
+    plain = {"name": function["name"], "arguments": _arguments(function.get("arguments") or {})}
+    return {**given, "function": plain} if function is not given else {**given, **plain, "function": plain}
+
+
+def _arguments(given: Any) -> dict[str, Any]:
+    """A call that was cut off stays in a client's history, and most templates take nothing but an object."""
+    try:
+        arguments = json.loads(given, strict=False) if isinstance(given, str) else given
+        json.dumps(arguments, ensure_ascii=False, default=str).encode()  # an escape may be half of a character
+    except (ValueError, TypeError, RecursionError):
+        arguments = None
+    return dict(arguments) if isinstance(arguments, Mapping) else {"unparsed": given}

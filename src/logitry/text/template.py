@@ -3,18 +3,20 @@
 import contextlib
 import re
 from collections.abc import Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from logitry.contract.errors import InvalidRequest
-from logitry.text.messages import (
-    Messages,
-    with_arguments_as_text,
+from logitry.text.adaptations import (
+    CallWriter,
+    adaptations,
+    calls_as_json,
+    developer_as_system,
     with_content_in_parts,
     with_empty_for_none,
-    with_one_call_each,
-    with_results_from_user,
 )
+from logitry.text.fitting import fitted
+from logitry.text.messages import Messages
 
 _PRINTED_NONE = re.compile("None|null")
 
@@ -27,17 +29,11 @@ _NONE_PROBES: list[Messages] = [
     [_USER, {"role": "assistant", "content": None}],
     [_USER, {"role": "assistant", "content": None, "tool_calls": [_CALL]}],
 ]
+_TOOL_NAME = "logitry_probe"
 _TOOL: dict[str, Any] = {
     "type": "function",
-    "function": {"name": "logitry_probe", "description": "", "parameters": {"type": "object", "properties": {}}},
+    "function": {"name": _TOOL_NAME, "description": "", "parameters": {"type": "object", "properties": {}}},
 }
-_ARGUMENT, _RESULT = "LOGITRY_ARGUMENT", "LOGITRY_RESULT"
-
-
-def _calling(count: int) -> dict[str, Any]:
-    function = {"name": "logitry_probe", "arguments": {"a": _ARGUMENT}}
-    calls = [{"id": f"12345678{place}", "type": "function", "function": function} for place in range(count)]
-    return {"role": "assistant", "content": None, "tool_calls": calls}
 
 
 class Template:
@@ -45,34 +41,30 @@ class Template:
         self.source = source or ""
         self._defaults = {"documents": None, "tools": None, "add_generation_prompt": False, **named_tokens}
 
-    def render(self, variables: Mapping[str, Any]) -> str:
-        messages = variables["messages"]
-        if any(message.get("tool_calls") for message in messages) and self.calls_shown == 1:
-            messages = with_one_call_each(messages)
-        if any(message["role"] == "tool" for message in messages) and self._needs_results_from_user:
-            messages = with_results_from_user(messages)
-        return self._with_fitting_content(messages, variables)
+    def render(self, messages: Messages, variables: Mapping[str, Any], write_calls: CallWriter = calls_as_json) -> str:
+        """`write_calls` serves where the template has no place for calls."""
+        if "developer" not in self.source:  # it would print a role that the model has never seen
+            messages = developer_as_system(messages)
+        render, trace = (partial(each, variables=variables) for each in (self._with_fitting_content, self._traced))
+        return fitted(messages, render, trace, adaptations(write_calls))
 
     @cached_property
     def shows_tools(self) -> bool:
-        text = self._probed_with_tools([_USER]) if "tools" in self.source else "none"
-        return not text or "logitry_probe" in text
+        if "tools" not in self.source:
+            return False
+        try:
+            return _TOOL_NAME in self._with_fitting_content([_USER], {"tools": [_TOOL]})
+        except InvalidRequest:
+            return True
 
-    @cached_property
-    def calls_shown(self) -> int:
-        """Of two calls in one message. Llama 3.1's template refuses the second, and gpt-oss's drops it."""
-        shown = (
-            count for count in (2, 1) if self._probed_with_tools([_USER, _calling(count)]).count(_ARGUMENT) >= count
-        )
-        return next(shown, 0)
-
-    @cached_property
-    def _needs_results_from_user(self) -> bool:
-        def is_shown(role: str) -> bool:
-            result = {"role": role, "content": _RESULT, "tool_call_id": "123456780"}
-            return _RESULT in self._probed_with_tools([_USER, _calling(1) if self.calls_shown else _ASSISTANT, result])
-
-        return not is_shown("tool") and is_shown("user")
+    def _traced(self, messages: Messages, variables: Mapping[str, Any]) -> str:
+        """Some templates list the tools only beside a user's message."""
+        if not (variables.get("tools") and self.shows_tools):
+            return self._with_fitting_content(messages, variables)
+        text = self._with_fitting_content(messages, {**variables, "tools": [_TOOL]})
+        if _TOOL_NAME not in text:
+            raise InvalidRequest("the chat template leaves out the tools", "messages")
+        return text
 
     def _with_fitting_content(self, messages: Messages, variables: Mapping[str, Any]) -> str:
         """An assistant's None content, by which DeepSeek-R1's template knows a call, stays where it does no harm."""
@@ -84,16 +76,14 @@ class Template:
         return self._rendered(with_empty_for_none(messages), variables)
 
     def _rendered(self, messages: Messages, variables: Mapping[str, Any]) -> str:
-        """Most templates take a call's arguments as an object. DeepSeek's take only their JSON text."""
         template, variables = self._compiled, {**self._defaults, **variables}
         try:
             return template.render(variables, messages=messages)
         except Exception as error:  # a template is a program, and may raise anything
-            with contextlib.suppress(Exception):
-                return template.render(variables, messages=with_arguments_as_text(messages))
             with contextlib.suppress(Exception):  # gpt-oss's needs keys that a tool may leave out
                 tools = [tool | {"function": _TOOL["function"] | tool["function"]} for tool in variables["tools"]]
-                return template.render(variables, messages=messages, tools=tools)
+                if tools != variables["tools"]:
+                    return template.render(variables, messages=messages, tools=tools)
             raise InvalidRequest(f"the chat template refused these messages: {error}", "messages") from None
 
     @cached_property
@@ -115,12 +105,6 @@ class Template:
     def _probed(self, probe: Messages) -> str:
         try:
             return self._rendered(probe, {})
-        except InvalidRequest:
-            return ""
-
-    def _probed_with_tools(self, probe: Messages) -> str:
-        try:
-            return self._with_fitting_content(probe, {"tools": [_TOOL]})
         except InvalidRequest:
             return ""
 

@@ -12,7 +12,7 @@ import tokenizers
 from logitry.contract.errors import InvalidRequest, LogitryError
 from logitry.models import Checkpoint
 from logitry.text.gguf_tokenizer import gguf_tokenizer, has_tokenizer
-from logitry.text.literal import LiteralText
+from logitry.text.literal import MARK, LiteralText
 from logitry.text.tokenizer_loading import decoder_kinds, load_tokenizer, without_added_space
 from logitry.text.vocabulary import Vocabulary
 
@@ -52,11 +52,13 @@ class Tokenizer:
         return self._loaded
 
     def encode(self, text: str, add_special_tokens: bool = True, param: str = "prompt") -> list[int]:
+        if MARK in text:
+            return self.literal.encode(text, add_special_tokens)
         return _encoded(self.require(param), [text], add_special_tokens)[0]
 
     def plainly_exceeds(self, text: str, limit: int, param: str) -> bool:
         """Whether a mere beginning of the text has over `limit` tokens. The time depends on the limit alone."""
-        length = _CHARACTERS_PER_TOKEN * (limit + _CUT_TOKENS)
+        text, length = text.replace(MARK, ""), _CHARACTERS_PER_TOKEN * (limit + _CUT_TOKENS)
         while length < len(text):
             if len(self.encode(text[:length], False, param)) > limit + _CUT_TOKENS:
                 return True
