@@ -2,21 +2,22 @@
 
 import asyncio
 import contextlib
+import dataclasses
 import os
 import sys
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
-from typing import Any, Self
+from typing import Any, Never, Self
 
 import numpy as np
 
 from logitry.api.defaults import IN_A_CHAT, Defaults
 from logitry.api.feed import AsyncFeed, Feed
 from logitry.api.prompts import GivenPrompt, listed_prompts, one_of_many, plain_prompt
-from logitry.api.ranking import Conversation, Ranking, given_prompts
+from logitry.api.ranking import Conversation, Ranking, given_prompts, is_conversation
 from logitry.api.retrieval import Retrieval
 from logitry.api.runtime import Runtime
 from logitry.contract import checks
-from logitry.contract.errors import InvalidRequest
+from logitry.contract.errors import InvalidRequest, unknown_name
 from logitry.contract.options import EngineOptions
 from logitry.contract.outputs import Delta, Ranked, RequestOutput
 from logitry.contract.params import SamplingParams
@@ -29,6 +30,17 @@ Items = Sequence[str] | Sequence[Sequence[int]] | np.ndarray
 Ids = Sequence[str | int] | np.ndarray
 Tags = Sequence[Sequence[str]]
 Params = SamplingParams | Sequence[SamplingParams] | None
+
+_CONTROLS = frozenset(field.name for field in dataclasses.fields(SamplingParams))
+
+
+def _refuse_keywords(method: str, keywords: Mapping[str, Any], takes_template: bool) -> None:
+    """transformers takes the controls as keywords, and Python's own TypeError does not say what to write instead."""
+    if controls := [f"{name}={value!r:.40}" for name, value in keywords.items() if name in _CONTROLS]:
+        call = f"llm.{method}(..., SamplingParams({', '.join(controls)}))"
+        raise TypeError(f"the controls go in a SamplingParams: write {call}")
+    for name in () if takes_template else keywords:
+        raise TypeError(str(unknown_name(f"keyword of {method} on a prompt", name, ("sampling_params", "progress"))))
 
 
 class _BaseLLM:
@@ -100,26 +112,38 @@ class _BaseLLM:
                 requests += self._runtime.prepare([prompt], params, defaults=defaults)
         return requests
 
-    def _chat_requests(self, conversations: Any, params: Params, template: Mapping[str, Any]) -> list[Request]:
+    def _chat_prompts(self, conversations: Any, params: Params, template: Mapping[str, Any]) -> list[list[int]]:
         listed = params if isinstance(params, Sequence) else [params]
         will_truncate = any(isinstance(each, SamplingParams) and each.truncate_prompt_tokens for each in listed)
-        conversations = checks.listed("messages", conversations)
+        conversations = [conversations] if isinstance(conversations, str) else checks.listed("messages", conversations)
         if conversations and isinstance(conversations[0], Mapping):
             conversations = [conversations]
         prompts = []
         for place, conversation in enumerate(conversations):
             with one_of_many("conversation", place, len(conversations)):
                 prompts.append(self._runtime.render_chat(conversation, will_truncate, **template))
-        return self._requests(prompts, params, IN_A_CHAT)
+        return prompts
+
+    def _chat_requests(self, conversations: Any, params: Params, template: Mapping[str, Any]) -> list[Request]:
+        _refuse_keywords("chat", template, takes_template=True)
+        return self._requests(self._chat_prompts(conversations, params, template), params, IN_A_CHAT)
+
+    def _streamed(self, prompt: Any, params: SamplingParams | None, template: Mapping[str, Any]) -> list[Request]:
+        _refuse_keywords("stream", template, takes_template=is_conversation(prompt))
+        if not is_conversation(prompt):
+            return self._runtime.prepare([plain_prompt(prompt)], params, stream=True)
+        prompts = self._chat_prompts(prompt, params, template)
+        return self._runtime.prepare(prompts, params, stream=True, defaults=IN_A_CHAT)
 
 
 class LLM(_BaseLLM):
     """An engine behind blocking calls, which are safe from any number of threads."""
 
     def generate(
-        self, prompts: Prompts, sampling_params: Params = None, *, progress: bool | None = None
+        self, prompts: Prompts, sampling_params: Params = None, *, progress: bool | None = None, **refused: Never
     ) -> list[RequestOutput]:
         """One result per prompt, in order. `progress=None` shows a bar on a terminal only."""
+        _refuse_keywords("generate", refused, takes_template=False)
         return self._run(self._requests(prompts, sampling_params), progress)
 
     def _run(self, requests: list[Request], progress: bool | None = False) -> list[RequestOutput]:
@@ -144,7 +168,7 @@ class LLM(_BaseLLM):
         candidates: Candidates,
         *,
         length_penalty: float = 0,
-        calibrate: bool = False,
+        calibrate: bool | str = False,
         **template: Any,
     ) -> list[list[Ranked]]:
         """For each prompt, every candidate with its exact score, best first. Write "sport", not " sport\\n"."""
@@ -167,9 +191,11 @@ class LLM(_BaseLLM):
         self._run(retrieval.requests)
         return retrieval.results()
 
-    def stream(self, prompt: GivenPrompt, sampling_params: SamplingParams | None = None) -> Iterator[Delta]:
+    def stream(
+        self, prompt: GivenPrompt | Conversation, sampling_params: SamplingParams | None = None, **template: Any
+    ) -> Iterator[Delta]:
         """The outputs piece by piece. Closing the iterator frees the request."""
-        return self._deltas(self._runtime.prepare([plain_prompt(prompt)], sampling_params, stream=True))
+        return self._deltas(self._streamed(prompt, sampling_params, template))
 
     def _deltas(self, requests: list[Request]) -> Iterator[Delta]:
         with Feed(self._runtime.engine, requests) as feed:
@@ -182,8 +208,9 @@ class AsyncLLM(_BaseLLM):
     """An engine for an event loop. Cancelling a call frees its requests."""
 
     async def generate(
-        self, prompts: Prompts, sampling_params: Params = None, *, progress: bool | None = None
+        self, prompts: Prompts, sampling_params: Params = None, *, progress: bool | None = None, **refused: Never
     ) -> list[RequestOutput]:
+        _refuse_keywords("generate", refused, takes_template=False)
         return await self._run(await asyncio.to_thread(self._requests, prompts, sampling_params), progress)
 
     async def _run(self, requests: list[Request], progress: bool | None = False) -> list[RequestOutput]:
@@ -209,7 +236,7 @@ class AsyncLLM(_BaseLLM):
         candidates: Candidates,
         *,
         length_penalty: float = 0,
-        calibrate: bool = False,
+        calibrate: bool | str = False,
         **template: Any,
     ) -> list[list[Ranked]]:
         arguments = given_prompts(prompts), candidates, length_penalty, calibrate, template
@@ -232,8 +259,10 @@ class AsyncLLM(_BaseLLM):
         await self._run(retrieval.requests)
         return retrieval.results()
 
-    async def stream(self, prompt: GivenPrompt, sampling_params: SamplingParams | None = None) -> AsyncIterator[Delta]:
-        requests = await asyncio.to_thread(self._runtime.prepare, [plain_prompt(prompt)], sampling_params, stream=True)
+    async def stream(
+        self, prompt: GivenPrompt | Conversation, sampling_params: SamplingParams | None = None, **template: Any
+    ) -> AsyncIterator[Delta]:
+        requests = await asyncio.to_thread(self._streamed, prompt, sampling_params, template)
         with AsyncFeed(self._runtime.engine, requests) as feed:
             async for updates in feed:
                 for update in updates:

@@ -29,6 +29,8 @@ def listed_prompts(given: Any) -> list[Prompt]:
 def plain_prompt(given: GivenPrompt) -> Prompt:
     if not isinstance(given, Mapping):
         return given
+    if "role" in given:
+        raise InvalidRequest("a message is no prompt: give a conversation to llm.chat(messages)", "prompts")
     for key in given:
         if key not in _KEYS:
             raise unknown_name("key of a prompt", str(key), _KEYS)
