@@ -31,7 +31,7 @@ class Defaults:
         given, callers = given_fields(params), callers or {}
         is_constrained = constraint_field(params) is not None and not is_free_text
         values = self._models(params)
-        for name in _replaced(params, given, callers, is_constrained):
+        for name in _replaced(values, params, given, "beam_width" in callers, is_constrained):
             values.pop(name, None)
         values = {name: value for name, value in (values | dict(callers)).items() if value is not None}
         samples = self._config.samples if self._config else None
@@ -51,13 +51,15 @@ class Defaults:
         return lengths | self.of_model
 
 
-def _replaced(params: SamplingParams, given: Values, callers: Mapping[str, Any], is_constrained: bool) -> list[str]:
+def _replaced(
+    models: Values, params: SamplingParams, given: Values, bars_beams: bool, is_constrained: bool
+) -> list[str]:
     """The model's settings that give way, though the request does not name them."""
     names: list[str] = []
     if "beam_width" in given:
         names += _GROUPING
-    elif given.keys() & {"temperature", "best_of"} or "beam_width" in callers or params.max_tokens == 0:
-        names += [*_BEAM_SEARCH, "n"]
+    elif given.keys() & {"temperature", "best_of"} or bars_beams or params.max_tokens == 0:
+        names += [*_BEAM_SEARCH, "n"] if "beam_width" in models else _BEAM_SEARCH
     if is_constrained:
         names += _FOR_FREE_TEXT
     if is_constrained or "stop" in given:

@@ -39,7 +39,7 @@ class Liar(Proposer):
 
 
 def _key(sample):
-    return sample.request.given_prompt.tobytes(), id(sample.request.params), sample.index
+    return sample.request.given_prompt.tobytes(), sample.request.params, sample.index
 
 
 def lying(truth=None):
