@@ -1,3 +1,5 @@
+"""Calls in JSON under a grammar, whose arguments are streamed."""
+
 import json
 
 import pytest
@@ -28,12 +30,8 @@ def parse(pieces, tagged, several=True):
         (True, f"Let me look.\n\n{TAGGED}\n{TAGGED}\n", "Let me look.", [F, F]),
         (True, f"{TAGGED}\nDone.", "\nDone.", [F]),
         (True, f"a <<tool_call>{CALL}", "a <", [F]),
-        (True, '<tool_call>{"arguments": {"a":1}, "name": "g"}</tool_call>', "", [("g", '{"a": 1}')]),
-        (True, '<tool_call>{"name": "g"}</tool_call>', "", [("g", "{}")]),
         (True, '<tool_call>{"name": "g", "arguments": {"a": ', "", [("g", '{"a": ')]),
-        (True, f"<tool_call>{json.dumps({'name': 'f', 'arguments': F[1]})}</tool_call>", "", [F]),
         (False, LLAMA_CALL, "", [F]),
-        (False, f"<|python_tag|>{LLAMA_CALL}; {LLAMA_CALL}", "", [F, F]),
         (False, f" \n{CALL}", "", [F]),
     ],
 )

@@ -1,20 +1,15 @@
-"""Finding the calls that are JSON objects, whose arguments are passed on as they arrive.
+"""Finding the calls that a grammar holds to JSON. Their arguments cannot go wrong, so they are passed on as they come.
 
 A call has a name and arguments, in <tool_call> tags or else at the start of the text. The parser
 reads one character at a time, so its result does not depend on where the text was split.
 """
 
-import contextlib
-import json
 import re
 from collections.abc import Collection
 
-from logitry.server import wire
 from logitry.server.events import Event, merged, new_call
-from logitry.server.tools.readers import arguments_of
 
 _OPENING_TAG, _CLOSING_TAG = "<tool_call>", "</tool_call>"
-_PYTHON_TAG = "<|python_tag|>"
 _HEAD = re.compile(r'\{\s*"name"\s*:\s*"([^"\\]*)"\s*,\s*"(?:arguments|parameters)"\s*:\s*\{')
 _MOST_HELD = 256  # characters that wait to learn whether a call follows them
 
@@ -24,7 +19,7 @@ class JsonParser:
         self._names = names
         self._tagged = tagged
         self._several = several
-        self._openers: tuple[str, ...] = (_OPENING_TAG,) if tagged else ("", _PYTHON_TAG)
+        self._openers: tuple[str, ...] = (_OPENING_TAG,) if tagged else ("",)
         self._held = ""  # what may turn out to lead into a call, or out of one
         self._after_call = False
         self._object: _Object | None = None
@@ -36,7 +31,7 @@ class JsonParser:
         """Whether the text so far holds calls, with none cut short."""
         return self._has_announced and not (self._object and self._object.announced)
 
-    def feed(self, text: str, last: bool) -> list[Event]:
+    def feed(self, text: str, last: bool, is_cut: bool = False) -> list[Event]:
         for character in text:
             if self._object:
                 self._inside(self._object, character)
@@ -55,7 +50,7 @@ class JsonParser:
             self._object.add(character)
             return
         self._held += character
-        if self._after_call and self._held.strip() == (_CLOSING_TAG if self._tagged else ";"):
+        if self._after_call and self._held.strip() == _CLOSING_TAG:
             self._held = ""
         while self._held and not self._may_be_markup():
             self._release(self._held[0])
@@ -88,21 +83,9 @@ class JsonParser:
             found.in_arguments = found.depth > 1
         if found.depth == 0:
             self._object = None
-            source = "".join(found.characters)
-            if not found.announced and not self._read_whole(source):
-                self._release(self._held + source)
+            if not found.announced:
+                self._release(self._held + "".join(found.characters))
                 self._held = ""
-
-    def _read_whole(self, source: str) -> bool:
-        """For a call whose keys come in another order, or whose arguments are missing or quoted."""
-        with contextlib.suppress(ValueError):
-            call = wire.parsed(source.encode())
-            name, arguments = call.get("name"), arguments_of(call)
-            if isinstance(name, str) and name in self._names and isinstance(arguments, dict):
-                self._announce(name)
-                self._events.append(Event("call", json.dumps(arguments, ensure_ascii=False)))
-                return True
-        return False
 
     def _announce(self, name: str) -> None:
         self._events.append(new_call(name))
