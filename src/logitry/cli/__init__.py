@@ -4,6 +4,7 @@ import argparse
 import os
 import sys
 from collections.abc import Sequence
+from typing import Any
 
 from logitry.cli import batch, serve
 from logitry.cli.flags import add_flags, given, with_flag_name
@@ -30,8 +31,19 @@ def main(argv: Sequence[str] | None = None) -> int:
     return 0
 
 
+class _Version(argparse.Action):
+    """argparse's own action needs the version at every start, and looking it up is slow."""
+
+    def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> None:
+        from importlib import metadata
+
+        print(parser.prog, metadata.version("logitry"))
+        parser.exit()
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="logitry", description="An LLM inference engine.", allow_abbrev=False)
+    parser.add_argument("--version", action=_Version, nargs=0, help="Print the version.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
     def command(name: str, usage: str, summary: str) -> argparse.ArgumentParser:
@@ -41,11 +53,17 @@ def _parser() -> argparse.ArgumentParser:
         return added
 
     generate = command("generate", "MODEL PROMPT", "Stream the answer to one prompt.")
-    generate.add_argument("prompt", metavar="PROMPT", help="The text to continue.")
+    generate.add_argument("prompt", metavar="PROMPT", help="The text to continue, or - for standard input.")
     generate.add_argument("--chat", action="store_true", help="Send PROMPT as a user's message.")
     add_flags(generate, "controls", SamplingParams)
     add_flags(generate, "engine", ModelOptions)
     generate.set_defaults(run=_generate)
+
+    chat = command("chat", "MODEL", "Hold a conversation in the terminal.")
+    chat.add_argument("--system", metavar="TEXT", help="A system message.")
+    add_flags(chat, "controls", SamplingParams)
+    add_flags(chat, "engine", ModelOptions)
+    chat.set_defaults(run=_chat)
 
     serve.add_arguments(command("serve", "MODEL [MODEL ...]", "Serve OpenAI's API and the playground."))
 
@@ -64,6 +82,13 @@ def _generate(arguments: argparse.Namespace) -> None:
     params = SamplingParams(**given(arguments, SamplingParams))
     options = ModelOptions.checked(given(arguments, ModelOptions))
     generate(arguments.model, options, arguments.prompt, params, arguments.chat)
+
+
+def _chat(arguments: argparse.Namespace) -> None:
+    from logitry.cli.chat import chat
+
+    options = ModelOptions.checked(given(arguments, ModelOptions))
+    chat(arguments.model, options, given(arguments, SamplingParams), arguments.system)
 
 
 def _inspect(arguments: argparse.Namespace) -> None:

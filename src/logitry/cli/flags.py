@@ -3,22 +3,28 @@
 import argparse
 import dataclasses
 import json
+import os
+import shlex
 import types
 import typing
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
+
+from logitry.contract.errors import InvalidRequest, unknown_name
 
 _SPECIAL: dict[str, dict[str, Any]] = {
     "early_stopping": {
         "nargs": "?",
         "const": True,
-        "type": lambda word: {"true": True, "false": False}.get(word.lower(), word),
+        "type": lambda word: _switch(word),
         "metavar": "true|false|never",
     },
     "catalog": {"action": "append", "metavar": "NAME=FILE"},
     "decoder_prompt": {"metavar": "TEXT"},
     "catalog_columns": {"action": "append", "metavar": "NAME=text:COLUMN,id:COLUMN,tags:COLUMN"},
-    "guided_json": {"metavar": "SCHEMA"},
+    "guided_json": {"type": lambda text: _text_or_file(text), "metavar": "SCHEMA|@FILE"},
+    "guided_grammar": {"type": lambda text: _text_or_file(text), "metavar": "GRAMMAR|@FILE"},
     "sequence_bias": {"type": lambda text: _json(text), "metavar": "JSON"},
     "required_strings": {
         "action": "append",
@@ -49,6 +55,24 @@ def given(arguments: argparse.Namespace, record: Any) -> dict[str, Any]:
     return {name: value for name, value in values.items() if value is not None}
 
 
+def value_from_text(record: Any, name: str, text: str) -> Any:
+    """A field's value as its flag takes it, or None for no text. Only a list's items need quotes."""
+    fields = {field.name: field for field in dataclasses.fields(record) if field.name not in _PYTHON_ONLY}
+    if name not in fields:
+        raise unknown_name("control", name, fields)
+    if not text:
+        return None
+    form = _SPECIAL.get(name) or _form(fields[name])
+    convert = _switch if form.get("action") is argparse.BooleanOptionalAction else form.get("type", str)
+    try:
+        if form.get("nargs") in ("+", "*"):
+            items = list(map(convert, shlex.split(text)))
+            return [items] if form.get("action") == "append" else items
+        return convert(text[1:-1] if text[0] == text[-1] and text[0] in "'\"" and text.count(text[0]) == 2 else text)
+    except (ValueError, argparse.ArgumentTypeError) as error:
+        raise InvalidRequest(f"{name} cannot be {text!r:.80}: {error}", name) from None
+
+
 def with_flag_name(error: Exception, arguments: argparse.Namespace) -> str:
     """The error's message, led by the flag at fault if one was given."""
     param = getattr(error, "param", None)
@@ -71,6 +95,21 @@ def _form(field: dataclasses.Field[Any]) -> dict[str, Any]:
         item = typing.get_args(kind)[0]
         return {"action": "extend", "nargs": "+", "type": item, "metavar": _METAVARS[item]}
     return {"type": kind, "metavar": _METAVARS[kind]}
+
+
+def _switch(word: str) -> bool | str:
+    return {"true": True, "false": False}.get(word.lower(), word)
+
+
+def _text_or_file(text: str) -> str:
+    if not text.startswith("@"):
+        return text
+    try:
+        return Path(os.path.expanduser(text[1:])).read_text("utf-8-sig")
+    except OSError as error:
+        raise argparse.ArgumentTypeError(f"cannot read {text[1:]}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise argparse.ArgumentTypeError(f"{text[1:]} is not UTF-8 text") from None
 
 
 def _json(text: str) -> Any:
