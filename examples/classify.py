@@ -1,6 +1,8 @@
 """Classification with a probability for each label."""
 
-from logitry import LLM
+import sys
+
+from logitry import LLM, LogitryError
 
 LABELS = ["sport", "cooking", "politics", "space travel"]
 TEXTS = [
@@ -18,7 +20,12 @@ Topic: medicine
 Text: {}
 Topic:"""
 
-with LLM("HuggingFaceTB/SmolLM2-135M-Instruct") as llm:
+try:
+    llm = LLM("HuggingFaceTB/SmolLM2-135M-Instruct")
+except LogitryError as error:
+    sys.exit(str(error))
+
+with llm:
     results = llm.rank([PROMPT.format(text) for text in TEXTS], LABELS)
 
 for text, ranked in zip(TEXTS, results, strict=True):

@@ -1,8 +1,10 @@
 """Extraction into a pydantic class: the output always parses, and beams look for the likeliest one."""
 
+import sys
+
 from pydantic import BaseModel, Field
 
-from logitry import LLM, SamplingParams
+from logitry import LLM, LogitryError, SamplingParams
 
 
 class Person(BaseModel):
@@ -18,7 +20,12 @@ TEXTS = [
 
 conversations = [[{"role": "user", "content": f"{text}\nGive the name, age and city as JSON."}] for text in TEXTS]
 
-with LLM("HuggingFaceTB/SmolLM2-135M-Instruct") as llm:
+try:
+    llm = LLM("HuggingFaceTB/SmolLM2-135M-Instruct")
+except LogitryError as error:
+    sys.exit(str(error))
+
+with llm:
     results = llm.chat(conversations, SamplingParams(guided_json=Person, beam_width=4, length_penalty=0))
 
 for result in results:

@@ -1,6 +1,8 @@
 """Translation with a glossary: beam search puts each required term where it fits."""
 
-from logitry import LLM, SamplingParams
+import sys
+
+from logitry import LLM, LogitryError, SamplingParams
 
 GLOSSARY = {"car": "Fahrzeug", "doctor": "Mediziner", "building": "Bauwerk", "shop": "Laden", "computer": "Rechner"}
 SENTENCES = [
@@ -9,11 +11,16 @@ SENTENCES = [
     "My computer is too slow for this work.",
 ]
 
-with LLM("google-t5/t5-small") as llm:
+try:
+    llm = LLM("google-t5/t5-small")
+except LogitryError as error:
+    sys.exit(str(error))
+
+with llm:
     for sentence in SENTENCES:
         terms = [german for english, german in GLOSSARY.items() if english in sentence]
         print(sentence)
         for title, required in ("Free", []), (", ".join(terms), terms):
-            params = SamplingParams(beam_width=12, required_strings=required, max_tokens=60)
+            params = SamplingParams(beam_width=12, required_strings=required)
             [result] = llm.generate(f"translate English to German: {sentence}", params)
             print(f"  {title}: {result.outputs[0].text}")

@@ -2,12 +2,17 @@
 
 import sys
 
-from logitry import LLM
+from logitry import LLM, LogitryError
 
 MODULES = sorted(name for name in sys.stdlib_module_names if not name.startswith("_"))
 NEEDS = ["Regular expressions", "Shuffle a list and roll dice", "Parse command-line arguments"]
 
-with LLM("HuggingFaceTB/SmolLM2-135M-Instruct") as llm:
+try:
+    llm = LLM("HuggingFaceTB/SmolLM2-135M-Instruct")
+except LogitryError as error:
+    sys.exit(str(error))
+
+with llm:
     llm.add_catalog("modules", MODULES, ids=MODULES)
     prompts = [f"# {need}\nimport" for need in NEEDS]
     results = llm.retrieve(prompts, "modules", k=3)

@@ -1,8 +1,9 @@
 """Draws the tree of a real beam search: python examples/search_tree.py > docs/search-tree.svg"""
 
+import sys
 from html import escape
 
-from logitry import LLM, SamplingParams
+from logitry import LLM, LogitryError, SamplingParams
 
 PROMPT = "The lighthouse keeper opened the door and"
 WIDTH, STEPS = 4, 6
@@ -51,5 +52,10 @@ def drawing(llm: LLM, steps: list[dict[Beam, float]]) -> str:
 
 
 if __name__ == "__main__":
-    with LLM("HuggingFaceTB/SmolLM2-135M-Instruct", dtype="float32") as llm:
+    try:
+        llm = LLM("HuggingFaceTB/SmolLM2-135M-Instruct", dtype="float32")
+    except LogitryError as error:
+        sys.exit(str(error))
+
+    with llm:
         print(drawing(llm, live_beams(llm)))

@@ -1,9 +1,10 @@
 """A few requests on a small model, each with its controls, its answers and its speed."""
 
+import sys
 import time
 from typing import Any
 
-from logitry import LLM, SamplingParams
+from logitry import LLM, LogitryError, SamplingParams
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
@@ -23,14 +24,19 @@ def show(llm: LLM, title: str, question: str, **controls: Any) -> None:
 
 def main() -> None:
     print(f"Loading {MODEL}")
-    with LLM(MODEL) as llm:
+    try:
+        llm = LLM(MODEL)
+    except LogitryError as error:
+        sys.exit(str(error))
+
+    with llm:
         [paris] = llm.tokenize(" Paris")
         show(llm, "Greedy", "What is a lighthouse for?", temperature=0, max_tokens=60)
         sampling = {"n": 3, "temperature": 0.8, "top_p": 0.95, "seed": 1, "stop": ".", "max_tokens": 40}
         show(llm, "Three samples of one prompt", "Describe the sea in one sentence.", **sampling)
         fields = {"name": {"type": "string", "maxLength": 20}, "age": {"type": "integer", "minimum": 0, "maximum": 120}}
-        schema = {"type": "object", "properties": fields, "required": list(fields), "additionalProperties": False}
-        show(llm, "A JSON schema", "Maria is 34 years old. Describe her in JSON.", temperature=0, guided_json=schema)
+        schema = {"type": "object", "properties": fields, "required": list(fields)}
+        show(llm, "A JSON schema", "Maria is 34 years old. Describe her in JSON.", guided_json=schema)
         show(
             llm,
             f"Beams, a regex, min_tokens and a bias against token {paris} (' Paris'), in one request",

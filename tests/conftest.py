@@ -7,6 +7,7 @@ from logitry.models.files.hub import model_folder
 from logitry.text.tokenizer import Tokenizer
 from tests.checkpoints import SMOLLM, load_oracle, save_tiny_model
 from tests.conventions import save_marked_model
+from tests.models.hub import hub  # noqa: F401
 
 settings.register_profile(
     "repeatable", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)

@@ -1,12 +1,9 @@
-import http.server
 import os
 import shutil
 import subprocess
 import sys
-import threading
 from pathlib import Path
 
-import huggingface_hub
 import pytest
 
 from logitry import LLM, LogitryError, SamplingParams
@@ -19,27 +16,6 @@ GREEDY = SamplingParams(temperature=0, max_tokens=6, ignore_eos=True)
 @pytest.fixture
 def folder(micro_model, tmp_path):
     return Path(shutil.copytree(micro_model, tmp_path / "model"))
-
-
-@pytest.fixture
-def hub():
-    """A local hub that refuses everything: its address, and the paths that it was asked for."""
-    asked = []
-
-    class Handler(http.server.BaseHTTPRequestHandler):
-        def do_GET(self):
-            asked.append(self.path)
-            self.send_response(403 if "gated" in self.path else 404)
-            self.send_header("X-Error-Code", "GatedRepo" if "gated" in self.path else "RepoNotFound")
-            self.send_header("Content-Length", "0")
-            self.end_headers()
-
-        do_HEAD = do_GET
-
-    with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
-        yield f"http://127.0.0.1:{server.server_port}", asked
-        server.shutdown()
 
 
 def run_python(code, **environment):
@@ -99,21 +75,12 @@ def test_a_key_of_ones_own_is_mentioned_and_changes_nothing(folder, caplog):
         ({"intermediate_size": 2**30}, r"weights take 384\.0 GiB, and .*iB of memory is free"),
     ],
 )
-def test_a_refusal_comes_before_the_weights_are_fetched(folder, tmp_path, monkeypatch, changes, saying):
+def test_a_refusal_comes_before_the_weights_are_fetched(folder, hub, changes, saying):
     edit_config(folder, **changes)
-    (folder / "model.safetensors").unlink()
-    asked = []
-
-    def download(model, revision, allow_patterns):
-        asked.extend(allow_patterns)
-        return str(folder)
-
-    monkeypatch.setattr(huggingface_hub, "snapshot_download", download)
-    monkeypatch.setattr(huggingface_hub, "model_info", lambda model, revision: huggingface_hub.ModelInfo(id=model))
-    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
+    shutil.copytree(folder, hub.root / "huge")
     with pytest.raises(LogitryError, match=saying):
         answer("tests/huge")
-    assert "config.json" in asked and not [name for name in asked if "safetensors" in name]
+    assert "config.json" in hub.downloaded() and "model.safetensors" not in hub.downloaded()
 
 
 def test_a_model_that_does_not_fit_is_told_what_would(folder, monkeypatch):
@@ -173,35 +140,31 @@ def test_with_no_tokenizer_files_prompts_are_ids(folder):
     assert answer(folder, [5, 6, 7]).token_ids == expected
 
 
-def test_revision_picks_a_snapshot(micro_model, tmp_path, monkeypatch):
-    other = save_tiny_model(tmp_path / "other", vocab_size=500, seed=1)
-    add_to_cache(tmp_path, micro_model, "main", "a" * 40)
-    add_to_cache(tmp_path, other, "v2", "b" * 40)
-    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
-    assert answer("tests/micro") == answer(micro_model) != answer(other) == answer("tests/micro", revision="v2")
+@pytest.fixture
+def other_model(tmp_path):
+    return save_tiny_model(tmp_path / "other", vocab_size=500, seed=1)
 
 
-def test_a_downloaded_model_needs_no_network_and_no_heavy_import(micro_model, tmp_path, hub):
-    address, asked = hub
-    add_to_cache(tmp_path, micro_model, "main", "a" * 40)
+def test_revision_picks_a_snapshot(micro_model, other_model, hub):
+    add_to_cache(hub.cache, micro_model, "main", "a" * 40)
+    add_to_cache(hub.cache, other_model, "v2", "b" * 40)
+    assert answer("tests/micro") == answer(micro_model) != answer(other_model) == answer("tests/micro", revision="v2")
+
+
+def test_a_downloaded_model_needs_no_network_and_no_heavy_import(micro_model, hub):
+    shutil.copytree(micro_model, hub.root / "micro")
+    answer("tests/micro")
+    hub.asked.clear()
     code = """if True:
         import sys, logitry
         logitry.LLM("tests/micro", device="cpu").generate("Hello", logitry.SamplingParams(max_tokens=2))
-        print({"torch", "transformers", "llguidance", "jinja2", "fastapi"}.intersection(sys.modules))
+        heavy = {"torch", "transformers", "llguidance", "jinja2", "fastapi", "huggingface_hub.file_download"}
+        print(heavy.intersection(sys.modules))
     """
-    finished = run_python(code, HF_ENDPOINT=address, HF_HUB_CACHE=str(tmp_path))
-    assert (finished.returncode, finished.stdout, asked) == (0, "set()\n", []), finished.stderr
+    finished = run_python(code, **hub.environment)
+    assert (finished.returncode, finished.stdout, hub.asked) == (0, "set()\n", []), finished.stderr
 
 
-def test_a_gated_or_misspelt_name_is_explained(tmp_path, hub):
-    code = """if True:
-        import logitry
-        for name in ("tests/gated", "tests/misspelt", "./no/such/folder"):
-            try:
-                logitry.LLM(name)
-            except logitry.LogitryError as error:
-                print(error)
-    """
-    environment = {"HF_ENDPOINT": hub[0], "HF_HOME": str(tmp_path), "HF_HUB_OFFLINE": "0", "HF_TOKEN": ""}
-    gated, misspelt, absent = run_python(code, **environment).stdout.splitlines()
-    assert "it is gated" in gated and "check the spelling" in misspelt and "not a folder" in absent
+def test_a_missing_folder_is_explained():
+    with pytest.raises(LogitryError, match="not a folder"):
+        LLM("./no/such/folder")

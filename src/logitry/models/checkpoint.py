@@ -17,10 +17,11 @@ from logitry.contract.errors import InvalidRequest, LogitryError
 from logitry.models import encoder_decoder, families
 from logitry.models.borrowed import BorrowedModel, describe_borrowed
 from logitry.models.config import Config
-from logitry.models.files.hub import is_gguf, model_folder, read_json, tokenizer_folder, weight_files
+from logitry.models.files.hub import fetch_weight_files, is_gguf, model_folder, read_json, tokenizer_folder
 from logitry.models.files.pickles import PickledWeights
 from logitry.models.files.safetensors import StoredWeights
 from logitry.models.files.weights import DummyWeights, Weights
+from logitry.models.generation_settings import generation_settings
 from logitry.models.parts import HEAD
 from logitry.models.spec import Model, Tensor, stored_shapes
 
@@ -35,8 +36,9 @@ class Checkpoint(ABC):
     metadata: Mapping[str, Any] = field(default_factory=dict)  # a GGUF file's
     model: Model | BorrowedModel
     is_dummy: bool
-    generation_config: dict[str, Any]
-    eos_ids: tuple[int, ...]  # of generation_config.json, or else of config.json
+    generation_config: dict[str, Any]  # in transformers' key names
+    bos_id: int | None
+    eos_ids: tuple[int, ...]
     notes: tuple[str, ...]  # for the user, about how it runs
 
     @property
@@ -60,10 +62,10 @@ class Checkpoint(ABC):
 @dataclass(frozen=True, kw_only=True)
 class _Safetensors(Checkpoint):
     name: str | os.PathLike[str]
-    commit: str  # of a hub model, so that its weights go with the config that was read
+    config_folder: Path  # which `folder` is too, unless the tokenizer is another model's
 
     def _fetch_stored(self) -> tuple[Model | BorrowedModel, Weights]:
-        files = weight_files(model_folder(self.name, self.commit, with_weights=True))
+        files = fetch_weight_files(self.name, self.config_folder)
         weights = PickledWeights(files) if files[0].suffix == ".bin" else StoredWeights(files)
         if isinstance(self.model, BorrowedModel):
             return self.model, weights
@@ -98,24 +100,25 @@ def _open_safetensors(
     name: str | os.PathLike[str], revision: str | None, dummy: bool, model_impl: str, max_model_len: int | None
 ) -> Checkpoint:
     folder = model_folder(name, revision, with_weights=False)
-    config = Config(read_config(name, folder), max_model_len)
+    values = read_config(name, folder)
+    config = Config(values, max_model_len)
     model = _describe(config, folder, model_impl)
-    generation_config = read_json(folder / "generation_config.json")
+    generation_config = generation_settings(values, read_json(folder / "generation_config.json"))
     if isinstance(model, Model) and model.encoder:
-        generation_config = encoder_decoder.generation_settings(read_config(name, folder), generation_config)
         model = encoder_decoder.without_unused_padding(model, generation_config)
-    eos = generation_config.get("eos_token_id") if generation_config else _configured_eos(config)
+    bos, eos = generation_config.get("bos_token_id"), generation_config.get("eos_token_id")
     listed = eos if isinstance(eos, list) else [eos]
     eos_ids = tuple(token for token in listed if isinstance(token, int) and 0 <= token < model.vocab_size)
     if strays := [token for token in listed if token is not None and token not in eos_ids]:
         config.note(f"eos_token_id {strays!r:.100} is not among the model's {model.vocab_size} tokens, and is ignored.")
     return _Safetensors(
         name=name,
-        commit=folder.name,
+        config_folder=folder,
         folder=folder,
         model=model,
         is_dummy=dummy,
         generation_config=generation_config,
+        bos_id=bos if type(bos) is int and 0 <= bos < model.vocab_size else None,
         eos_ids=eos_ids,
         notes=tuple(config.notes),
     )
@@ -145,11 +148,6 @@ def _describe(config: Config, folder: Path, model_impl: str) -> Model | Borrowed
         )
     config.note(f"This {family} model runs through transformers' own code, which is slower than Logitry's kernels.")
     return describe_borrowed(folder)
-
-
-def _configured_eos(config: Config) -> Any:
-    text = config.get("text_config")
-    return config.get("eos_token_id", text.get("eos_token_id") if isinstance(text, dict) else None)
 
 
 def _unused_layer(model: Model, weights: StoredWeights) -> str | None:

@@ -7,8 +7,9 @@ from typing import Any
 
 from logitry.contract import checks
 from logitry.contract.errors import LogitryError
+from logitry.models.generation_settings import GENERATION_KEYS
 
-# Keys that change no result in any family: labels, training settings, and defaults for transformers' `generate`.
+# Keys that change no result in any family: labels and training settings.
 _BOOKKEEPING = re.compile(
     r"""
       _.* | .*_(token_id|token_index|version|dropout|pdrop|implementation) | (output|summary|unsloth|router_aux)_.*
@@ -16,8 +17,7 @@ _BOOKKEEPING = re.compile(
     | initializer_range | pretraining_tp | gradient_checkpointing | router_jitter_noise | chunk_size_feed_forward
     | use_flash_att(n|ention)(_?2)? | id2label | label2id | problem_type | task_specific_params | tokenizer_class
     | transformers\.js_config | is_llama_config | is_decoder | max_(sequence_|seq_)?len(gth)? | seq_length
-    | num_logits_to_keep | .*_in_fp32 | pad_vocab_size_multiple | max_window_layers | (use_)?mm_.*
-    | do_sample | temperature | top_[kp] | typical_p | num_(beams|beam_groups|return_sequences) | .*_penalty
+    | num_logits_to_keep | .*_in_fp32 | pad_vocab_size_multiple | max_window_layers | (use_)?mm_.* | .*_penalty
     """,
     re.VERBOSE,
 )
@@ -102,7 +102,7 @@ class Config:
                 self.require(key, False, {})
         self.require("is_causal", True)
         for key, value in self._values.items():
-            if key in self._known or value is None or _BOOKKEEPING.fullmatch(key):
+            if key in self._known or key in GENERATION_KEYS or value is None or _BOOKKEEPING.fullmatch(key):
                 continue
             name = self._path.removeprefix("text_config.") + key
             if value and _ARITHMETIC.search(name.lower()):

@@ -10,27 +10,11 @@ from logitry.models.files.safetensors import StoredWeights
 from logitry.models.parts import HEAD, HEAD_BIAS
 from logitry.models.spec import Model
 
-# Those that config.json held before there was a generation_config.json.
-_GENERATION_KEYS = (
-    *("decoder_start_token_id", "forced_bos_token_id", "forced_eos_token_id", "bos_token_id", "eos_token_id"),
-    *("pad_token_id", "max_length", "min_length", "num_beams", "num_return_sequences", "early_stopping"),
-    *("length_penalty", "no_repeat_ngram_size", "encoder_no_repeat_ngram_size", "repetition_penalty", "bad_words_ids"),
-    *("do_sample", "temperature", "top_k", "top_p", "typical_p", "num_beam_groups", "diversity_penalty"),
-    *("suppress_tokens", "begin_suppress_tokens", "exponential_decay_length_penalty", "renormalize_logits"),
-)
-
 
 class DecoderTokens(NamedTuple):
     start: int
     forced_first: int | None
     forced_last: int | None
-
-
-def generation_settings(config: Mapping[str, Any], generation_config: dict[str, Any]) -> dict[str, Any]:
-    older = {key: config[key] for key in _GENERATION_KEYS if config.get(key) is not None}
-    start = {key: value for key, value in older.items() if key == "decoder_start_token_id"}
-    newer = {key: value for key, value in generation_config.items() if value is not None}
-    return start | newer if newer else older
 
 
 def decoder_tokens(settings: Mapping[str, Any], vocab_size: int) -> DecoderTokens:

@@ -1,7 +1,7 @@
 """A GGUF file, here or on the hub. One on the hub is downloaded only once its header has been accepted."""
 
 import contextlib
-import glob
+import logging
 import os
 import tempfile
 from collections.abc import Callable
@@ -12,7 +12,8 @@ from pathlib import Path
 from logitry.contract.errors import LogitryError
 from logitry.models.files.gguf_header import Entry, Header, Truncated, read_header
 from logitry.models.files.gguf_names import all_parts, chosen_parts, matching
-from logitry.models.files.hub import cached_snapshot, gguf_names_in, hub_errors, is_local, split_tag
+from logitry.models.files.hub import gguf_names_in, is_local, split_tag
+from logitry.models.files.repository import Repository
 
 _FIRST_READ = 1 << 22  # bytes; most headers are up to twice this
 
@@ -43,7 +44,7 @@ def find_gguf(model: str | os.PathLike[str], revision: str | None) -> GgufFile:
     elif is_local(place):
         file = _opened([Path(name) for name in all_parts(str(path))])
     else:
-        file = _on_the_hub(str(place), revision, tag)
+        file = _on_the_hub(Repository(str(place), revision), tag)
     if (count := file.headers[0].metadata.get("split.count") or 1) != len(file.headers):
         cause = f"{file.label} is one of {count} parts, and the others cannot be found"
         raise LogitryError(f"{cause}: their names must end as in -00001-of-{count:05}.gguf")
@@ -70,32 +71,43 @@ def _refuse_if_truncated(path: Path, header: Header) -> None:
         raise Truncated(f"{path} is truncated: it has {size:,} bytes of {needed:,}. Download it again")
 
 
-def _on_the_hub(repository: str, revision: str | None, tag: str | None) -> GgufFile:
-    """A quantisation that is in the cache needs no network. With none named, the cache serves only if the hub fails."""
-    import huggingface_hub as hub
-
-    snapshot = cached_snapshot(repository, revision)
-    names = gguf_names_in(snapshot) if snapshot else []
-    is_cached = len(found := matching(names, tag)) == 1 and set(all_parts(found[0])) <= set(names)
-    listing = None
-    if not (is_cached and tag):
-        with (
-            contextlib.suppress(LogitryError) if is_cached else contextlib.nullcontext(),
-            hub_errors(repository, revision),
-        ):
-            listing = hub.model_info(repository, revision=revision)
-    if listing is None:
-        assert snapshot
-        return _in_folder(repository, snapshot, tag)
-    parts = chosen_parts(repository, [file.rfilename for file in listing.siblings or ()], tag)
-    if snapshot and snapshot.name == listing.sha and set(parts) <= set(names):
-        return _opened([snapshot / part for part in parts])
-    with hub_errors(repository, revision):
-        headers = [_remote_header(repository, listing.sha, part) for part in parts]
-    return GgufFile(f"{repository}:{parts[0]}", headers, partial(_download, repository, revision, listing.sha, parts))
+def _on_the_hub(repository: Repository, tag: str | None) -> GgufFile:
+    """A file that has been downloaded needs no network, and one that is named in full needs no listing."""
+    if not _is_downloaded(repository, repository.listing or (gguf_names_in(repository.folder) if tag else []), tag):
+        repository.unpin()
+        repository.list_files()
+    names = repository.listing or _without_a_listing(repository, tag)
+    parts = chosen_parts(repository.name, names, tag)
+    if set(parts) <= set(gguf_names_in(repository.folder)):
+        return _opened(repository.download(parts))
+    if repository.failure:
+        raise repository.refusal(repository.failure)
+    with repository.downloading():
+        headers = [_remote_header(repository.name, repository.folder.name, part) for part in parts]
+    return GgufFile(f"{repository.name}:{parts[0]}", headers, partial(repository.download, parts))
 
 
-def _remote_header(repository: str, commit: str | None, name: str) -> Header:
+def _is_downloaded(repository: Repository, names: list[str], tag: str | None) -> bool:
+    found = matching(names, tag)
+    return len(found) == 1 and set(all_parts(found[0])) <= set(gguf_names_in(repository.folder))
+
+
+def _without_a_listing(repository: Repository, tag: str | None) -> list[str]:
+    if _is_downloaded(repository, cached := gguf_names_in(repository.folder), tag):
+        if not tag:
+            logging.getLogger("logitry").warning(
+                "The hub does not list the files of %s, so the one that is downloaded loads: %s.",
+                repository.name,
+                matching(cached, None)[0],
+            )
+        return cached
+    if tag and tag.lower().endswith(".gguf") and (found := repository.present(all_parts(tag))):
+        return found
+    advice = f"name the file in full, with its folder if it has one, as in {repository.name}:FILE.gguf"
+    raise repository.refusal(repository.failure or f"the hub does not list its files: check the spelling, and {advice}")
+
+
+def _remote_header(repository: str, commit: str, name: str) -> Header:
     """Its length is not stored, so ever longer beginnings of the file are tried."""
     from huggingface_hub import get_session, hf_hub_url, utils
 
@@ -110,14 +122,3 @@ def _remote_header(repository: str, commit: str | None, name: str) -> Header:
                 with contextlib.suppress(Truncated):
                     return read_header(Path(start.name), label)
         return read_header(Path(start.name), label)
-
-
-def _download(repository: str, revision: str | None, commit: str | None, parts: list[str]) -> list[Path]:
-    """By its revision, and not its commit, so that the cache knows it by that name from then on."""
-    from huggingface_hub import snapshot_download
-
-    with hub_errors(repository, revision):
-        folder = Path(snapshot_download(repository, revision=revision, allow_patterns=list(map(glob.escape, parts))))
-    if folder.name != commit:
-        raise LogitryError(f"the model {repository!r} changed on the hub while it was loading: try again")
-    return [folder / part for part in parts]

@@ -1,29 +1,24 @@
 """Finding a model's files, in a folder or on the hub."""
 
-import contextlib
 import json
+import logging
 import os
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from logitry.contract.errors import InvalidRequest, LogitryError
 from logitry.models.files.pickles import require_torch
+from logitry.models.files.repository import MISSPELT, Repository
 
+_USUAL_SETTINGS = ["generation_config.json", "tokenizer_config.json"]  # most models have these
 _SMALL_FILES = [
-    "config.json",
-    "generation_config.json",
-    "tokenizer.json",
-    "tokenizer_config.json",
-    "special_tokens_map.json",
-    "added_tokens.json",
-    "chat_template.jinja",
-    "chat_template.json",
-    "additional_chat_templates/*.jinja",
+    *("config.json", *_USUAL_SETTINGS, "tokenizer.json", "special_tokens_map.json", "added_tokens.json"),
+    *("chat_template.jinja", "chat_template.json", "additional_chat_templates/tool_use.jinja"),
 ]
 _VOCABULARY_FILES = ["vocab.json", "merges.txt", "source.spm", "target.spm", "spiece.model", "sentencepiece.bpe.model"]
-_WHOLE, _INDEX = "model.safetensors", "model.safetensors.index.json"
-_PICKLE, _PICKLE_INDEX = "pytorch_model.bin", "pytorch_model.bin.index.json"
+_SAFETENSORS = ["model.safetensors", "model.safetensors.index.json"]
+_WEIGHTS = [*_SAFETENSORS, "pytorch_model.bin", "pytorch_model.bin.index.json"]  # the first that exists is read
+_IF_GGUF = "For a GGUF file on a hub that lists nothing, give its name, as in owner/repo:FILE.gguf"
 
 
 def read_json(path: Path) -> dict[str, Any]:
@@ -40,12 +35,14 @@ def read_json(path: Path) -> dict[str, Any]:
 
 
 def weight_files(folder: Path) -> list[Path]:
-    first = next((name for name in (_WHOLE, _INDEX, _PICKLE, _PICKLE_INDEX) if (folder / name).exists()), _WHOLE)
+    return [folder / name for name in _weight_names(folder)]
+
+
+def _weight_names(folder: Path) -> list[str]:
+    first = next((name for name in _WEIGHTS if (folder / name).exists()), _WEIGHTS[0])
     if first.endswith(".json"):
-        return [
-            folder / name for name in sorted(set(read_json(folder / first).get("weight_map", {}).values())) or [_WHOLE]
-        ]
-    return [folder / first]
+        return sorted(set(read_json(folder / first).get("weight_map", {}).values())) or _WEIGHTS[:1]
+    return [first]
 
 
 def is_gguf(model: str | os.PathLike[str], revision: str | None) -> bool:
@@ -55,16 +52,16 @@ def is_gguf(model: str | os.PathLike[str], revision: str | None) -> bool:
         return _holds_only_gguf([file.name for file in path.glob("model.safetensors*")] + gguf_names_in(path))
     if tag is not None or is_local(place):
         return tag is not None or path.is_file() or path.suffix.lower() == ".gguf"
-    snapshot = cached_snapshot(str(place), revision)
-    if snapshot and (gguf_names_in(snapshot) or _is_complete(snapshot, with_weights=False)):
-        return is_gguf(snapshot, None)
-    import huggingface_hub as hub
-
-    with contextlib.suppress(LogitryError), hub_errors(str(place), revision):  # what follows will say what is wrong
-        return _holds_only_gguf(
-            [file.rfilename for file in hub.model_info(str(place), revision=revision).siblings or ()]
-        )
-    return False
+    repository = Repository(str(place), revision)
+    if any((repository.folder / name).exists() for name in _SAFETENSORS):
+        return False
+    if set(repository.present(["config.json", *_SAFETENSORS])).intersection(_SAFETENSORS):
+        return False
+    if repository.listing is None:
+        repository.list_files()
+    if repository.failure and not repository.folder.is_dir():
+        raise repository.refusal(repository.failure)
+    return _holds_only_gguf(repository.listing or gguf_names_in(repository.folder))
 
 
 def split_tag(model: str | os.PathLike[str]) -> tuple[str | os.PathLike[str], str | None]:
@@ -89,17 +86,7 @@ def gguf_names_in(folder: Path) -> list[str]:
 
 
 def _holds_only_gguf(names: list[str]) -> bool:
-    return not {_WHOLE, _INDEX}.intersection(names) and any(name.lower().endswith(".gguf") for name in names)
-
-
-def cached_snapshot(repository: str, revision: str | None) -> Path | None:
-    """The folder with whatever has been downloaded of it."""
-    from huggingface_hub import constants
-
-    root, name = Path(constants.HF_HUB_CACHE, f"models--{repository.replace('/', '--')}"), revision or "main"
-    reference = root / "refs" / name
-    snapshot = root / "snapshots" / (reference.read_text() if reference.is_file() else name)
-    return snapshot if snapshot.is_dir() else None
+    return set(_SAFETENSORS).isdisjoint(names) and any(name.lower().endswith(".gguf") for name in names)
 
 
 def tokenizer_folder(tokenizer: str) -> Path:
@@ -113,53 +100,50 @@ def tokenizer_folder(tokenizer: str) -> Path:
 
 
 def model_folder(model: str | os.PathLike[str], revision: str | None, with_weights: bool) -> Path:
-    """A model that is already in the hub's cache is used as it is, with no network."""
+    """A model that has been downloaded is used as it is, with no network."""
     path = Path(model).expanduser()
     if path.is_dir():
         return path
     if is_local(model):
         raise LogitryError(f"the model {str(model)!r} is not a folder")
-    name = str(model)
-    snapshot = cached_snapshot(name, revision)
-    if snapshot and (snapshot / "config.json").exists() and _is_complete(snapshot, with_weights):
-        return snapshot
-
-    import huggingface_hub as hub  # slow to import, and a folder needs none of it
-
-    with hub_errors(name, revision):
-        patterns = [*_SMALL_FILES, _WHOLE, _INDEX] if with_weights else _SMALL_FILES
-        folder = Path(hub.snapshot_download(name, revision=revision, allow_patterns=patterns))
-        if not (folder / "tokenizer.json").exists():
-            hub.snapshot_download(name, revision=revision, allow_patterns=_VOCABULARY_FILES)
-        if with_weights and not any((folder / file).exists() for file in (_WHOLE, _INDEX)):
-            require_torch(name)
-            hub.snapshot_download(name, revision=revision, allow_patterns=[_PICKLE, _PICKLE_INDEX])
-        if with_weights and not _is_complete(folder, with_weights):
-            hub.snapshot_download(name, revision=revision, allow_patterns=[f.name for f in weight_files(folder)])
-        return folder
+    repository = Repository(str(model), revision)
+    _fetch_small_files(repository)
+    if with_weights:
+        _fetch_weights(repository)
+    return repository.folder
 
 
-@contextlib.contextmanager
-def hub_errors(model: str, revision: str | None) -> Iterator[None]:
-    from huggingface_hub import errors
+def fetch_weight_files(model: str | os.PathLike[str], folder: Path) -> list[Path]:
+    """Those that go with the config in the folder that `model_folder` gave."""
+    if not Path(model).expanduser().is_dir():
+        _fetch_weights(Repository(str(model), folder.name))
+    return weight_files(folder)
 
-    try:
-        yield
+
+def _fetch_small_files(repository: Repository) -> None:
+    names = repository.present(_SMALL_FILES)
+    if names and "tokenizer.json" not in names:
+        names += repository.present(_VOCABULARY_FILES)
+    if repository.failure and "config.json" not in names and "tokenizer.json" not in names:
+        raise repository.refusal(repository.failure)
+    if not names:
+        revision = f", or it has no revision {repository.revision!r}" if repository.revision else ""
+        raise repository.refusal(f"{MISSPELT}{revision}. {_IF_GGUF}")
+    repository.download(names)
+    if unknown := repository.unknown(_USUAL_SETTINGS):
+        logging.getLogger("logitry").warning(
+            "The hub does not say whether %s has %s, which is not downloaded. The model loads without.",
+            repository.name,
+            " or ".join(unknown),
+        )
+
+
+def _fetch_weights(repository: Repository) -> None:
+    if all(path.suffix == ".safetensors" and path.exists() for path in weight_files(repository.folder)):
         return
-    except LogitryError:
-        raise
-    except errors.GatedRepoError:
-        cause = "it is gated: accept its terms on the hub, then log in with `hf auth login` or set HF_TOKEN"
-    except errors.RevisionNotFoundError:
-        cause = f"it has no revision {revision!r}"
-    except (errors.RepositoryNotFoundError, errors.HFValidationError):
-        cause = "it is neither a folder nor a model on the hub: check the spelling, or log in if it is private"
-    except Exception as error:  # the hub's client passes on the errors of several libraries
-        cause = f"the download failed, so check the name, your access to it and the network ({error})"
-    raise LogitryError(f"cannot load the model {model!r}: {cause}")
-
-
-def _is_complete(folder: Path, with_weights: bool) -> bool:
-    needed = [folder / "tokenizer_config.json", *(weight_files(folder) if with_weights else [])]
-    vocabularies = "tokenizer.json", "target.spm", "spiece.model", "sentencepiece.bpe.model"
-    return all(path.exists() for path in needed) and any((folder / name).exists() for name in vocabularies)
+    if not (found := repository.present(_WEIGHTS)):
+        raise repository.refusal(repository.failure or f"it has no model.safetensors. {_IF_GGUF}")
+    if found[0] not in _SAFETENSORS:
+        require_torch(repository.name)
+    repository.download(found[:1])
+    repository.download(_weight_names(repository.folder))

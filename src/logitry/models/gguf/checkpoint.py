@@ -16,7 +16,7 @@ from logitry.models.files.gguf_weights import GgufWeights
 from logitry.models.files.weights import Weights, read_floats
 from logitry.models.gguf.architectures import ARCHITECTURES, config_values
 from logitry.models.gguf.binding import bound_to
-from logitry.models.gguf.metadata import end_tokens, generation_config
+from logitry.models.gguf.metadata import end_tokens, generation_config, token_id
 from logitry.models.gguf.settings import Settings
 from logitry.models.gguf.tensors import Tensors
 from logitry.models.spec import Attention, Model, Tensor, find_all, stored_shapes
@@ -66,6 +66,7 @@ def open_gguf(
         model=model,
         is_dummy=dummy,
         generation_config=generation_config(metadata),
+        bos_id=bos if (bos := token_id(metadata, "bos")) in range(model.vocab_size) else None,
         eos_ids=tuple(token for token in end_tokens(metadata) if token < model.vocab_size),
         notes=tuple(config.notes),
         file=file,
