@@ -46,7 +46,7 @@ def test_scores_are_the_models_own(micro_llm, micro_oracle, prompt, as_run, spac
     assert by_index(ranked) == pytest.approx(logprobs, abs=2e-4)
     assert by_index(ranked, "score") == pytest.approx(logprobs / lengths**0.5, abs=2e-4)
     assert [one.score for one in ranked] == sorted((one.score for one in ranked), reverse=True)
-    total = math.fsum(math.exp(one.score) for one in ranked)
+    total = math.fsum({one.text: math.exp(one.score) for one in ranked}.values())
     assert [one.probability for one in ranked] == pytest.approx([math.exp(one.score) / total for one in ranked])
 
 
@@ -81,17 +81,43 @@ def test_the_torch_backend_agrees(micro_llm, micro_model):
             assert by_index(ours) == pytest.approx(by_index(native), abs=2e-4)
 
 
+def test_outer_spaces_and_repeats_change_nothing(micro_llm):
+    given = [" a hat", "the ", "the\n", "the"]
+    [clean], [untidy] = micro_llm.rank("Topic:", ["a hat", "the"]), micro_llm.rank("Topic:", given)
+    assert by_index(untidy, "text") == given
+    for field in ("logprob", "probability"):
+        hat, the = by_index(clean, field)
+        assert by_index(untidy, field) == [hat, the, the, the]
+
+
+def asked(text):
+    return [{"role": "system", "content": "Name the topic."}, {"role": "user", "content": text}]
+
+
 @pytest.mark.parametrize(
-    ("prompt", "blank"),
-    [("Text: a cat\nTopic:", "N/A\nTopic:"), ("A cat", "N/A\n"), (CHAT, [{"role": "user", "content": "N/A\n"}])],
+    ("prompts", "calibrate", "blank"),
+    [
+        (["Sort it.\nText: cat\nTopic:", "Sort it.\nText: coat\nTopic:"], True, "Sort it.\nText: N/A\nTopic:"),
+        (['Is "a" it?', 'Is "a" a" it?', 'Is "b" it?'], True, 'Is "N/A" it?'),
+        (["文本猫类别", "文本狗类别"], True, "文本N/A类别"),
+        ([asked("cat"), asked([{"type": "text", "text": "dog"}])], True, asked("N/A")),
+        (["A cat"], "Text: none", "Text: none"),
+        ([asked("cat")], "Text: none", asked("Text: none")),
+    ],
 )
-def test_calibration_subtracts_the_scores_after_no_content(micro_llm, prompt, blank):
-    [calibrated], (plain, prior) = (
-        micro_llm.rank(prompt, LABELS, calibrate=True),
-        micro_llm.rank([prompt, blank], LABELS),
-    )
-    assert by_index(calibrated) == by_index(plain)
-    assert by_index(calibrated, "score") == pytest.approx(np.subtract(by_index(plain), by_index(prior)))
+def test_calibration_subtracts_the_scores_after_no_content(micro_llm, prompts, calibrate, blank):
+    [plain, *_, prior] = micro_llm.rank([*prompts, blank], LABELS)
+    as_ids = [list(map(micro_llm.tokenize, prompts))] if isinstance(blank, str) else []
+    for given in [prompts, *as_ids]:
+        calibrated = micro_llm.rank(given, LABELS, calibrate=calibrate)[0]
+        assert by_index(calibrated) == by_index(plain)
+        assert by_index(calibrated, "score") == pytest.approx(np.subtract(by_index(plain), by_index(prior)))
+
+
+@pytest.mark.parametrize("prompts", ["Text: a\nTopic:", ["Text: a\nTopic:"] * 2, ["A cat", "Two dogs"], CHAT])
+def test_calibration_does_not_guess_the_instruction(micro_llm, prompts):
+    with refused("calibrate", "the prompt with no content"):
+        micro_llm.rank(prompts, LABELS, calibrate=True)
 
 
 @pytest.mark.parametrize(
@@ -103,6 +129,8 @@ def test_calibration_subtracts_the_scores_after_no_content(micro_llm, prompt, bl
         (["a", 5], {}, "candidates", "a string"),
         (["a", "b " * 600], {}, "candidates", "candidates[1]"),
         (["a"], {"calibrate": 1}, "calibrate", None),
+        (["a"], {"calibrate": ""}, "calibrate", None),
+        (["a"], {"calibrate": "b " * 600}, "calibrate", None),
         (["a"], {"length_penalty": "1"}, "length_penalty", None),
         (["a"], {"temperature": 0}, "temperature", None),
     ],

@@ -8,7 +8,7 @@ RANK, CATALOGS = "/v1/rank", "/v1/catalogs"
 LABELS = ["sport", "sports car", "cooking"]
 
 
-@pytest.mark.parametrize("options", [{}, {"length_penalty": 1, "calibrate": True}])
+@pytest.mark.parametrize("options", [{}, {"length_penalty": 1, "calibrate": "N/A"}])
 @pytest.mark.parametrize(
     "given", [{"prompt": "Topic:"}, {"prompt": ["a", [5, 6]]}, {"messages": HELLO}, {"messages": [HELLO, HELLO * 2]}]
 )
@@ -37,6 +37,16 @@ def test_rank_gives_the_librarys_scores(server, llm, given, options):
 def test_rank_names_the_field_at_fault(server, fields, param):
     response = server.http.post(RANK, json={"prompt": "a", "candidates": LABELS} | fields)
     assert (response.status_code, response.json()["error"]["param"]) == (400, param)
+
+
+def test_a_salt_keeps_a_rankings_prefix_apart(server):
+    def cached(**salt):
+        before = server.metric("prompt_tokens_cached_total")
+        assert server.http.post(RANK, json={"prompt": "a salted cat " * 20, "candidates": LABELS} | salt).is_success
+        return server.metric("prompt_tokens_cached_total") > before
+
+    salts = [{}, {"cache_salt": "a"}, {"prompt_cache_key": "b"}]
+    assert [cached(**salt) for salt in salts * 2] == [False] * 3 + [True] * 3
 
 
 def test_a_catalogue_is_added_changed_and_removed(server):

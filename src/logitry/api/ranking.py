@@ -2,7 +2,6 @@
 
 import functools
 import numbers
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -10,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from logitry.api.answering import line_ends, spelling_after, without_last_space
+from logitry.api.calibration import without_content
 from logitry.api.prompts import Prompt, one_of_many, plain_prompt
 from logitry.api.runtime import Runtime
 from logitry.constraints.catalogs.spelling import Spelling
@@ -19,13 +19,11 @@ from logitry.contract.outputs import Ranked
 from logitry.contract.params import SamplingParams
 from logitry.engine.request import Request
 from logitry.engine.token_tree import TokenTree
+from logitry.text.messages import checked_messages
 
 Conversation = Sequence[Mapping[str, Any]]
 
-_NO_OUTPUT = SamplingParams(max_tokens=0)
 _MOST_PENALTY = limits.MAX_LENGTH_PENALTY
-_NO_CONTENT = "N/A"  # as in Zhao et al. 2021, "Calibrate Before Use"
-_CUE = re.compile(r"\n[^\n]{1,32}: ?\Z")  # a last line such as "Topic:"
 _MOST_PART_TOKENS = 4096  # so that a large tree does not hold the KV cache against other requests
 
 
@@ -45,27 +43,32 @@ class Ranking:
         prompts: Sequence[Prompt | Conversation],
         candidates: Any,
         length_penalty: float = 0,
-        calibrate: bool = False,
+        calibrate: bool | str = False,
         template: Mapping[str, Any] | None = None,
+        cache_salt: str | None = None,
         trees: Trees | None = None,
     ) -> None:
         runtime.tokenizer.require("candidates")
-        self._runtime = runtime
+        self._runtime, self._cache_salt = runtime, cache_salt
         self._length_penalty = checks.number("length_penalty", length_penalty, -_MOST_PENALTY, _MOST_PENALTY)
         self._candidates = _candidate_lists(candidates, len(prompts))
         self._trees = trees or Trees(runtime)
         self._requests: dict[tuple[Any, ...], Request] = {}
         self._scored = self._scorings(prompts, template or {})
-        blanks = [self._blank(prompt) for prompt in prompts] if checks.boolean("calibrate", calibrate) else []
-        self._priors = self._scorings(blanks, template or {}) if blanks else []
+        blanks = _blank_prompts(runtime, prompts, calibrate)
+        try:
+            self._priors = self._scorings(blanks, template or {}) if blanks else []
+        except InvalidRequest as error:
+            raise InvalidRequest(f"with calibrate's prompt: {error}", "calibrate") from None
         self.requests = list(self._requests.values())
 
-    def results(self) -> list[list[Ranked]]:
-        results = []
+    def results(self, blank: "Ranking | None" = None) -> list[list[Ranked]]:
+        """`blank` has ranked the same candidates after prompts with no content, and may serve many rankings."""
+        results, priors = [], blank._scored if blank else self._priors
         for place, (request, texts) in enumerate(zip(self._scored, self._candidates, strict=True)):
             logprobs, scores = self._scores(request)
-            scores = scores - self._scores(self._priors[place])[1] if self._priors else scores
-            rows = list(zip(texts, logprobs.tolist(), scores.tolist(), probabilities(scores), strict=True))
+            scores = scores - self._scores(priors[place])[1] if priors else scores
+            rows = list(zip(texts, logprobs.tolist(), scores.tolist(), _shares(texts, scores), strict=True))
             results.append([Ranked(index, *rows[index]) for index in np.argsort(-scores, kind="stable").tolist()])
         return results
 
@@ -76,7 +79,7 @@ class Ranking:
 
     def _scorings(self, prompts: Sequence[Prompt | Conversation], template: Mapping[str, Any]) -> list[Request]:
         """A request for each prompt. Equal ones, as blank prompts mostly are, are run once."""
-        bare = [_past_forced_token(request) for request in bare_requests(self._runtime, prompts, template)]
+        bare = list(map(_past_forced_token, bare_requests(self._runtime, prompts, template, self._cache_salt)))
         room = self._runtime.num_slots - max((len(each.source) + len(each.prompt) for each in bare), default=0)
         requests = []
         for place, (request, texts) in enumerate(zip(bare, self._candidates, strict=True)):
@@ -99,17 +102,6 @@ class Ranking:
         if len(request.source) + longest > slots:
             raise _too_long(int(lengths.argmax()), f"the KV cache: kv_cache_tokens is {slots}")
 
-    def _blank(self, prompt: Any) -> Prompt | Conversation:
-        """With its content taken out, and what asks for the answer left in."""
-        if not is_conversation(prompt):
-            return _blank_text(prompt if isinstance(prompt, str) else self._runtime.detokenize(prompt))
-        last = max((place for place, message in enumerate(prompt) if message["role"] == "user"), default=0)
-        return [
-            *prompt[:last],
-            {**prompt[last], "content": _blank_text(prompt[last].get("content"))},
-            *prompt[last + 1 :],
-        ]
-
 
 def given_prompts(given: Any) -> list[Prompt | Conversation]:
     """From one prompt or conversation, or a list of them."""
@@ -124,7 +116,9 @@ def is_conversation(prompt: Any) -> bool:
     return isinstance(first, Mapping) and not first.keys() & {"prompt", "prompt_token_ids"}
 
 
-def bare_requests(runtime: Runtime, prompts: Sequence[Any], template: Mapping[str, Any]) -> list[Request]:
+def bare_requests(
+    runtime: Runtime, prompts: Sequence[Any], template: Mapping[str, Any], cache_salt: str | None
+) -> list[Request]:
     """They ask for nothing, and hold each prompt as the model will see it."""
     if template and prompts and not any(map(is_conversation, prompts)):
         raise unknown_name("option for a prompt that is not a conversation", next(iter(template)), ())
@@ -134,7 +128,7 @@ def bare_requests(runtime: Runtime, prompts: Sequence[Any], template: Mapping[st
             plain.append(
                 runtime.render_chat(prompt, **template) if is_conversation(prompt) else without_last_space(prompt)
             )
-    return runtime.admit(plain, _NO_OUTPUT)
+    return runtime.admit(plain, SamplingParams(max_tokens=0, cache_salt=cache_salt))
 
 
 def probabilities(scores: np.ndarray) -> list[float]:
@@ -142,12 +136,20 @@ def probabilities(scores: np.ndarray) -> list[float]:
     return list((weights / weights.sum()).tolist())
 
 
+def _shares(texts: tuple[str, ...], scores: np.ndarray) -> list[float]:
+    """A repeated candidate counts once, so it takes nothing from the others."""
+    places = {text.strip(): place for place, text in enumerate(texts)}
+    shares = dict(zip(places, probabilities(scores[list(places.values())]), strict=True))
+    return [shares[text.strip()] for text in texts]
+
+
 def _tree(runtime: Runtime, texts: tuple[str, ...], spelling: Spelling, most_tokens: int) -> TokenTree:
     tokenizer, limit = runtime.tokenizer, runtime.max_model_len
-    for index, text in enumerate(texts):
+    bare = [text.strip() for text in texts]  # the space before an answer and its end are ours to supply
+    for index, text in enumerate(bare):
         if tokenizer.plainly_exceeds(text, limit, "candidates"):
             raise _too_long(index, f"the maximum context length of {limit}")
-    sequences = list(map(tuple, spelling.tokens(list(texts), tokenizer, "candidates")))
+    sequences = list(map(tuple, spelling.tokens(bare, tokenizer, "candidates")))
     checks.in_vocabulary("candidates", [max(each, default=0) for each in sequences], tokenizer.vocabulary.size)
     if not (ends := [*line_ends(tokenizer), *tokenizer.vocabulary.eos_ids]):
         raise InvalidRequest("candidates need a line break or an EOS token to end with", "candidates")
@@ -171,9 +173,32 @@ def _candidate_lists(candidates: Any, prompts: int) -> list[tuple[str, ...]]:
     return lists * prompts if is_shared else lists
 
 
-def _blank_text(text: Any) -> str:
-    cue = _CUE.search(text[-64:]) if isinstance(text, str) else None
-    return _NO_CONTENT + (cue[0] if cue else "\n")
+def _blank_prompts(runtime: Runtime, prompts: Sequence[Any], calibrate: Any) -> list[Any]:
+    """One for each prompt, or none."""
+    if not isinstance(calibrate, bool | str) or calibrate == "":
+        raise checks.refusal("calibrate", "true, false, or the prompt with no content", calibrate)
+    if not calibrate or not prompts:
+        return []
+    if calibrate is True:
+        calibrate = without_content([_text(runtime, each) for each in prompts], all(map(is_conversation, prompts)))
+        if not any(isinstance(each, str) or is_conversation(each) for each in prompts):
+            return [runtime.tokenize(calibrate, add_special_tokens=False)] * len(prompts)  # ids came with theirs
+    return [_with_text(each, calibrate) if is_conversation(each) else calibrate for each in prompts]
+
+
+def _text(runtime: Runtime, prompt: Any) -> str:
+    if is_conversation(prompt):
+        return checked_messages(prompt)[_last_of_user(prompt)]["content"] or ""
+    return prompt if isinstance(prompt, str) else runtime.detokenize(prompt)
+
+
+def _with_text(conversation: Conversation, text: str) -> Conversation:
+    place = _last_of_user(conversation)
+    return [*conversation[:place], {**conversation[place], "content": text}, *conversation[place + 1 :]]
+
+
+def _last_of_user(conversation: Conversation) -> int:
+    return max((place for place, message in enumerate(conversation) if message["role"] == "user"), default=0)
 
 
 def _too_long(index: int, limit: str) -> InvalidRequest:

@@ -27,18 +27,25 @@ class Retrieval:
     """Run `requests`, and then read `results`."""
 
     def __init__(
-        self, runtime: Runtime, prompts: Sequence[Any], name: str, k: int, beam_width: int | None, filter_: Any
+        self,
+        runtime: Runtime,
+        prompts: Sequence[Any],
+        name: str,
+        k: int,
+        beam_width: int | None,
+        filter_: Any,
+        cache_salt: str | None = None,
     ) -> None:
         self._runtime, self._catalog = runtime, runtime.catalogs.named(name, "catalog")
         k = checks.integer("k", k, 1, min(limits.MAX_ROWS_PER_PROMPT, runtime.max_num_seqs))
         if beam_width is None:
             beam_width = min(max(2 * k, _LEAST_DEFAULT_WIDTH), limits.MAX_ROWS_PER_PROMPT, runtime.max_num_seqs)
         width = checks.integer("beam_width", beam_width, k, limits.MAX_ROWS_PER_PROMPT)
-        self._params = SamplingParams(beam_width=width, n=k, length_penalty=0)
+        self._params = SamplingParams(beam_width=width, n=k, length_penalty=0, cache_salt=cache_salt)
         wanted = None if filter_ is None else CatalogFilter(filter_, "filter")
         select = functools.cache(lambda spelling: self._catalog.select(spelling, wanted))
         self._searches = []
-        for bare in bare_requests(runtime, prompts, {}):
+        for bare in bare_requests(runtime, prompts, {}, cache_salt):
             has_texts = self._catalog.has_texts
             selection = select(spelling_after(bare, runtime.tokenizer) if has_texts else Spelling.AS_GIVEN)
             self._searches.append((selection, None if selection.trie.is_empty else self._search(bare, selection)))

@@ -11,6 +11,7 @@ from logitry.engine.request import Update
 from logitry.server import limits, wire
 from logitry.server.conversation import TEMPLATE_FIELDS
 from logitry.server.dialects.completions import read_prompts
+from logitry.server.fields import cache_salt
 from logitry.server.generation import Generation, Served
 from logitry.server.json_fields import Fields, Json
 
@@ -18,6 +19,7 @@ from logitry.server.json_fields import Fields, Json
 class Rank(Generation):
     known_fields = frozenset(
         {"prompt", "messages", "candidates", "length_penalty", "calibrate", "timeout", "user", *TEMPLATE_FIELDS}
+        | {"cache_salt", "prompt_cache_key"}
     )
 
     def __init__(self, served: Served, fields: Fields) -> None:
@@ -32,7 +34,7 @@ class Rank(Generation):
             raise InvalidRequest(message, "candidates")
         template = {key: given[key] for key in TEMPLATE_FIELDS if key in given}
         options = given.get("length_penalty", 0), given.get("calibrate", False)
-        self._ranking = Ranking(served.runtime, prompts, candidates, *options, template)
+        self._ranking = Ranking(served.runtime, prompts, candidates, *options, template, cache_salt(fields))
         self._model = served.model
         self.stream, self.requests, self.rows = False, self._ranking.requests, len(prompts)
         self._start()
