@@ -41,7 +41,7 @@ def run_job(input_path: Path, output_path: Path, answerer: Answerer) -> None:
             raise LogitryError(f"{output_path} belongs to another input than {input_path}: choose another file")
         output.resume()
         _answer(input_path, output, total, answerer)
-    report(output_path, "records", output.written, known, output.failed)
+    print(summary(output_path, "records", output.written, known, output.failed), file=sys.stderr)
 
 
 def check_files(input_path: Path, output_path: Path) -> None:
@@ -60,9 +60,9 @@ def progress_bar(total: int, completed: int) -> Iterator[Callable[[], None]]:
         yield partial(progress.advance, progress.add_task("Answering", total=total, completed=completed))
 
 
-def report(path: Path, unit: str, written: int, earlier: int, failed: int) -> None:
+def summary(path: Path, unit: str, written: int, earlier: int, failed: int) -> str:
     counts = f"{written} new, {earlier} from an earlier run, {failed} with an error"
-    print(f"{path} has {earlier + written} {unit}: {counts}", file=sys.stderr)
+    return f"{path} has {earlier + written} {unit}: {counts}"
 
 
 def _refuse_a_table(path: Path) -> None:

@@ -2,19 +2,24 @@
 
 import json
 import re
+from collections import deque
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
+from logitry.api.calibration import NO_CONTENT
 from logitry.api.defaults import IN_A_CHAT
+from logitry.api.feed import Feed
 from logitry.api.ranking import Ranking, Trees
 from logitry.api.runtime import Runtime
 from logitry.batch.records import Line, Task
 from logitry.contract.errors import InvalidRequest
+from logitry.contract.outputs import CompletionOutput
 from logitry.contract.params import SamplingParams
 from logitry.engine.request import Request
 from logitry.server.options import BatchOptions
+from logitry.tables.json_lines import json_value
 
 _FIELD = re.compile(r"\{\{|\}\}|\{([^{}]+)\}|[{}]")
 _ESCAPES = {r"\n": "\n", r"\t": "\t", "\\\\": "\\"}
@@ -27,6 +32,7 @@ class Answer(NamedTuple):
     score: float | None = None
     finish_reason: str | None = None
     error: str | None = None
+    probability: float | None = None  # under --rank alone
 
     @classmethod
     def failed(cls, cause: object) -> "Answer":
@@ -37,19 +43,29 @@ class Answer(NamedTuple):
 class Question:
     """The prompt is `texts`, with a cell from each of `columns` between them."""
 
+    template: str  # as it was typed
     texts: list[str]
     columns: list[str]
     is_chat: bool
     system: str | None
     candidates: Sequence[str] | None
+    calibrate: bool | str
     fields: Mapping[str, Any]  # of SamplingParams
 
     @classmethod
     def checked(
-        cls, prompt: str, is_chat: bool, system: str | None, candidates: Sequence[str] | None, fields: Mapping[str, Any]
+        cls,
+        prompt: str,
+        fields: Mapping[str, Any],
+        is_chat: bool = False,
+        system: str | None = None,
+        candidates: Sequence[str] | None = None,
+        calibrate: bool | str = False,
     ) -> "Question":
         params = SamplingParams(**fields)
-        for name in fields.keys() - {"length_penalty"} if candidates else ():
+        if calibrate is not False and not (candidates and calibrate):
+            raise InvalidRequest("it goes with --rank, alone or followed by the prompt with no content", "calibrate")
+        for name in fields.keys() - {"length_penalty", "cache_salt"} if candidates else ():
             raise InvalidRequest(f"{name} has no effect on --rank, which scores each candidate exactly", name)
         surplus = {"n": params.n > 1, "logprobs": params.logprobs, "prompt_logprobs": "prompt_logprobs" in fields}
         for name in filter(surplus.get, surplus):
@@ -57,7 +73,8 @@ class Question:
                 f"a table has one answer and one score a row, and no column for what {name} adds", name
             )
         system = None if system is None else _unescaped(system)
-        return cls(*_parsed(prompt), is_chat or system is not None, system, candidates, fields)
+        calibrate = _unescaped(calibrate) if isinstance(calibrate, str) else calibrate
+        return cls(prompt, *_parsed(prompt), is_chat or system is not None, system, candidates, calibrate, fields)
 
 
 class Asker:
@@ -67,6 +84,7 @@ class Asker:
         self._runtime, self._question, self._trees = runtime, question, Trees(runtime)
         self._params = SamplingParams(**options.request_defaults | dict(question.fields))
         self._defaults = {"n": 1} | (IN_A_CHAT if question.is_chat else {})
+        self._blank = self._ranked_with_no_content() if question.calibrate else None
         self._task(0, ["a"] * len(question.columns))  # what would fail in every row stops the job instead
 
     def start(self, line: Line) -> Task | bytes:
@@ -78,21 +96,31 @@ class Asker:
             return _failure(line.number, error)
 
     def _task(self, number: int, cells: list[str]) -> Task:
-        question, prompts = self._question, [self._prompt(cells)]
-        failed = partial(_failure, number)
-        if question.candidates:
-            ranking = Ranking(self._runtime, prompts, question.candidates, trees=self._trees, **question.fields)
-            return Task(ranking.requests, 1, lambda _: _record(number, _best(ranking)), failed)
+        prompt, failed = self._prompt(self._question.texts, cells), partial(_failure, number)
+        if self._question.candidates:
+            ranking = self._ranking(prompt)
+            return Task(ranking.requests, 1, lambda _: _record(number, _best(ranking, self._blank)), failed)
         # With its number as its seed, a row draws the same answer in a job that was resumed.
         defaults = self._defaults | {"seed": number}
-        [request] = self._runtime.prepare(prompts, self._params, defaults=defaults)
+        [request] = self._runtime.prepare([prompt], self._params, defaults=defaults)
         rows = request.params.beam_width or request.samples
         return Task([request], rows, lambda _: _record(number, _generated(request)), failed)
 
-    def _prompt(self, cells: list[str]) -> list[int]:
+    def _ranking(self, prompt: list[int]) -> Ranking:
+        return Ranking(self._runtime, [prompt], self._question.candidates, trees=self._trees, **self._question.fields)
+
+    def _ranked_with_no_content(self) -> Ranking:
+        question = self._question
+        texts = [question.calibrate] if isinstance(question.calibrate, str) else question.texts
+        ranking = self._ranking(self._prompt(texts, [NO_CONTENT] * (len(texts) - 1)))
+        with Feed(self._runtime.engine, ranking.requests) as feed:
+            deque(feed, maxlen=0)
+        return ranking
+
+    def _prompt(self, texts: list[str], cells: list[str]) -> list[int]:
         question, runtime = self._question, self._runtime
-        parts = [(question.texts[0], False)]
-        for cell, text in zip(cells, question.texts[1:], strict=True):
+        parts = [(texts[0], False)]
+        for cell, text in zip(cells, texts[1:], strict=True):
             parts += [(cell, True), (text, False)]
         text = runtime.tokenizer.literal.marked(parts)
         if question.is_chat:
@@ -103,18 +131,28 @@ class Asker:
         return runtime.tokenizer.literal.encode(text, add_special_tokens=not question.is_chat)
 
 
-def _best(ranking: Ranking) -> Answer:
-    best = ranking.results()[0][0]
-    return Answer(best.text, best.score, "stop")
+def _best(ranking: Ranking, blank: Ranking | None) -> Answer:
+    best = ranking.results(blank)[0][0]
+    return Answer(best.text, best.score, "stop", probability=best.probability)
 
 
 def _generated(request: Request) -> Answer:
     [output] = request.outputs
     if output.finish_reason == "error":
         return Answer.failed(output.stop_reason)
-    return Answer(
-        output.text, output.cumulative_logprob if output.score is None else output.score, output.finish_reason
-    )
+    score = output.cumulative_logprob if output.score is None else output.score
+    error = _cut_off(output, request.params) if output.finish_reason == "length" else None
+    return Answer(output.text, score, output.finish_reason, error)
+
+
+def _cut_off(output: CompletionOutput, params: SamplingParams) -> str | None:
+    """The beginning of a text is of some use, but not that of JSON, nor thinking with no answer after it."""
+    advice = f"after {len(output.token_ids)} tokens: raise --max-tokens, or shorten the prompt"
+    if output.reasoning and not output.text.strip():
+        return f"it was cut off while thinking, {advice}"
+    if params.guided_json is not None and not isinstance(json_value(output.text), dict | list | str):
+        return f"its JSON was cut off {advice}"
+    return None
 
 
 def _record(number: int, answer: Answer) -> bytes:

@@ -1,47 +1,107 @@
 """A table job's driver: rows go out as lines, and their answers are written back in the rows' order."""
 
 import contextlib
+import enum
 import itertools
 import json
-from collections.abc import Iterator
+import sys
+from collections import deque
+from collections.abc import Callable, Generator, Iterator
 from pathlib import Path
 
-from logitry.batch.job import Answerer, check_files, progress_bar, report
+from logitry.batch.job import Answerer, check_files, progress_bar, summary
+from logitry.batch.job_record import JobRecord, settings_of
 from logitry.batch.output import resumable
 from logitry.batch.questions import Answer, Question
 from logitry.batch.records import Line
-from logitry.batch.table_output import TableOutput, table_output
+from logitry.batch.table_output import Outcome, TableOutput
+from logitry.contract.errors import LogitryError
+from logitry.server.options import BatchOptions
 from logitry.tables import Row, Table, as_text, open_table
 
 
-def run_table_job(input_path: Path, output_path: Path, question: Question, answerer: Answerer) -> None:
+class Start(enum.Enum):
+    """What becomes of the rows that the output already has."""
+
+    RESUME = enum.auto()
+    OVERWRITE = enum.auto()
+    RETRY_FAILED = enum.auto()
+
+
+def run_table_job(
+    input_path: Path,
+    output_path: Path,
+    model: str,
+    options: BatchOptions,
+    question: Question,
+    answerer: Answerer,
+    start: Start = Start.RESUME,
+) -> None:
     """`answerer` is called only once the files have passed their checks, and only if there is work for it."""
     check_files(input_path, output_path)
-    table = open_table(input_path, question.columns)
+    table = open_table(input_path, question.columns, options.encoding)
     columns = [table.column(name) for name in question.columns]
     total = sum(1 for _ in table.rows())
-    with resumable(output_path), table_output(output_path, table) as output:
-        if output.earlier < total:
-            _answer(table, columns, output, total, answerer)
+    record = JobRecord(output_path, settings_of(model, options, question))
+    output = TableOutput(output_path, table, bool(question.candidates), start is Start.OVERWRITE)
+    with resumable(output_path), output:
+        earlier = bytes(output.outcomes)
+        retried = len(earlier) - earlier.count(Outcome.ANSWERED) if start is Start.RETRY_FAILED else 0
+        asked = total - len(earlier) + retried
+        # A retry may have other flags, unless all that it would do is to go on.
+        if earlier and (start is Start.RESUME or (asked and not retried)):
+            record.check()
+        is_asked = itertools.chain((bool(retried and outcome) for outcome in earlier), itertools.repeat(True))
+        rows = itertools.compress(enumerate(output.table.rows()), is_asked)
+        with (
+            progress_bar(total, total - asked) as advance,
+            contextlib.closing(_answers(table, columns, rows, answerer, advance)) as coming,
+        ):
+            # Nothing changes until the first answer shows that the model loads and takes the flags.
+            answers = itertools.chain([next(coming)], coming) if asked else iter(())
+            if retried:
+                output.replace(itertools.islice(answers, retried))
+            else:
+                output.resume()
+            if asked:
+                record.write()
+            for _, row, answer in answers:
+                output.write(row, answer)
         output.finish()
-    report(output_path, "rows", output.written, output.earlier, output.failed)
+    _report(output, asked)
 
 
-def _answer(table: Table, columns: list[int], output: TableOutput, total: int, answerer: Answerer) -> None:
-    unwritten: dict[int, Row] = {}
+def _answers(
+    table: Table, columns: list[int], rows: Iterator[tuple[int, Row]], answerer: Answerer, advance: Callable[[], None]
+) -> Generator[tuple[int, Row, Answer], None, None]:
+    """In the order of the rows."""
+    waiting: deque[tuple[int, Row]] = deque()
     early: dict[int, Answer] = {}  # waiting for an answer before theirs
 
     def lines() -> Iterator[Line]:
-        for number, row in itertools.islice(enumerate(table.rows()), output.earlier, None):
-            unwritten[number] = row
+        for number, row in rows:
+            waiting.append((number, row))
             cells = [as_text(row.cells[column]) for column in columns]
             yield Line(number, "", json.dumps([cells, row.fault(table, columns)]).encode())
 
-    with progress_bar(total, output.earlier) as advance, contextlib.closing(answerer(lines())) as records:
+    with contextlib.closing(answerer(lines())) as records:
         for record in records:
             number, *fields = json.loads(record)
             early[number] = Answer(*fields)
-            while (number := output.earlier + output.written) in early:
-                row, answer = unwritten.pop(number), early.pop(number)
-                output.write(row, answer._replace(error=answer.error and f"{table.unit} {row.number}: {answer.error}"))
             advance()
+            while waiting and waiting[0][0] in early:
+                number, row = waiting.popleft()
+                answer = early.pop(number)
+                yield number, row, answer._replace(error=answer.error and f"{table.unit} {row.number}: {answer.error}")
+
+
+def _report(output: TableOutput, written: int) -> None:
+    total, answered = len(output.outcomes), output.outcomes.count(Outcome.ANSWERED)
+    line = summary(output.path, "rows", written, total - written, total - answered)
+    if cut := output.outcomes.count(Outcome.CUT_OFF):
+        line += f", of which {cut} cut off by length"
+    if answered < total:
+        line += ". Its column error says why, and --retry-failed asks those again"
+    if total and not answered:
+        raise LogitryError(f"no row succeeded. {line}")
+    print(line, file=sys.stderr)

@@ -1,202 +1,179 @@
-"""A table job's output. Rows are written in the input's order, so what is done is a beginning of the whole file.
+"""A table job's output. Rows are written in the input's order, so what is done is a beginning of the whole file."""
 
-These files are stored data, whose formats docs/batch.md promises.
-"""
-
-import csv
-import hashlib
-import io
+import contextlib
+import enum
 import itertools
-import json
 import os
-import re
-from abc import ABC, abstractmethod
-from collections.abc import Iterator
+import shutil
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from logitry.batch.layouts import AwaitingParquet, Layout, layouts
 from logitry.batch.output import lock, without_padding
 from logitry.batch.questions import Answer
 from logitry.contract.errors import LogitryError
-from logitry.tables import Format, Row, Table, as_text, format_of
-from logitry.tables.table import as_json, folded
-
-_FORMULA = re.compile(r"\s*[=+\-@]")
-_NUMBER = re.compile(r"\s*[+-]?(\d+([.,]\d+)*\.?|\.\d+)([eE][+-]?\d+)?%?\s*", re.ASCII)
+from logitry.tables import Format, Row, Table, format_of
 
 
-class TableOutput(ABC):
-    """A record is a `_start`, which the input's row decides, and then the answer."""
+class Outcome(enum.IntEnum):
+    ANSWERED = 0
+    FAILED = 1
+    CUT_OFF = 2  # a failure too
 
-    def __init__(self, path: Path, table: Table) -> None:
-        self.path = self._records_path = path
-        self._table = table
-        self._names = _distinct(table.columns) + list(Answer._fields)
-        self._header = b""
-        self.earlier = self.written = self.failed = 0
+    @classmethod
+    def of(cls, answer: Answer) -> "Outcome":
+        if answer.error is None:
+            return cls.ANSWERED
+        return cls.CUT_OFF if answer.finish_reason == "length" else cls.FAILED
+
+
+class _Foreign(LogitryError):
+    def __init__(self, path: Path, table: Table, rows: int) -> None:
+        cause = f"its row {rows + 1} was not written for that row of {table.path}"
+        super().__init__(f"{path} is not this job's output, since {cause}: choose another file, or give --overwrite")
+        self.rows = rows
+
+
+class TableOutput:
+    """Nothing in it changes before `resume` or `replace`."""
+
+    def __init__(self, path: Path, table: Table, is_ranked: bool, overwrite: bool) -> None:
+        if (format_ := format_of(path)) is None:
+            raise LogitryError(f"the output {path} must end with .csv, .tsv, .jsonl or .parquet")
+        self.path, self._overwrite = path, overwrite
+        self._records_path = _beside(path, "partial") if format_ is Format.PARQUET else path
+        self._layouts = layouts(format_, table, is_ranked)
+        self._layout = self._new_layout = next(self._layouts)
+        self._whole_bytes = 0
+        self._is_packed = False  # the earlier rows are in a finished Parquet file
+        self.outcomes = bytearray()  # of each row that it has
 
     def __enter__(self) -> "TableOutput":
-        """Keep what an earlier run left, less a half-written last row."""
-        self._file = self._records_path.open("a+b")
-        try:
-            lock(self._file, self.path)
-            self._file.truncate(whole_bytes := self._check_earlier())
-            self._file.write(b"" if whole_bytes else self._header)
-        except BaseException:
-            self._file.close()
-            raise
+        with contextlib.ExitStack() as self._files:
+            self._file = self._locked(self._records_path)
+            self._files.push(self._leave_no_empty_file)
+            if not self._overwrite:
+                self._is_packed = not _size(self._records_path) and _size(self.path) > 0
+                self._read_earlier()
+            self._files = self._files.pop_all()
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self._file.close()
+    def __exit__(self, *failure: Any) -> None:
+        self._files.__exit__(*failure)
+
+    @property
+    def table(self) -> Table:
+        """The input, as this output holds it."""
+        return self._layout.table
+
+    def resume(self) -> None:
+        """Keep what an earlier run left, less a half-written last row."""
+        if self._is_packed:
+            return self.replace([])
+        if self._overwrite and self.path != self._records_path:
+            self.path.unlink(missing_ok=True)
+        self._file.truncate(self._whole_bytes)
+        self._file.write(b"" if self._whole_bytes else self._layout.header)
+        self._file.flush()
+
+    def replace(self, answers: Iterable[tuple[int, Row, Answer]]) -> None:
+        """Resume with new answers to some earlier rows, in their order. Until the last, the file stays as it is."""
+        kept = (record for record, _ in self._earlier())
+        with replacing(self._records_path) as unfinished:
+            file, copied = self._locked(unfinished), 0
+            file.write(self._layout.header)
+            for number, row, answer in answers:
+                file.writelines(itertools.islice(kept, number - copied))
+                next(kept)
+                file.write(self._layout.start(row) + self._layout.rest(answer))
+                self.outcomes[number], copied = Outcome.of(answer), number + 1
+            file.writelines(kept)
+            file.flush()
+        self._file, self._is_packed = file, False
 
     def write(self, row: Row, answer: Answer) -> None:
-        self._file.write(self._start(row) + self._rest(answer))
+        self._file.write(self._layout.start(row) + self._layout.rest(answer))
         self._file.flush()
-        self.written += 1
-        self.failed += answer.error is not None
+        self.outcomes.append(Outcome.of(answer))
 
     def finish(self) -> None:
-        self._file.flush()
         os.fsync(self._file.fileno())
+        if isinstance(self._layout, AwaitingParquet):
+            self._file.seek(0)
+            with replacing(self.path) as unfinished:
+                self._layout.pack(self._file, unfinished)
+            self._records_path.unlink()
 
-    @abstractmethod
-    def _start(self, row: Row) -> bytes: ...
+    def _locked(self, path: Path) -> BinaryIO:
+        file = self._files.enter_context(path.open("a+b"))
+        lock(file, self.path)
+        return file
 
-    @abstractmethod
-    def _rest(self, answer: Answer) -> bytes: ...
+    def _leave_no_empty_file(self, failure: object, *_: object) -> None:
+        if failure and not _size(self._records_path):
+            self._records_path.unlink(missing_ok=True)
 
-    def _records(self, file: BinaryIO) -> Iterator[tuple[bytes, bool]]:
-        """Each with whether it is whole."""
-        return ((line, line.endswith(b"\n")) for line in file)
+    def _read_earlier(self) -> None:
+        """It goes on in the layout that it was begun in."""
+        misfits = []
+        for layout in itertools.chain([self._layout], self._layouts):
+            self._layout, self.outcomes, size = layout, bytearray(), len(layout.header)
+            try:
+                for record, answer in self._earlier():
+                    self.outcomes.append(Outcome.of(answer))
+                    size += len(record)
+            except _Foreign as error:
+                misfits.append(error)
+                continue
+            if not self.outcomes:
+                self._layout, self._is_packed, size = self._new_layout, False, 0
+            self._whole_bytes = size
+            return
+        raise max(misfits, key=lambda error: error.rows)
 
-    def _check_earlier(self) -> int:
-        """The size of the whole records."""
-        self._file.seek(0)
-        starts = itertools.chain([self._header] * bool(self._header), map(self._start, self._table.rows()))
-        no_error, size = self._rest(Answer())[-len(b",\r\n") :], 0
-        for padded, is_whole in self._records(self._file):
+    def _earlier(self) -> Iterator[tuple[bytes, Answer]]:
+        """The whole records below the header, each checked against its row of the input."""
+        layout, rows = self._layout, 0
+        starts = itertools.chain([layout.header] * bool(layout.header), map(layout.start, layout.table.rows()))
+        for padded, is_whole in self._stored(layout):
             if not (record := without_padding(padded)):
                 break
             start = next(starts, None)
             if start is None or not (record.startswith(start) or (not is_whole and start.startswith(record))):
-                raise self._foreign()
-            if is_whole and record != self._header:
-                self.earlier += 1
-                self.failed += not record.endswith(no_error)
-            size += len(record) * is_whole
-        return size
+                raise _Foreign(self.path, layout.table, rows)
+            if is_whole and start is not layout.header:
+                if (answer := layout.answer(record[len(start) :])) is None:
+                    raise _Foreign(self.path, layout.table, rows)
+                yield record, answer
+                rows += 1
 
-    def _foreign(self) -> LogitryError:
-        cause = f"its row {self.earlier + 1} was not written for that row of {self._table.path}"
-        return LogitryError(f"{self.path} is not this job's output, since {cause}: choose another file")
-
-
-class _Delimited(TableOutput):
-    def __init__(self, path: Path, table: Table) -> None:
-        super().__init__(path, table)
-        self._delimiter = "\t" if format_of(path) is Format.TSV else ","
-        # A spreadsheet's own cells go back as they came.
-        self._cell = as_text if format_of(table.path) in (Format.CSV, Format.TSV) else _inert
-        self._header = self._line(list(map(self._cell, self._names)))
-
-    def _start(self, row: Row) -> bytes:
-        return self._line([*map(self._cell, row.cells), ""]).removesuffix(b"\r\n")
-
-    def _rest(self, answer: Answer) -> bytes:
-        return self._line(list(map(_inert, answer)))
-
-    def _line(self, cells: list[str]) -> bytes:
-        csv.writer(line := io.StringIO(), delimiter=self._delimiter).writerow(cells)
-        return line.getvalue().encode()
-
-    def _records(self, file: BinaryIO) -> Iterator[tuple[bytes, bool]]:
-        lines, quotes = [], 0
-        for line in file:
-            lines.append(line)
-            quotes += line.count(b'"')
-            if quotes % 2 == 0 and line.endswith(b"\n"):
-                yield b"".join(lines), True
-                lines = []
-        if lines:
-            yield b"".join(lines), False
-
-
-class _JsonLines(TableOutput):
-    def _start(self, row: Row) -> bytes:
-        cells = {self._names[place]: cell for place, cell in enumerate(row.cells) if place not in row.absent}
-        return as_json(cells).removesuffix(b"}") + b"," * bool(cells)
-
-    def _rest(self, answer: Answer) -> bytes:
-        return as_json(answer._asdict()).removeprefix(b"{") + b"\n"
-
-
-class _Parquet(TableOutput):
-    """Parquet cannot be appended to, so the answers wait in a file beside it until the last has come."""
-
-    def __init__(self, path: Path, table: Table) -> None:
-        from logitry.tables.parquet import ParquetColumns, ParquetTable
-
-        super().__init__(path, table)
-        self._records_path = path.with_name(f"{path.name}.partial")
-        self._columns = ParquetColumns(table)
-        if path.exists() and path.stat().st_size and not self._records_path.exists():
-            self._reopen(ParquetTable(path))
-
-    def finish(self) -> None:
-        super().finish()
+    def _stored(self, layout: Layout) -> Iterator[tuple[bytes, bool]]:
+        if self._is_packed and isinstance(layout, AwaitingParquet):
+            return layout.unpack(self.path)
         self._file.seek(0)
-        pairs = zip(self._table.rows(), map(json.loads, self._file), strict=True)
-        rows = (self._columns.stored(row.cells) + record[1:] for row, record in pairs)
-        unfinished = self.path.with_name(f"{self.path.name}.writing")
-        self._columns.write(unfinished, self._names, [str, float, str, str], rows)
-        unfinished.replace(self.path)
-        self._records_path.unlink()
-
-    def _start(self, row: Row) -> bytes:
-        return b'["%s",' % hashlib.sha256(as_json(self._columns.stored(row.cells))).hexdigest()[:16].encode()
-
-    def _rest(self, answer: Answer) -> bytes:
-        return as_json(answer).removeprefix(b"[") + b"\n"
-
-    def _reopen(self, finished: Table) -> None:
-        """Take the answers back out of a finished file, since the input may have grown."""
-        width, rows = len(self._table.columns), self._table.rows()
-        if finished.columns != self._names:
-            raise self._foreign()
-        for done in finished.rows():
-            if (row := next(rows, None)) is None or as_json(self._columns.stored(row.cells)) != as_json(
-                done.cells[:width]
-            ):
-                raise self._foreign()
-            self.earlier += 1
-        self.earlier = 0
-        with self._records_path.open("wb") as file:
-            for done in finished.rows():
-                file.write(
-                    self._start(done._replace(cells=done.cells[:width])) + self._rest(Answer(*done.cells[width:]))
-                )
+        return layout.records(self._file)
 
 
-def table_output(path: Path, table: Table) -> TableOutput:
-    if (format_ := format_of(path)) is None:
-        raise LogitryError(f"the output {path} must end with .csv, .tsv, .jsonl or .parquet")
-    if format_ is Format.PARQUET:
-        return _Parquet(path, table)
-    return _JsonLines(path, table) if format_ is Format.JSONL else _Delimited(path, table)
+def _beside(path: Path, suffix: str) -> Path:
+    return path.with_name(f"{path.name}.{suffix}")
 
 
-def _distinct(columns: list[str]) -> list[str]:
-    """The input's names, changed only where they would repeat an earlier one or one of ours."""
-    taken, names = set(Answer._fields), []
-    for name in columns:
-        tries = itertools.chain([name, f"{name}_input"], (f"{name}_input{number}" for number in itertools.count(2)))
-        names.append(next(each for each in tries if each not in taken and folded(each) not in Answer._fields))
-        taken.add(names[-1])
-    return names
+def _size(path: Path) -> int:
+    return path.stat().st_size if path.exists() else 0
 
 
-def _inert(cell: Any) -> str:
-    """A spreadsheet would run a text that begins like a formula, unless an apostrophe comes first."""
-    text = as_text(cell)
-    return f"'{text}" if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Gives a new file's path. It takes the place of `path` once it is whole and on the disk."""
+    path = path.resolve()
+    (unfinished := _beside(path, "writing")).write_bytes(b"")
+    try:
+        if path.exists():
+            shutil.copymode(path, unfinished)
+        yield unfinished
+        with unfinished.open("rb") as file:
+            os.fsync(file.fileno())
+        unfinished.replace(path)
+    finally:
+        unfinished.unlink(missing_ok=True)

@@ -9,6 +9,8 @@ from logitry.contract.errors import InvalidRequest
 from logitry.contract.params import SamplingParams
 from logitry.server.options import BatchOptions
 
+_FOR_TABLES = ("chat", "system", "rank", "calibrate", "overwrite", "retry_failed")
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-i", "--input", required=True, type=Path, metavar="IN", help="The requests, or a table.")
@@ -18,6 +20,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     tables.add_argument("--chat", action="store_true", default=None, help="Send the prompt as a user's message.")
     tables.add_argument("--system", metavar="TEXT", help="A system message before it. Implies --chat.")
     tables.add_argument("--rank", action="extend", nargs="+", metavar="TEXT", help="Answer with the best of these.")
+    blank = "Take out the model's liking for a label: its score after TEXT, by default the prompt with N/A in it."
+    tables.add_argument("--calibrate", nargs="?", const=True, metavar="TEXT", help=blank)
+    start = tables.add_mutually_exclusive_group()
+    start.add_argument("--overwrite", action="store_true", default=None, help="Start OUT afresh.")
+    start.add_argument("--retry-failed", action="store_true", default=None, help="Ask its failed rows again.")
     add_flags(parser, "controls for a table's rows", SamplingParams, without=BatchOptions)
     add_flags(parser, "engine", BatchOptions)
     parser.set_defaults(run=_run)
@@ -26,7 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def _run(arguments: argparse.Namespace) -> None:
     from logitry.batch.job import run_job
     from logitry.batch.questions import Question
-    from logitry.batch.table_job import run_table_job
+    from logitry.batch.table_job import Start, run_table_job
     from logitry.batch.worker import answer_here
 
     options = BatchOptions.checked(engine := given(arguments, BatchOptions))
@@ -35,9 +42,14 @@ def _run(arguments: argparse.Namespace) -> None:
     if options.uses_ray:
         from logitry.cluster import answer_on_ray as answer
     if arguments.prompt is None:
-        for name in [*filter(vars(arguments).get, ("chat", "system", "rank")), *fields]:
+        for name in [*filter(vars(arguments).get, _FOR_TABLES), *fields]:
             raise InvalidRequest("it is for a table, and needs --prompt; a Batch line has its own fields", name)
         run_job(arguments.input, arguments.output, partial(answer, arguments.model, options, None))
-    else:
-        question = Question.checked(arguments.prompt, bool(arguments.chat), arguments.system, arguments.rank, fields)
-        run_table_job(arguments.input, arguments.output, question, partial(answer, arguments.model, options, question))
+        return
+    calibrate = False if arguments.calibrate is None else arguments.calibrate
+    question = Question.checked(
+        arguments.prompt, fields, bool(arguments.chat), arguments.system, arguments.rank, calibrate
+    )
+    start = Start.OVERWRITE if arguments.overwrite else Start.RETRY_FAILED if arguments.retry_failed else Start.RESUME
+    job = arguments.model, options, question
+    run_table_job(arguments.input, arguments.output, *job, partial(answer, *job), start)

@@ -24,10 +24,11 @@ class CatalogFile(NamedTuple):
     line_numbers: "array.array[int]"
 
 
-def read_catalog(name: str, path: Path, roles: Roles) -> CatalogFile:
+def read_catalog(name: str, path: Path, roles: Roles, encoding: str = "utf-8") -> CatalogFile:
     """Empty rows are not items."""
     try:
-        found = _from_table(name, path, roles) if roles or _is_table(path) else _from_lines(path)
+        is_table = roles or _is_table(path, encoding)
+        found = _from_table(name, path, roles, encoding) if is_table else _from_lines(path, encoding)
     except OSError as error:
         raise InvalidRequest(f"cannot read the catalog {path}: {error.strerror}", "catalog") from None
     except LogitryError as error:
@@ -37,14 +38,14 @@ def read_catalog(name: str, path: Path, roles: Roles) -> CatalogFile:
     return found
 
 
-def _is_table(path: Path) -> bool:
+def _is_table(path: Path, encoding: str) -> bool:
     if format_of(path) is Format.JSONL:
-        return next((line for line in text_lines(path) if not line.isspace()), "").lstrip().startswith("{")
+        return next(filter(None, map(str.strip, text_lines(path, encoding))), "").startswith("{")
     return format_of(path) is not None
 
 
-def _from_table(name: str, path: Path, roles: Roles) -> CatalogFile:
-    table = open_table(path, [column for _, column in roles])
+def _from_table(name: str, path: Path, roles: Roles, encoding: str) -> CatalogFile:
+    table = open_table(path, [column for _, column in roles], encoding)
     places = [(role, table.column(column)) for role, column in roles] or _only_column(name, table)
     [text], id_, tags = ([place for role, place in places if role == wanted] for wanted in ("text", "id", "tags"))
     items, ids, tagged, numbers = [], [], [], array.array("q")
@@ -85,12 +86,12 @@ def _tags(cell: Any) -> Iterator[str]:
     return filter(None, dict.fromkeys(texts))
 
 
-def _from_lines(path: Path) -> CatalogFile:
+def _from_lines(path: Path, encoding: str) -> CatalogFile:
     numbers, is_json = array.array("q"), format_of(path) is Format.JSONL
     items: list[Any] = []
     # Lists of ids are packed for as long as all have one length: as Python objects they are ten times the size.
     packed, width = array.array("i"), 0
-    for number, line in enumerate(text_lines(path), 1):
+    for number, line in enumerate(text_lines(path, encoding), 1):
         if not line.strip():
             continue
         item = json_value(line) if is_json else line.rstrip(" \t\r\n")  # leading spaces change the tokens, so they stay

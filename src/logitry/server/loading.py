@@ -13,7 +13,7 @@ _ITEM_AT_FAULT = re.compile(r"(?:items|ids)\[(\d+)\]")
 def load_runtime(model: str, options: ModelOptions) -> Runtime:
     files, roles = options.catalog_files(), options.catalog_roles()
     # First, since a model is slow to load.
-    catalogs = {name: read_catalog(name, path, roles.get(name, ())) for name, path in files.items()}
+    catalogs = {name: read_catalog(name, path, roles.get(name, ()), options.encoding) for name, path in files.items()}
     runtime = Runtime(model, options)
     for name, path in files.items():
         items, ids, tags, line_numbers = catalogs.pop(name)

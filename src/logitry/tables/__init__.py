@@ -11,13 +11,13 @@ from logitry.tables.table import Format, Row, Table, as_text, format_of
 __all__ = ["Format", "Row", "Table", "as_text", "format_of", "open_table"]
 
 
-def open_table(path: Path, wanted: Sequence[str]) -> Table:
+def open_table(path: Path, wanted: Sequence[str], encoding: str = "utf-8") -> Table:
     """`wanted` names columns that it should have. They tell a header from a title, and a delimiter from text."""
     match format_of(path):
         case Format.CSV | Format.TSV:
-            return DelimitedTable(path, wanted)
+            return DelimitedTable(path, wanted, encoding)
         case Format.JSONL:
-            return JsonTable(path)
+            return JsonTable(path, encoding)
         case Format.PARQUET:
             from logitry.tables.parquet import ParquetTable
 

@@ -10,8 +10,8 @@ from logitry.tables.table import Row, Table, text_lines
 
 
 class JsonTable(Table):
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, encoding: str) -> None:
+        self.path, self.encoding = path, encoding
         self.columns = list({key: None for _, found in self._objects() for key in found or ()})
 
     def rows(self) -> Iterator[Row]:
@@ -21,7 +21,7 @@ class JsonTable(Table):
             yield Row(number, list(map(found.get, self.columns)), problem, absent)
 
     def _objects(self) -> Iterator[tuple[int, dict[str, Any] | None]]:
-        for number, line in enumerate(text_lines(self.path), 1):
+        for number, line in enumerate(text_lines(self.path, self.encoding), 1):
             if line.strip():
                 value = json_value(line)
                 yield number, value if isinstance(value, dict) else None

@@ -1,8 +1,9 @@
 """Parquet, which needs the `parquet` extra."""
 
 import contextlib
+import copy
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -27,12 +28,35 @@ class ParquetTable(Table):
         with self._opened() as file:
             self.schema = file.schema_arrow
         self.columns = self.schema.names
+        self._keeps_nanoseconds = True
 
     def rows(self) -> Iterator[Row]:
+        columns = (map(self._cells, batch.columns) for batch in self.batches())
+        rows = (row for cells in columns for row in zip(*cells, strict=True))
+        return (Row(number, list(cells)) for number, cells in enumerate(rows, 1))
+
+    def batches(self) -> Iterator[pa.RecordBatch]:
         with self._opened() as file:
-            batches = file.iter_batches(_BATCH_ROWS, use_threads=False)
-            rows = (row for batch in batches for row in zip(*(c.to_pylist() for c in batch.columns), strict=True))
-            yield from (Row(number, list(cells)) for number, cells in enumerate(rows, 1))
+            yield from file.iter_batches(_BATCH_ROWS, use_threads=False)
+
+    def lossy(self) -> Table:
+        rounded = copy.copy(self)
+        rounded._keeps_nanoseconds = False
+        return rounded
+
+    def _cells(self, column: pa.Array) -> list[Any]:
+        """A time that Python cannot hold, for its nanoseconds or its year, becomes Arrow's text for it."""
+        rounded = _cast_times(column, _in_microseconds)
+        exact = rounded.cast(column.type) if self._keeps_nanoseconds and rounded.type != column.type else None
+        if exact is None or exact.equals(column):
+            with contextlib.suppress(ValueError, OverflowError):
+                return list(rounded.to_pylist())
+        cells = _cast_times(column, lambda _: pa.string()).to_pylist()
+        for place in range(len(column)):
+            if exact is None or exact[place].equals(column[place]):
+                with contextlib.suppress(ValueError, OverflowError):
+                    cells[place] = rounded[place].as_py()
+        return list(cells)
 
     @contextlib.contextmanager
     def _opened(self) -> Iterator[pq.ParquetFile]:
@@ -47,6 +71,7 @@ class ParquetColumns:
     """The types in which a table's columns are written. One that has no single plain type is written as text."""
 
     def __init__(self, table: Table) -> None:
+        self._table = table
         if isinstance(table, ParquetTable):
             self._types = table.schema.types
             return
@@ -60,16 +85,48 @@ class ParquetColumns:
         """As they will be read back."""
         return [_converted(cell, kind) for cell, kind in zip(cells, self._types, strict=True)]
 
-    def write(self, path: Path, names: list[str], added: list[type], rows: Iterable[Sequence[Any]]) -> None:
-        """Each row has its stored cells, and then one for each of the `added` types."""
-        types = self._types + [_SCALARS.get((kind,), pa.string()) for kind in added]
-        schema, rows = pa.schema(zip(names, types, strict=True)), iter(rows)
+    def write(self, path: Path, names: list[str], added_types: Sequence[type], added: Iterator[Sequence[Any]]) -> None:
+        """The table, with some cells `added` to each row."""
+        types = self._types + [_SCALARS.get((kind,), pa.string()) for kind in added_types]
+        schema = pa.schema(zip(names, types, strict=True))
         with pq.ParquetWriter(path, schema) as writer:
-            while batch := list(itertools.islice(rows, _BATCH_ROWS)):
-                writer.write_batch(pa.record_batch(list(zip(*batch, strict=True)), schema=schema))
+            for columns in self._batches():
+                more = zip(*itertools.islice(added, len(columns[0])), strict=True)
+                writer.write_batch(pa.record_batch([*columns, *more], schema=schema))
+
+    def _batches(self) -> Iterator[list[Any]]:
+        """Each is a list of columns. Those of a Parquet file never leave Arrow, so nothing in them changes."""
+        if isinstance(self._table, ParquetTable):
+            yield from (batch.columns for batch in self._table.batches())
+            return
+        rows = (self.stored(row.cells) for row in self._table.rows())
+        while batch := list(itertools.islice(rows, _BATCH_ROWS)):
+            yield list(zip(*batch, strict=True))
 
 
 def _converted(cell: Any, kind: pa.DataType) -> Any:
     if cell is not None and pa.types.is_string(kind):
         return as_text(cell)
     return float(cell) if cell is not None and pa.types.is_float64(kind) else cell
+
+
+def _cast_times(column: pa.Array, change: Callable[[pa.DataType], pa.DataType]) -> pa.Array:
+    """At any depth of lists, maps and structs."""
+
+    def changed(kind: pa.DataType) -> pa.DataType:
+        inner = [kind.field(place).with_type(changed(kind.field(place).type)) for place in range(kind.num_fields)]
+        if all(field == kind.field(place) for place, field in enumerate(inner)):
+            return change(kind) if pa.types.is_temporal(kind) else kind
+        if pa.types.is_map(kind):
+            return pa.map_(*inner[0].type)
+        return pa.struct(inner) if pa.types.is_struct(kind) else pa.large_list(*inner)
+
+    return column.cast(changed(column.type), safe=False)
+
+
+def _in_microseconds(kind: pa.DataType) -> pa.DataType:
+    if getattr(kind, "unit", None) != "ns":
+        return kind
+    if pa.types.is_timestamp(kind):
+        return pa.timestamp("us", kind.tz)
+    return pa.duration("us") if pa.types.is_duration(kind) else pa.time64("us")

@@ -39,10 +39,16 @@ class Table(ABC):
     path: Path
     columns: list[str]
     unit = "line"  # what a row's number counts
+    encoding = "utf-8"
+    delimiter: str | None = None
 
     @abstractmethod
     def rows(self) -> Iterator[Row]:
         """From the start each time, and without the blank ones."""
+
+    def lossy(self) -> "Table":
+        """Without unnamed last columns, and without nanoseconds: all that a job's output of format 1 holds."""
+        return self
 
     def column(self, name: str) -> int:
         """Its place. Letter case and surrounding spaces count only where they tell two columns apart."""
@@ -74,12 +80,15 @@ def as_text(cell: Any) -> str:
     return as_json(cell).decode().removeprefix('"').removesuffix('"')  # a date is written as a string
 
 
-def text_lines(path: Path) -> Iterator[str]:
-    """With their ends, which may be LF, CRLF or CR."""
-    with path.open(encoding="utf-8-sig", errors="surrogateescape", newline="") as file:
-        for number, line in enumerate(file, 1):
-            try:
+def text_lines(path: Path, encoding: str) -> Iterator[str]:
+    """With their ends, which may be LF, CRLF or CR, and without a byte-order mark."""
+    number = 0
+    with path.open(encoding=encoding, errors="surrogateescape", newline="") as file:
+        try:
+            for line in file:
                 line.encode()  # fails on the bytes that did not decode
-            except UnicodeError:
-                raise LogitryError(f"{path}, line {number}: it is not UTF-8 text. Save the file as UTF-8") from None
-            yield line
+                yield line if number else line.removeprefix("\ufeff")
+                number += 1
+        except UnicodeError:
+            advice = "Save the file as UTF-8, or name its encoding with --encoding, such as cp1252 or utf-16"
+            raise LogitryError(f"{path}, line {number + 1}: it is not {encoding.upper()} text. {advice}") from None

@@ -1,0 +1,83 @@
+"""What a table job's answers depend on, kept beside its output so that no other job adds to them."""
+
+import dataclasses
+import hashlib
+import json
+from pathlib import Path
+from typing import Any
+
+from logitry.batch.questions import Question
+from logitry.batch.table_output import replacing
+from logitry.contract.errors import LogitryError
+from logitry.server.options import BatchOptions
+
+Settings = dict[str, Any]  # by their flags' names, and only those that are not at their defaults
+
+# The others bear on speed, memory or rounding alone.
+_OPTIONS = (
+    *("revision", "tokenizer", "chat_template", "quantization", "load_format", "generation_config"),
+    *("catalog_columns", "disable_additional_properties", "separate_reasoning"),
+)
+_MOST_SHOWN = 200  # characters of a value, in a message
+
+
+def settings_of(model: str, options: BatchOptions, question: Question) -> Settings:
+    defaults, folder = {field.name: field.default for field in dataclasses.fields(options)}, Path(model).expanduser()
+    given = {
+        "model": str(folder.resolve()) if folder.exists() else model,
+        "prompt": question.template,
+        "chat": question.is_chat or None,
+        "system": question.system,
+        "rank": sorted(set(question.candidates or ())) or None,
+        "calibrate": question.calibrate or None,
+        "catalog": {name: _digest(path) for name, path in options.catalog_files().items()} or None,
+        **{name: value for name in _OPTIONS if (value := getattr(options, name)) != defaults[name]},
+        **{name: value for name, value in question.fields.items() if name != "cache_salt"},
+    }
+    return dict(json.loads(json.dumps({name: value for name, value in given.items() if value is not None})))
+
+
+class JobRecord:
+    def __init__(self, output: Path, settings: Settings) -> None:
+        self._output, self._settings = output, settings
+        self._path = output.with_name(f"{output.name}.job")
+
+    def check(self) -> None:
+        """An output that has no record is taken for this job's."""
+        if not self._path.exists():
+            return
+        try:
+            earlier = dict(json.loads(self._path.read_bytes())["settings"])
+        except (ValueError, TypeError, KeyError):
+            advice = f"delete it to go on with {self._output} all the same, or give --overwrite"
+            raise LogitryError(f"{self._path} is not the record of a table job: {advice}") from None
+        names = [name for name in earlier | self._settings if earlier.get(name) != self._settings.get(name)]
+        if differences := [_difference(name, earlier.get(name), self._settings.get(name)) for name in names]:
+            raise LogitryError(
+                f"{self._output} has another job's answers: {'; '.join(differences)}. Choose another output, "
+                "give --overwrite to start afresh, or give --retry-failed to ask only the rows that failed"
+            )
+
+    def write(self) -> None:
+        with replacing(self._path) as unfinished:
+            unfinished.write_text(json.dumps({"settings": self._settings}, indent=2) + "\n")
+
+
+def _digest(path: Path) -> str | None:
+    """A catalogue that cannot be read gets its message when it is loaded."""
+    if not path.is_file():
+        return None
+    with path.open("rb") as file:
+        return "sha256:" + hashlib.file_digest(file, "sha256").hexdigest()[:16]
+
+
+def _difference(name: str, earlier: Any, now: Any) -> str:
+    flag = "the model" if name == "model" else "--" + name.replace("_", "-")
+    return f"{flag} was {_shown(earlier)}, and is now {_shown(now)}"
+
+
+def _shown(value: Any) -> str:
+    if value is None:
+        return "left out"
+    text = json.dumps(value, ensure_ascii=False).replace("\\\\", "\\")  # as it was typed
+    return text if len(text) <= _MOST_SHOWN else f"{text[:_MOST_SHOWN]}..."
