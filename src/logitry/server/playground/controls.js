@@ -45,21 +45,21 @@ function parsed(value) {
 
 const GROUPS = {
   Drawing: {
-    temperature: [number, "1"],
-    top_p: [number, "1"],
-    top_k: [signed, "off"],
-    min_p: [number, "off"],
+    temperature: [number, "default"],
+    top_p: [number, "default"],
+    top_k: [signed, "default"],
+    min_p: [number, "default"],
     top_n_sigma: [signed, "off"],
     xtc_probability: [number, "0"],
     xtc_threshold: [number, "0.1"],
     seed: [signed, "random"],
   },
   "Several outputs": {
-    beam_width: [number, "off"],
+    beam_width: [number, "default"],
     n: [number, "1, or the width"],
     best_of: [number, "off"],
-    length_penalty: [signed, "1"],
-    early_stopping: [choice, ["false", "true", "never"]],
+    length_penalty: [signed, "default"],
+    early_stopping: [choice, ["default", "false", "true", "never"]],
     num_beam_groups: [number, "1"],
     diversity_penalty: [number, "0"],
     beam_sampling: [choice, ["false", "true"]],
@@ -67,34 +67,35 @@ const GROUPS = {
   Input: {
     decoder_prompt: [text, "A language tag, or a beginning"],
     truncate_prompt_tokens: [signed, "off"],
+    cache_salt: [text, "Keeps this prompt's cache apart"],
   },
   Length: {
     max_tokens: [number, "default"],
-    min_tokens: [number, "0"],
+    min_tokens: [number, "default"],
     stop: [list, "One a line; \\n is a line break"],
     stop_token_ids: [ids, "2, 198"],
     ignore_eos: [choice, ["false", "true"]],
     include_stop_str_in_output: [choice, ["false", "true"]],
     skip_special_tokens: [choice, ["true", "false"]],
   },
-  Thinking: { separate_reasoning: [choice, ["if it thinks", "true", "false"]], thinking_token_budget: [number, "off"] },
+  Thinking: { separate_reasoning: [choice, ["in a chat", "true", "false"]], thinking_token_budget: [number, "off"] },
   Constraint: {
     required_strings: [list, "Phrases that must appear, one a line"],
     guided_regex: [text, "(yes|no)"],
     guided_choice: [list, "One a line"],
     guided_json: [block, '{"type": "object"}'],
-    disable_additional_properties: [choice, ["false", "true"]],
+    disable_additional_properties: [choice, ["default", "true", "false"]],
     guided_whitespace_pattern: [text, "As json.dumps lays it out"],
     guided_grammar: [block, "GBNF or Lark"],
     guided_catalog: [catalog, "This server has no catalogue"],
     catalog_filter: [json, '{"tags": [], "exclude_ids": []}'],
   },
   Shaping: {
-    repetition_penalty: [number, "1"],
+    repetition_penalty: [number, "default"],
     frequency_penalty: [signed, "0"],
     presence_penalty: [signed, "0"],
-    no_repeat_ngram_size: [number, "off"],
-    encoder_no_repeat_ngram_size: [number, "off"],
+    no_repeat_ngram_size: [number, "default"],
+    encoder_no_repeat_ngram_size: [number, "default"],
     dry_multiplier: [number, "off"],
     dry_base: [number, "1.75"],
     dry_allowed_length: [number, "2"],
@@ -106,6 +107,8 @@ const GROUPS = {
   },
   Reporting: { logprobs: [number, "off"], prompt_logprobs: [number, "off"] },
 };
+const DEFAULTS = `An empty field takes the model's own setting. Where it has none, free text is drawn at temperature 1,
+  and a constraint or an encoder-decoder is decoded greedily. A schema's objects are closed.`;
 export const USUAL = { max_tokens: "100", logprobs: "5" };
 const CONTROLS = Object.entries(Object.assign({}, ...Object.values(GROUPS)));
 
@@ -116,7 +119,7 @@ export function buildControls() {
     );
     return element("details", {}, element("summary", {}, title), element("div", { className: "fields" }, ...fields));
   });
-  byId("controls").append(...groups);
+  byId("controls").append(...groups, element("p", { className: "quiet" }, DEFAULTS));
 }
 
 export function listCatalogs(catalogs) {

@@ -4,7 +4,6 @@ const CITY = {
   type: "object",
   properties: { city: { type: "string" }, country: { type: "string" }, has_a_port: { type: "boolean" } },
   required: ["city", "country", "has_a_port"],
-  additionalProperties: false,
 };
 const TRANSLATION = "translate English to German: The house by the river is for sale.";
 
@@ -19,7 +18,7 @@ export const EXAMPLES = {
     controls: { beam_width: "5", required_strings: "river\numbrella" },
   },
   Rank: { text: "Review: I loved this film.\nSentiment:", candidates: "positive\nnegative\nmixed", controls: {} },
-  JSON: { text: "Describe Lisbon in JSON.", controls: { temperature: "0", guided_json: JSON.stringify(CITY) } },
+  JSON: { text: "Describe Lisbon in JSON.", controls: { guided_json: JSON.stringify(CITY) } },
 };
 
 /** An example as work for this model. */
