@@ -57,7 +57,7 @@ def _sent(server: Server, bodies: list[Body]) -> Iterator[list[socket.socket]]:
         connections = [stack.enter_context(socket.create_connection(("127.0.0.1", server.port))) for _ in bodies]
         for connection, fields in zip(connections, bodies, strict=True):
             body = json.dumps(server.body(COMPLETIONS, **fields)).encode()
-            head = f"POST {COMPLETIONS} HTTP/1.1\r\nHost: a\r\nContent-Length: {len(body)}\r\n\r\n"
+            head = f"POST {COMPLETIONS} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(body)}\r\n\r\n"
             connection.sendall(head.encode() + body)
         yield connections
 

@@ -8,8 +8,8 @@ from logitry.cluster.prefixes import BLOCK_BYTES, Affinity, prefix_marks
 LONG = "word " * BLOCK_BYTES
 
 
-def marks(**request):
-    return prefix_marks(json.dumps(request).encode())
+def marks(tenant="", **request):
+    return prefix_marks(json.dumps(request).encode(), tenant)
 
 
 def chat(*contents):
@@ -36,11 +36,21 @@ def test_marks_differ_from_the_first_difference_on():
     assert not set(marks(messages=chat(LONG))) & set(marks(messages=chat(LONG), tools=[{"type": "function"}]))
 
 
+@pytest.mark.parametrize("name", ["tenant", "model", "cache_salt", "prompt_cache_key"])
+def test_what_shares_no_cache_shares_no_marks(name):
+    one, again, other = (set(marks(prompt=LONG, **{name: value})) for value in "aab")
+    assert one == again and one and not one & other
+
+
+def test_a_lone_surrogate_is_left_for_the_replica_to_refuse():
+    assert marks(prompt=LONG + "\ud800") == []
+
+
 @pytest.mark.parametrize(
     "body", [b"", b"{", b"[]", b"\xff", b"{}", b'{"prompt":"short"}', b'{"prompt":[]}', b'{"prompt":NaN}', b"[" * 999]
 )
 def test_a_short_or_bad_request_has_no_marks(body):
-    assert prefix_marks(body) == []
+    assert prefix_marks(body, "") == []
 
 
 def test_the_longest_prefix_wins_unless_its_replica_is_overloaded_or_gone():

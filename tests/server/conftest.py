@@ -1,4 +1,7 @@
+import shutil
+
 import pytest
+from playwright.sync_api import sync_playwright
 
 from logitry import LLM
 from tests.server.serving import edited_copy, serving
@@ -8,9 +11,8 @@ from tests.server.serving import edited_copy, serving
 def server(tiny_model, tmp_path_factory):
     cities = tmp_path_factory.mktemp("catalog") / "cities.txt"
     cities.write_text("Oslo\nLima\nNew York\n")
-    with serving(
-        tiny_model, "--dtype", "float32", "--catalog", f"cities={cities}", "--allow-catalog-updates"
-    ) as started:
+    flags = ["--allow-catalog-updates", "--allowed-hosts", "insecure.test"]
+    with serving(tiny_model, "--dtype", "float32", "--catalog", f"cities={cities}", *flags) as started:
         yield started
         assert "Traceback" not in started.log()
 
@@ -25,3 +27,13 @@ def llm(tiny_model):
 @pytest.fixture(scope="package")
 def long_model(tiny_model, tmp_path_factory):
     return edited_copy(tiny_model, tmp_path_factory.mktemp("long"), max_position_embeddings=131_072)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    """It finds every name that ends in .test on loopback, and no other."""
+    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
+        pytest.skip("needs chromium on PATH")
+    with sync_playwright() as playwright:
+        rules = "--host-resolver-rules=MAP *.test 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
+        yield playwright.chromium.launch(executable_path=chromium, args=[rules])

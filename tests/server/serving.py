@@ -97,8 +97,9 @@ class Server:
 
     def metric(self, name):
         families = text_string_to_metric_families(self.http.get("/metrics").text)
-        [value] = [each.value for family in families for each in family.samples if each.name == f"logitry_{name}"]
-        return value
+        values = [each.value for family in families for each in family.samples if each.name == f"logitry_{name}"]
+        assert values, name
+        return sum(values)
 
     def is_idle(self):
         return not any(self.metric(name) for name in ("requests_running", "requests_waiting", "kv_tokens_used"))
@@ -106,10 +107,12 @@ class Server:
 
 @contextlib.contextmanager
 def serving(model, *flags, key=None, prelude=""):
+    """`model` may be a list."""
+    models = model if isinstance(model, list) else [model]
     environment = {name: value for name, value in os.environ.items() if name != "LOGITRY_API_KEY"}
     with tempfile.NamedTemporaryFile() as log:
         process = subprocess.Popen(
-            command("serve", model, "--port", 0, "--threads", 1, *flags, prelude=prelude),
+            command("serve", *models, "--port", 0, "--threads", 1, *flags, prelude=prelude),
             stderr=log,
             env=environment | ({"LOGITRY_API_KEY": key} if key else {}),
         )
@@ -126,7 +129,7 @@ def serving(model, *flags, key=None, prelude=""):
 def unread(server, missing_bytes=0, **fields):
     """A connection that has sent a request and reads nothing."""
     body = json.dumps(server.body(COMPLETIONS, **fields))
-    head = f"Host: test\r\nAuthorization: Bearer {KEY}\r\nContent-Length: {len(body) + missing_bytes}"
+    head = f"Host: localhost\r\nAuthorization: Bearer {KEY}\r\nContent-Length: {len(body) + missing_bytes}"
     with socket.socket() as connection:
         connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
         connection.settimeout(PATIENCE)

@@ -103,7 +103,7 @@ def test_the_oldest_unfinished_upload_gives_way(server):
             assert second.recv(100).startswith(b"HTTP/1.1 200")
 
 
-@pytest.mark.parametrize("said", [b"", b"POST /v1/comp", b"GET /health HTTP/1.1\r\nHost: a\r\n\r\nGE"])
+@pytest.mark.parametrize("said", [b"", b"POST /v1/comp", b"GET /health HTTP/1.1\r\nHost: localhost\r\n\r\nGE"])
 def test_a_connection_with_no_request_is_closed(server, said):
     with socket.create_connection(("127.0.0.1", server.port), PATIENCE) as connection:
         connection.sendall(said)

@@ -31,14 +31,14 @@ def test_the_api_needs_the_key(guarded, header):
         base_url=guarded.url, headers={"Authorization": header} if header else {}, trust_env=False
     ) as http:
         for response in [
-            *map(http.get, ("/v1/models", "/v1/catalogs")),
+            *map(http.get, ("/v1/models", "/v1/catalogs", "/metrics", "/v1/responses/a")),
             http.put("/v1/catalogs/a"),
             *(http.post(route, json={}) for route in ROUTES),
         ]:
             error = response.json()["error"]
             assert (response.status_code, error["type"]) == (401, "authentication_error")
             assert response.url.path.startswith("/v1/messages") or error["code"] == "invalid_api_key"
-        for route in ("/health", "/metrics", "/", "/playground/main.js"):
+        for route in ("/health", "/openapi.json", "/", "/playground/main.js"):
             assert http.get(route).status_code == 200
         assert http.head("/health").status_code == 200
 

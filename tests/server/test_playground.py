@@ -4,32 +4,20 @@ import dataclasses
 import json
 import os
 import re
-import shutil
 import subprocess
 import sys
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from logitry import SamplingParams
 from tests.conventions import real_template
 from tests.server.serving import CHAT, serving
 
-CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 IN_THE_WORD_LIST = ("logit_bias", "phrase_bias", "banned_strings", "banned_strings_ignore_case")
-ELSEWHERE = "http://elsewhere.test:"  # loopback too, but not to the browser
+ELSEWHERE = "http://insecure.test:"  # loopback too, but not to the browser
 KEY = "open-sesame"
-pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="the playground's tests need chromium on PATH")
 expect.set_options(timeout=30_000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(
-            executable_path=CHROMIUM,
-            args=["--host-resolver-rules=MAP elsewhere.test 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"],
-        )
 
 
 @pytest.fixture

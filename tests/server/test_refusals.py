@@ -117,7 +117,7 @@ def test_the_size_limit_is_exact_with_or_without_a_stated_length(server):
 
 def test_a_stated_length_over_the_limit_is_refused_before_the_body_is_sent(server):
     with socket.create_connection(("127.0.0.1", server.port)) as connection:
-        connection.sendall(b"POST /v1/completions HTTP/1.1\r\nHost: test\r\nContent-Length: 99999999999\r\n\r\n")
+        connection.sendall(b"POST /v1/completions HTTP/1.1\r\nHost: localhost\r\nContent-Length: 99999999999\r\n\r\n")
         assert connection.recv(100).startswith(b"HTTP/1.1 413")
 
 

@@ -8,7 +8,11 @@ from logitry.server.options import ServeOptions
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_flags(parser, "engine and server", ServeOptions)
+    parser.add_argument("others", nargs="*", metavar="MODEL", help="More models. NAME=MODEL names any of them.")
+    # One key to a flag, or a model that followed it would become a key.
+    summary = "A key that clients may send. Repeatable. Default: the lines of $LOGITRY_API_KEY, or none."
+    parser.add_argument("--api-key", action="append", metavar="KEY", help=summary)
+    add_flags(parser, "engine and server", ServeOptions, without=argparse.Namespace(api_key=None))
     parser.set_defaults(run=_run)
 
 
@@ -18,4 +22,4 @@ def _run(arguments: argparse.Namespace) -> None:
         from logitry.cluster import serve
     else:
         from logitry.server.run import serve
-    serve(arguments.model, options)
+    serve(options.named_models([arguments.model, *arguments.others]), options)

@@ -12,17 +12,17 @@ __all__ = ["build_app"]
 
 
 def build_app(args: Mapping[str, Any]) -> Any:
-    """The Ray Serve application. `args` has `model` and the options of `logitry serve`."""
+    """The Ray Serve application. `args` has `model`, which may be a list, and the options of `logitry serve`."""
     from logitry.cluster.serving import built_application
 
     return built_application(args)
 
 
-def serve(model: str, options: ServeOptions) -> None:
+def serve(sources: Mapping[str, str], options: ServeOptions) -> None:
     prepare_for_ray(options.ray_address)
     from logitry.cluster.serving import serve_replicas
 
-    serve_replicas(model, options)
+    serve_replicas(sources, options)
 
 
 def answer_on_ray(

@@ -1,15 +1,14 @@
 """Which replica gets a request: the one that last saw its longest prefix, unless that one is overloaded."""
 
 import contextlib
+import hashlib
 import random
-import zlib
 from collections import OrderedDict
 from collections.abc import Hashable, Mapping
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import pydantic_core
 
-from logitry.contract.errors import InvalidRequest
 from logitry.server import wire
 
 BLOCK_BYTES = 256  # about 60 tokens; a shorter prefix is not worth following
@@ -17,31 +16,34 @@ _MOST_BLOCKS = 256
 _MOST_REMEMBERED = 2**17
 _OVERLOAD_FACTOR, _OVERLOAD_MARGIN = 1.25, 4
 _BEFORE_THE_TURNS = ("tools", "system", "instructions")
+_APART_BY = ("model", "cache_salt", "prompt_cache_key")
 Replica = TypeVar("Replica", bound=Hashable)
 
 
-def prefix_marks(body: bytes) -> list[int]:
-    """A checksum of the prompt up to the end of each whole block. A collision costs only a miss in the cache."""
-    text = _prompt_text(body)[: _MOST_BLOCKS * BLOCK_BYTES]
-    marks, mark = [], 0
-    for end in range(BLOCK_BYTES, len(text) + 1, BLOCK_BYTES):
-        mark = zlib.crc32(text[end - BLOCK_BYTES : end], mark)
-        marks.append(mark)
-    return marks
+def prefix_marks(body: bytes, tenant: str) -> list[int]:
+    """A digest of the prompt up to the end of each whole block.
 
-
-def _prompt_text(body: bytes) -> bytes:
-    with contextlib.suppress(InvalidRequest):  # which is for the replica to report
+    It covers whatever keeps prefixes apart in the cache, or a request's replica would tell of another's prompt.
+    """
+    with contextlib.suppress(ValueError):  # bad JSON or a lone surrogate, which is for the replica to report
         if isinstance(request := wire.parsed(body), dict):
-            prompt = request.get("prompt")
-            if isinstance(prompt, list) and prompt and isinstance(prompt[0], str | list):
-                prompt = prompt[0]
-            if isinstance(prompt, str | list):
-                prompt = prompt[: _MOST_BLOCKS * BLOCK_BYTES]
-            return pydantic_core.to_json(
-                [*map(request.get, _BEFORE_THE_TURNS), prompt or request.get("messages") or request.get("input")]
-            )
-    return b""
+            digest = hashlib.blake2b(ascii([tenant, *map(request.get, _APART_BY)]).encode(), digest_size=8)
+            text, marks = _prompt_text(request)[: _MOST_BLOCKS * BLOCK_BYTES], []
+            for end in range(BLOCK_BYTES, len(text) + 1, BLOCK_BYTES):
+                digest.update(text[end - BLOCK_BYTES : end])
+                marks.append(int.from_bytes(digest.digest()))
+            return marks
+    return []
+
+
+def _prompt_text(request: dict[str, Any]) -> bytes:
+    prompt = request.get("prompt")
+    if isinstance(prompt, list) and prompt and isinstance(prompt[0], str | list):
+        prompt = prompt[0]
+    if isinstance(prompt, str | list):
+        prompt = prompt[: _MOST_BLOCKS * BLOCK_BYTES]
+    turns = prompt or request.get("messages") or request.get("input")
+    return pydantic_core.to_json([*map(request.get, _BEFORE_THE_TURNS), turns])
 
 
 class Affinity(Generic[Replica]):

@@ -1,10 +1,10 @@
-"""One engine as a replica of Ray Serve, and all of them as one Service."""
+"""An engine for each model as a replica of Ray Serve, and all of them as one Service."""
 
 import asyncio
 import contextlib
 import functools
 import uuid
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Mapping
 from typing import Any, NamedTuple, cast
 
 import ray.util
@@ -24,8 +24,7 @@ from logitry.server.catalogs import is_change
 from logitry.server.errors import Refusal
 from logitry.server.json_fields import Json
 from logitry.server.options import ServeOptions
-from logitry.server.run import local_service
-from logitry.server.service import Piece, error_piece
+from logitry.server.service import LocalService, Piece, error_piece
 
 _MOST_BYTES_ON_THE_LOOP = 2**16
 _PIECES_PER_SECOND, _LONGEST_PAUSE_SECONDS = 50, 0.5  # for all of a replica's streams, and for each
@@ -37,8 +36,8 @@ _NOT_APPLIED = f"{_NO_REPLICA}: the change is kept, and the next one to start ap
 class Report(NamedTuple):
     replica: uuid.UUID
     failure: str | None
-    stats: dict[str, Any]
-    model_facts: Json
+    stats: dict[str, dict[str, Any]]
+    model_facts: dict[str, Json]
 
 
 def narrow_replica_port() -> None:
@@ -48,19 +47,21 @@ def narrow_replica_port() -> None:
 
 
 class Replica:
-    def __init__(self, model: str, options: ServeOptions, folder: str | None, log: CatalogLog) -> None:
+    def __init__(self, sources: Mapping[str, str], options: ServeOptions, folder: str | None, log: CatalogLog) -> None:
         narrow_replica_port()
-        self._service = local_service(model, settle_in(options, folder))
+        self._service = LocalService(sources, settle_in(options, folder))
         self._changes = LogReader(log, self._service.change_catalog)
         self._id = uuid.uuid4()
         self._requests = 0
 
-    async def respond(self, route: str, body: bytes, *, marks: list[int], changes: int) -> AsyncGenerator[Piece, None]:
+    async def respond(
+        self, route: str, body: bytes, tenant: str, *, marks: list[int], changes: int
+    ) -> AsyncGenerator[Piece, None]:
         """`marks` is for the router, which sees only a call's arguments. So many `changes` must come first."""
         await self._changes.catch_up(changes)
         self._requests += 1
         try:
-            async with contextlib.aclosing(gathered(self._service.respond(route, body), self._pause)) as pieces:
+            async with contextlib.aclosing(gathered(self._service.respond(route, body, tenant), self._pause)) as pieces:
                 async for piece in pieces:
                     yield piece
         finally:
@@ -90,15 +91,15 @@ class ReplicatedService:
         self._running: list[Report] = []
         self._last: dict[uuid.UUID, Report] = {}  # of every replica there has been
 
-    async def respond(self, route: str, body: bytes) -> AsyncGenerator[Piece, None]:
+    async def respond(self, route: str, body: bytes, tenant: str) -> AsyncGenerator[Piece, None]:
         if is_change(route):
             yield await self._changes.change(route, body) or error_piece(route, LogitryError(_NOT_APPLIED))
             return
         is_long = len(body) > _MOST_BYTES_ON_THE_LOOP
-        marks = await asyncio.to_thread(prefix_marks, body) if is_long else prefix_marks(body)
+        marks = await asyncio.to_thread(prefix_marks, body, tenant) if is_long else prefix_marks(body, tenant)
         respond = self._replicas.options(method_name="respond", stream=True)
         pieces = cast(
-            DeploymentResponseGenerator, respond.remote(route, body, marks=marks, changes=self._changes.length)
+            DeploymentResponseGenerator, respond.remote(route, body, tenant, marks=marks, changes=self._changes.length)
         )
         streamed = False
         try:
@@ -117,12 +118,12 @@ class ReplicatedService:
         failures = [report.failure for report in await self._reports()] or [_NO_REPLICA]
         return failures[0] if all(failures) else None
 
-    async def stats(self) -> dict[str, Any]:
+    async def stats(self) -> dict[str, dict[str, Any]]:
         running = {report.replica for report in await self._reports()}
         each = [report.stats if report.replica in running else _left_behind(report) for report in self._known()]
         return functools.reduce(_added, each)
 
-    async def model_facts(self) -> Json:
+    async def model_facts(self) -> dict[str, Json]:
         await self._reports()
         return self._known()[-1].model_facts
 
@@ -151,10 +152,12 @@ class ReplicatedService:
         return self._running
 
 
-def _left_behind(report: Report) -> dict[str, Any]:
+def _left_behind(report: Report) -> dict[str, dict[str, Any]]:
     """A stopped replica's counters and histograms stay in the sums, which must never fall. Its gauges do not."""
-    stats = report.stats.items()
-    return {name: value if name.endswith("_total") or isinstance(value, dict) else 0 for name, value in stats}
+    return {
+        model: {name: each if name.endswith("_total") or isinstance(each, dict) else 0 for name, each in stats.items()}
+        for model, stats in report.stats.items()
+    }
 
 
 def _added(one: Any, other: Any) -> Any:

@@ -29,16 +29,18 @@ _HEALTH_SECONDS = 2
 _ONE_LOOP = {"RAY_SERVE_RUN_USER_CODE_IN_SEPARATE_THREAD": "0"}  # a replica never blocks its loop
 
 
-def serve_replicas(model: str, options: ServeOptions) -> None:
+def serve_replicas(sources: Mapping[str, str], options: ServeOptions) -> None:
     with listening(options.host, options.port) as listener, connected(options.ray_address):
         name = f"logitry-{socket.gethostname()}-{listener.getsockname()[1]}"
         log = CatalogLog()
-        with _deployed(name, model, options, log) as replicas:
-            run(listener, ReplicatedService(replicas, log), model, options)
+        with _deployed(name, sources, options, log) as replicas:
+            run(listener, ReplicatedService(replicas, log), sources, options)
 
 
 @contextlib.contextmanager
-def _deployed(name: str, model: str, options: ServeOptions, log: CatalogLog) -> Iterator[DeploymentHandle]:
+def _deployed(
+    name: str, sources: Mapping[str, str], options: ServeOptions, log: CatalogLog
+) -> Iterator[DeploymentHandle]:
     logging.getLogger("ray.serve").setLevel(logging.ERROR)
     if name in serve.status().applications:
         serve.delete(name)  # this port is ours, so the command that left it was killed
@@ -46,7 +48,9 @@ def _deployed(name: str, model: str, options: ServeOptions, log: CatalogLog) -> 
     try:
         serve.start(proxy_location="Disabled")
         try:
-            replicas = serve.run(_replicas(model, options, reservation, os.getcwd(), log), name=name, route_prefix=None)
+            replicas = serve.run(
+                _replicas(sources, options, reservation, os.getcwd(), log), name=name, route_prefix=None
+            )
         except RuntimeError as error:
             application = serve.status().applications.get(name)
             causes = [each.message for each in application.deployments.values()] if application else []
@@ -68,34 +72,37 @@ def _withdraw(name: str) -> None:
 
 def built_application(args: Mapping[str, Any]) -> serve.Application:
     given = {"api_key": os.environ.get("LOGITRY_API_KEY")} | dict(args)
-    model = checks.text("model", given.pop("model", None))
+    listed = given.pop("model", None)
+    models = [checks.text("model", each) for each in (listed if isinstance(listed, list) and listed else [listed])]
     for name in ("host", "port", "ray_address"):
         if name in given:
             raise InvalidRequest(
                 f"{name} has no effect here: Serve picks the cluster, and listens at http_options", name
             )
     options = ServeOptions.checked(given)
+    sources = options.named_models(models)
     front = serve.deployment(
         serve.ingress()(Front), name="Front", max_ongoing_requests=_FRONT_REQUESTS, ray_actor_options={"num_cpus": 0}
     )
     log = CatalogLog()
-    return front.bind(_replicas(model, options, reservation_for(options), None, log), model, options, log)
+    return front.bind(_replicas(sources, options, reservation_for(options), None, log), options, log)
 
 
 class Front:
-    def __init__(self, replicas: DeploymentHandle, model: str, options: ServeOptions, log: CatalogLog) -> None:
+    def __init__(self, replicas: DeploymentHandle, options: ServeOptions, log: CatalogLog) -> None:
         narrow_replica_port()
-        self._routes = create_app(ReplicatedService(replicas, log), model, options)
+        self._routes = create_app(ReplicatedService(replicas, log), options, options.allowed_hosts)
 
     def __serve_build_asgi_app__(self) -> FastAPI:
         return self._routes
 
 
 def _replicas(
-    model: str, options: ServeOptions, each: Reservation, folder: str | None, log: CatalogLog
+    sources: Mapping[str, str], options: ServeOptions, each: Reservation, folder: str | None, log: CatalogLog
 ) -> serve.Application:
-    # More than an engine ever holds, so that it does the batching and the refusing.
-    most_requests = options.max_num_seqs + options.max_waiting_requests + _SPARE_REQUESTS
+    # More than the engines ever hold, with every key's share, so that they do the batching and the refusing.
+    waiting = options.max_waiting_requests * (2 if len(options.api_key) > 1 else 1)
+    most_requests = len(sources) * (options.max_num_seqs + waiting) + _SPARE_REQUESTS
     deployment = serve.deployment(
         Replica,
         name="Engine",
@@ -108,4 +115,4 @@ def _replicas(
         max_constructor_retry_count=1,
         logging_config={"enable_access_log": False},
     )
-    return deployment.bind(model, options, folder, log)
+    return deployment.bind(sources, options, folder, log)

@@ -11,11 +11,11 @@ from logitry.server.json_fields import Fields, Json
 
 PATH = "/v1/catalogs"
 LISTING = f"GET {PATH}"
-CHANGES = ("PUT", "PATCH", "DELETE")
+CHANGES = {"PUT": ("items", "ids", "tags"), "PATCH": ("items", "ids", "tags", "remove_ids"), "DELETE": ()}  # and fields
 
 
 def is_change(route: str) -> bool:
-    return route.partition(" ")[0] in CHANGES
+    return method_and_name(route)[0] in CHANGES
 
 
 def method_and_name(route: str) -> tuple[str, str]:
@@ -33,7 +33,7 @@ def change(catalogs: Catalogs, route: str, body: bytes) -> Json:
     if not name:
         raise InvalidRequest("the path must end with the catalog's name", "name")
     if method == "PUT":
-        fields = Fields("", wire.parsed(body), ("items", "ids", "tags"))
+        fields = Fields("", wire.parsed(body), CHANGES[method])
         catalogs.add(name, fields.required("items", _as_given), *map(fields.given.get, ("ids", "tags")))
     try:
         catalog = catalogs.named(name, "catalog")
@@ -43,7 +43,7 @@ def change(catalogs: Catalogs, route: str, body: bytes) -> Json:
         catalogs.remove(name)
         return {"id": name, "object": "catalog", "deleted": True}
     if method == "PATCH":
-        keys = ("items", "ids", "tags", "remove_ids")
+        keys = CHANGES[method]
         catalog.update(*map(Fields("", wire.parsed(body), keys).given.get, keys), param="items")
     return _card(name, catalog)
 

@@ -1,5 +1,6 @@
 """Errors in OpenAI's shape."""
 
+from collections.abc import Collection
 from typing import Any
 
 from logitry.contract.errors import InvalidRequest, LogitryError, OutOfTime
@@ -14,11 +15,10 @@ class Refusal(InvalidRequest):
         self.code = code
 
 
-def check_model(asked: str, served: str) -> None:
-    if asked != served:
-        raise Refusal(
-            404, "model_not_found", f"the model {asked[:200]!r} is not served here, but {served!r} is", "model"
-        )
+def check_model(asked: str, served: Collection[str]) -> None:
+    if asked not in served:
+        others = f"{', '.join(map(repr, served))} {'are' if len(served) > 1 else 'is'}"
+        raise Refusal(404, "model_not_found", f"the model {asked[:200]!r} is not served here, but {others}", "model")
 
 
 def described(error: LogitryError) -> tuple[int, dict[str, Any]]:

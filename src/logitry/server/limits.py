@@ -15,4 +15,5 @@ MAX_STORED_HISTORY_BYTES = 8 * 2**20
 MAX_UPLOAD_BYTES = 256 * 2**20  # of all the bodies that are still arriving
 MAX_TIMEOUT_SECONDS = 10**9
 MAX_STALL_SECONDS = 30  # for a client that has stopped sending or reading
+MAX_SILENT_SECONDS = 15  # in a stream, after which it gets a keep-alive
 MAX_IDLE_SECONDS = 75  # longer than clients and proxies keep a connection, so that they close first

@@ -1,6 +1,6 @@
 """The engine's statistics in Prometheus's text format."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from prometheus_client import generate_latest
@@ -32,20 +32,34 @@ _DESCRIPTIONS = {
 }
 
 
-def exposition(stats: dict[str, Any]) -> bytes:
-    return generate_latest(_Snapshot(stats))
+def exposition(stats: Mapping[str, Mapping[str, Any]], requests: Mapping[tuple[str, str, str], int]) -> bytes:
+    """`stats` are a service's. `requests` are counted by route, model and status."""
+    return generate_latest(_Snapshot(stats, requests))
 
 
 class _Snapshot(Collector):
-    def __init__(self, stats: dict[str, Any]) -> None:
-        self._stats = stats
+    def __init__(self, stats: Mapping[str, Mapping[str, Any]], requests: Mapping[tuple[str, str, str], int]) -> None:
+        self._stats, self._requests = stats, requests
 
     def collect(self) -> Iterator[Metric]:
+        requests = CounterMetricFamily("logitry_requests", "HTTP requests.", labels=("route", "model", "status"))
+        for labels, count in self._requests.items():
+            requests.add_metric(labels, count)
+        yield requests
         for name, description in _DESCRIPTIONS.items():
-            value = self._stats[name]
-            if isinstance(value, dict):
-                buckets = [(floatToGoString(bound), count) for bound, count in value["buckets"].items()]
-                yield HistogramMetricFamily(f"logitry_{name}", description, buckets, value["sum"])
-            else:
-                family = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
-                yield family(f"logitry_{name}", description, value)
+            values = {model: stats[name] for model, stats in self._stats.items() if name in stats}
+            yield _family(f"logitry_{name}", description, values)
+
+
+def _family(name: str, description: str, by_model: Mapping[str, Any]) -> Metric:
+    labels = ["model"] if len(by_model) > 1 else []
+    if any(isinstance(value, dict) for value in by_model.values()):
+        histogram = HistogramMetricFamily(name, description, labels=labels)
+        for model, value in by_model.items():
+            buckets = [(floatToGoString(bound), count) for bound, count in value["buckets"].items()]
+            histogram.add_metric([model] * len(labels), buckets, value["sum"])
+        return histogram
+    family = (CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily)(name, description, labels=labels)
+    for model, value in by_model.items():
+        family.add_metric([model] * len(labels), value)
+    return family

@@ -1,8 +1,9 @@
 """What the commands take besides the engine's options."""
 
 import codecs
+import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -26,10 +27,15 @@ def _matching(pattern: str, expected: str, name: str, value: Any) -> str:
     return str(value)
 
 
-def _key(name: str, value: Any) -> str:
-    if not isinstance(value, str) or not re.fullmatch(r"[!-~]+", value):
-        raise InvalidRequest(f"{name} must be printable ASCII with no spaces, and not empty", name)
-    return value
+def _keys(name: str, value: Any) -> tuple[str, ...]:
+    """Text has a key on each line. No message repeats one."""
+    keys = value
+    if isinstance(value, str):
+        keys = [line.strip() for line in value.removeprefix("\ufeff").splitlines() if line.strip()]
+    is_listed = isinstance(keys, list | tuple) and keys
+    if not is_listed or not all(isinstance(key, str) and re.fullmatch(r"[!-~]+", key) for key in keys):
+        raise InvalidRequest(f"each {name} must be printable ASCII with no spaces, and not empty", name)
+    return tuple(dict.fromkeys(keys))
 
 
 def _encoding(name: str, value: Any) -> str:
@@ -44,6 +50,12 @@ def _origins(name: str, value: Any) -> tuple[str, ...]:
     expected = "* or an origin such as https://example.com, with no path"
     origins = checks.listed(name, [value] if isinstance(value, str) else value)
     return tuple(_matching(r"\*|[\w+.-]+://[^/\s,]+", expected, name, origin).lower() for origin in origins)
+
+
+def _hosts(name: str, value: Any) -> tuple[str, ...]:
+    expected = "* or a name such as llm.example.com, *.example.com or [::1], with no scheme or port"
+    hosts = checks.listed(name, [value] if isinstance(value, str) else value)
+    return tuple(_matching(r"(?ai)\*|(\*\.)?[\w.-]+|\[[0-9a-f:.]+\]", expected, name, host) for host in hosts)
 
 
 def _by_catalog(pattern: str, expected: str, name: str, value: Any) -> tuple[str, ...]:
@@ -110,10 +122,32 @@ class BatchOptions(ModelOptions):
 class ServeOptions(BatchOptions):
     host: str = option("127.0.0.1", _word, "The address to listen on.")
     port: int = option(8000, partial(checks.integer, low=0, high=65535), "The port, or 0 for any free one.")
-    api_key: str | None = option(None, _key, "The key that clients must send. Default: $LOGITRY_API_KEY, or none.")
+    api_key: tuple[str, ...] = option((), _keys, "The keys that clients may send.")
+    allowed_hosts: tuple[str, ...] = option((), _hosts, "Names that the server answers to, besides loopback's.")
     allowed_origins: tuple[str, ...] = option((), _origins, "Origins whose pages may call the server. Repeatable.")
-    served_model_name: str | None = option(None, _word, "The model's name in requests. Default: MODEL.")
+    served_model_name: str | None = option(None, _word, "The first model's name in requests. Default: MODEL.")
     max_waiting_requests: int = option(4096, _positive, "Most prompts in an engine's queue before it answers 429.")
     request_timeout: float | None = option(None, seconds, "Seconds after which a request ends with what it has.")
     drain_timeout: float = option(120.0, seconds, "Seconds that the requests under way get after a signal.")
     allow_catalog_updates: bool = option(False, checks.boolean, "Let clients add, change and remove catalogues.")
+
+    def named_models(self, listed: Sequence[str]) -> dict[str, str]:
+        """Each MODEL or NAME=MODEL, by its name in requests. A path may have = in it, as in runs/lr=0.1."""
+        sources: dict[str, str] = {}
+        for entry in listed:
+            is_named = "=" in entry and not any(map(_exists, (entry, entry.rpartition(":")[0])))
+            name, source = entry.split("=", 1) if is_named else (entry, entry)
+            if not (name.strip() and source):
+                raise checks.refusal("model", "MODEL or NAME=MODEL", entry)
+            if self.served_model_name and not sources:
+                if is_named:
+                    raise InvalidRequest(f"the first model is already named {name!r}", "served_model_name")
+                name = self.served_model_name
+            if name in sources:
+                raise InvalidRequest(f"two models are named {name!r}: give one another name, as NAME=MODEL", "model")
+            sources[name] = source
+        return sources
+
+
+def _exists(path: str) -> bool:
+    return os.path.exists(os.path.expanduser(path))

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+from collections import Counter
 
 from fastapi import Request, Response
 from starlette.types import Receive, Scope, Send
@@ -25,17 +26,17 @@ def whole(piece: Piece) -> Response:
 
 
 class Uploads:
-    """The bodies that are still arriving. When they are too much, the oldest give way, so none can block the rest."""
+    """The bodies that are still arriving. When they are too much, the oldest of the tenant who has most give way."""
 
     def __init__(self) -> None:
-        self._sizes: dict[asyncio.Timeout, int] = {}  # the oldest first
-        self._total = 0
+        self._sizes: dict[tuple[str, asyncio.Timeout], int] = {}  # the oldest first
+        self._totals: Counter[str] = Counter()  # by tenant
 
-    async def body(self, scope: Scope, receive: Receive) -> bytes | None:
+    async def body(self, scope: Scope, receive: Receive, tenant: str) -> bytes | None:
         """None if the client has left."""
         wire.check_size(int(Request(scope).headers.get("content-length", 0)))
         parts, size, patience = [], 0, asyncio.timeout(limits.MAX_STALL_SECONDS)
-        self._sizes[patience] = 0
+        self._sizes[tenant, patience] = 0
         try:
             async with patience:
                 while (message := await receive())["type"] != "http.disconnect":
@@ -43,39 +44,42 @@ class Uploads:
                     wire.check_size(size := size + len(parts[-1]))
                     if not message.get("more_body"):
                         return b"".join(parts)
-                    self._grow(patience, len(parts[-1]))
+                    self._grow(tenant, patience, len(parts[-1]))
         except TimeoutError:
-            if patience not in self._sizes:
+            if (tenant, patience) not in self._sizes:
                 cause = f"the bodies that are arriving pass the limit of {limits.MAX_UPLOAD_BYTES} bytes in all"
                 raise Refusal(429, "uploads_full", cause) from None
             raise Refusal(408, None, f"no more of the body came in {limits.MAX_STALL_SECONDS} seconds") from None
         finally:
-            self._total -= self._sizes.pop(patience, 0)
+            self._totals[tenant] -= self._sizes.pop((tenant, patience), 0)
             parts.clear()
         return None
 
-    def _grow(self, patience: asyncio.Timeout, count: int) -> None:
-        if patience not in self._sizes:
+    def _grow(self, tenant: str, patience: asyncio.Timeout, count: int) -> None:
+        if (tenant, patience) not in self._sizes:
             return
         now = asyncio.get_running_loop().time()
         patience.reschedule(now + limits.MAX_STALL_SECONDS)
-        self._sizes[patience] += count
-        self._total += count
-        while self._total > limits.MAX_UPLOAD_BYTES:
-            oldest = next(each for each, size in self._sizes.items() if size)
-            self._total -= self._sizes.pop(oldest)
+        self._sizes[tenant, patience] += count
+        self._totals[tenant] += count
+        while self._totals.total() > limits.MAX_UPLOAD_BYTES:
+            [(largest, _)] = self._totals.most_common(1)
+            oldest = next(each for (owner, each), size in self._sizes.items() if size and owner == largest)
+            self._totals[largest] -= self._sizes.pop((largest, oldest))
             if not oldest.expired():
                 oldest.reschedule(now)
 
 
 class Relay(Response):
-    def __init__(self, service: Service, uploads: Uploads, route: str) -> None:
+    def __init__(self, service: Service, uploads: Uploads, route: str, tenant: str, body: bytes | None = None) -> None:
+        """`body` stands in for the client's, on a route whose URL says everything."""
         super().__init__()
-        self._service, self._uploads, self._route = service, uploads, route
+        self._service, self._uploads = service, uploads
+        self._route, self._tenant, self._body = route, tenant, body
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
-            body = await self._uploads.body(scope, receive)
+            body = self._body or await self._uploads.body(scope, receive, self._tenant)
         except Refusal as error:
             return await whole(error_piece(self._route, error))(scope, receive, send)
         if body is None:
@@ -88,9 +92,9 @@ class Relay(Response):
 
     async def _relay(self, body: bytes, scope: Scope, receive: Receive, send: Send) -> None:
         started = False
-        async with contextlib.aclosing(self._service.respond(self._route, body)) as pieces:
+        async with contextlib.aclosing(self._service.respond(self._route, body, self._tenant)) as pieces:
             async for piece in pieces:
-                scope["state"]["note"] = piece.note
+                scope["state"].update(note=piece.note, model=piece.model)
                 if not (started or piece.streamed or piece.has_more):
                     return await whole(piece)(scope, receive, send)
                 if not started:

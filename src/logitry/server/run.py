@@ -2,12 +2,14 @@
 
 import asyncio
 import contextlib
+import ipaddress
 import logging
 import os
 import signal
 import socket
 import time
 import types
+from collections.abc import Mapping
 from typing import Any
 
 import uvicorn
@@ -15,8 +17,6 @@ import uvicorn
 from logitry.contract.errors import LogitryError
 from logitry.server import limits
 from logitry.server.app import create_app
-from logitry.server.endpoints import Endpoints
-from logitry.server.loading import load_runtime
 from logitry.server.options import ServeOptions
 from logitry.server.service import LocalService, Service
 
@@ -24,18 +24,13 @@ _log = logging.getLogger("logitry")
 _TICKS_A_SECOND = 10
 
 
-def serve(model: str, options: ServeOptions) -> None:
+def serve(sources: Mapping[str, str], options: ServeOptions) -> None:
+    """`sources` has each model's hub name or path, by its name in requests."""
     # The port comes first, so that nobody waits for a model to learn that it is taken.
     with listening(options.host, options.port) as listener:
-        service = local_service(model, options)
+        service = LocalService(sources, options)
         with contextlib.closing(service):
-            run(listener, service, model, options)
-
-
-def local_service(model: str, options: ServeOptions) -> LocalService:
-    endpoints = Endpoints(load_runtime(model, options), options.served_model_name or model, options)
-    endpoints.runtime.warm_up()
-    return LocalService(endpoints, options.max_waiting_requests)
+            run(listener, service, sources, options)
 
 
 def listening(host: str, port: int) -> socket.socket:
@@ -51,15 +46,19 @@ def listening(host: str, port: int) -> socket.socket:
     return listener
 
 
-def run(listener: socket.socket, service: Service, model: str, options: ServeOptions) -> None:
+def run(listener: socket.socket, service: Service, sources: Mapping[str, str], options: ServeOptions) -> None:
     """Serve until a signal comes and the requests under way have ended, or have had their time."""
     handler = logging.StreamHandler()
     handler.setFormatter(logging.Formatter("%(asctime)s %(message)s"))
     _log.addHandler(handler)
     _log.setLevel(logging.INFO)
     _log.propagate = False
+    address, port, *_ = listener.getsockname()
+    host = f"[{options.host}]" if ":" in options.host else options.host
+    # A key stops a page that has rebound its own name to us. Off loopback, we cannot know our names.
+    checks_host = options.allowed_hosts or (not options.api_key and ipaddress.ip_address(address).is_loopback)
     config = uvicorn.Config(
-        create_app(service, model, options),
+        create_app(service, options, [host, *options.allowed_hosts] if checks_host else ()),
         loop="asyncio",  # and not whatever else is installed, so that every install behaves alike
         http="h11",
         ws="none",
@@ -67,8 +66,7 @@ def run(listener: socket.socket, service: Service, model: str, options: ServeOpt
         access_log=False,
         timeout_keep_alive=limits.MAX_IDLE_SECONDS,
     )
-    host = f"[{options.host}]" if ":" in options.host else options.host
-    _log.info("Serving %s on http://%s:%d", options.served_model_name or model, host, listener.getsockname()[1])
+    _log.info("Serving %s on http://%s:%d", ", ".join(sources), host, port)
     _Server(config, options.drain_timeout).run([listener])
 
 

@@ -2,9 +2,12 @@ import { byId } from "./dom.js";
 
 export const key = () => byId("key").value.trim();
 
+// This tells the server that the page is its own, also behind a proxy that rewrites Host.
+const HEADERS = { "Content-Type": "application/json", "Logitry-Playground": "1" };
+
 /** Routes are relative, so that the page also works under a proxy's prefix. */
 async function send(route, body, signal) {
-  const headers = { "Content-Type": "application/json", ...(key() && { Authorization: `Bearer ${key()}` }) };
+  const headers = { ...HEADERS, ...(key() && { Authorization: `Bearer ${key()}` }) };
   const options = { method: body ? "POST" : "GET", headers, body: JSON.stringify(body), signal };
   if (!/^[!-~]*$/.test(key())) throw keyFailure();
   const response = await fetch(route, options).catch(lostContact);
@@ -36,7 +39,7 @@ export async function* chunks(route, body, signal) {
   for (let read = await next(); !read.done; read = await next()) {
     const events = (unfinished + read.value).split("\n\n");
     unfinished = events.pop();
-    for (const event of events) {
+    for (const event of events.filter((each) => !each.startsWith(":"))) {
       if (event === "data: [DONE]") return;
       const chunk = JSON.parse(event.slice("data: ".length));
       if (chunk.error) throw failure(chunk);

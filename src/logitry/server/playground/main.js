@@ -30,7 +30,6 @@ function request() {
     body: {
       ...named,
       ...(isChat() ? { messages: readMessages() } : { prompt }),
-      ...(model.thinks && { separate_reasoning: true }),
       ...controls,
       ...wordControls(),
       ...(logprobs !== undefined && reporting),
@@ -67,7 +66,11 @@ async function attempt(action) {
 /** Also before each run, since the server may have restarted with another model. */
 async function connect(signal) {
   const [models, catalogs] = await Promise.all(["v1/models", "v1/catalogs"].map((route) => call(route, undefined, signal)));
-  [model] = models.data;
+  const able = models.data.filter(({ abilities }) => abilities.includes("complete"));
+  model = able.find(({ id }) => id === byId("models").value) ?? able[0] ?? models.data[0];
+  byId("models").replaceChildren(...able.map(({ id }) => new Option(id, id, false, id === model.id)));
+  byId("models").hidden = able.length < 2;
+  byId("model").hidden = able.length > 1;
   listCatalogs(catalogs.data);
   byId("model").textContent = model.id;
   byId("prompt-title").textContent = model.has_encoder ? "Source" : "Prompt";
@@ -160,5 +163,5 @@ byId("favour").onclick = () => steerWord(FAVOUR);
 byId("undo").onclick = () => work.undo(refresh);
 byId("copy").onclick = () => attempt(copy);
 byId("error").onclick = () => (byId("error").hidden = true);
-byId("key").onchange = () => attempt(connect);
+byId("key").onchange = byId("models").onchange = () => attempt(connect);
 attempt(connect);

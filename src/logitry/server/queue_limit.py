@@ -1,0 +1,41 @@
+"""When a request gets a 429. A key may fill the whole queue, and each other key still has its share of one."""
+
+import contextlib
+from collections import Counter
+from collections.abc import Iterator, Mapping
+
+from logitry.engine.core import Engine
+from logitry.server.errors import Refusal
+from logitry.server.preparation import Preparers
+
+
+class QueueLimit:
+    def __init__(self, engines: Mapping[str, Engine], preparers: Preparers, most: int, keys: int) -> None:
+        self._engines, self._preparers = engines, preparers
+        self._most, self._share = most, max(most // max(keys, 1), 1)
+        self._prompts: Counter[tuple[str, str]] = Counter()  # of the calls under way, by tenant and model
+
+    def check_any(self, tenant: str) -> None:
+        """Before a body is read, which may be for any model. The calls being prepared count as waiting."""
+        preparing = self._preparers.counts
+        self._refuse_if(all(self._is_full(tenant, model, preparing) for model in self._engines))
+
+    def check(self, tenant: str, model: str) -> None:
+        self._refuse_if(self._is_full(tenant, model, Counter()))
+
+    @contextlib.contextmanager
+    def holding(self, tenant: str, model: str, prompts: int) -> Iterator[None]:
+        self._prompts[tenant, model] += prompts
+        try:
+            yield
+        finally:
+            self._prompts[tenant, model] -= prompts
+
+    def _is_full(self, tenant: str, model: str, preparing: Counter[str]) -> bool:
+        if preparing[tenant] + self._prompts[tenant, model] < self._share:
+            return False
+        return bool(preparing.total() + self._engines[model].stats()["requests_waiting"] >= self._most)
+
+    def _refuse_if(self, is_full: bool) -> None:
+        if is_full:
+            raise Refusal(429, "queue_full", f"the queue is full, with {self._most} requests waiting")
