@@ -1,4 +1,4 @@
-"""The server under load on loopback: mixed streams that drop, throughput beside the library, and huge bodies."""
+"""The server under load on loopback: mixed streams that drop, throughput, huge bodies, and a second model."""
 
 import asyncio
 import contextlib
@@ -9,7 +9,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib import request
@@ -25,6 +25,7 @@ from .workloads import MODEL, VOCABULARY, Workload, make_bias, make_prompts
 
 STREAMS = Workload("streams", 200, 12, 16)
 THROUGHPUT = Workload("throughput", 64, 16, 48)
+ONE_ROW = Workload("one row", 1, 16, 256)
 KV_CACHE_TOKENS = 16_384  # small, so that the prefix cache does not pass for a leak while it fills
 MIXES: list[dict[str, Any]] = [
     {"temperature": 0},
@@ -48,8 +49,8 @@ class Reply(NamedTuple):
 
 
 @contextlib.contextmanager
-def serving(*flags: str) -> Iterator[Server]:
-    command = [Path(sys.executable).with_name("logitry"), "serve", MODEL, "--port", "0", "--device", "cpu"]
+def serving(*flags: str, others: Sequence[str] = ()) -> Iterator[Server]:
+    command = [Path(sys.executable).with_name("logitry"), "serve", MODEL, *others, "--port", "0", "--device", "cpu"]
     with tempfile.NamedTemporaryFile() as log:
         process = subprocess.Popen([*command, "--speculation", "off", *flags], stderr=log)
         try:
@@ -66,8 +67,8 @@ def serving(*flags: str) -> Iterator[Server]:
 async def post(server: Server, body: bytes) -> tuple[int, asyncio.StreamReader, asyncio.StreamWriter]:
     """A bare socket, because a client library would take a good share of the cores."""
     reader, writer = await asyncio.open_connection("127.0.0.1", server.port, limit=2**24)
-    head = f"POST /v1/completions HTTP/1.1\r\nHost: load\r\nConnection: close\r\nContent-Length: {len(body)}\r\n\r\n"
-    writer.write(head.encode() + body)
+    headers = f"Host: localhost\r\nConnection: close\r\nContent-Length: {len(body)}"
+    writer.write(f"POST /v1/completions HTTP/1.1\r\n{headers}\r\n\r\n".encode() + body)
     return int((await reader.readuntil(b"\r\n\r\n")).split()[1]), reader, writer
 
 
@@ -185,8 +186,41 @@ def huge(server: Server, _: LLM, rounds: int) -> dict[str, str]:
     return {name: f"held up a stream for at most {1000 * wait:.0f} ms" for name, wait in waits.items()}
 
 
+def neighbour(lone: Server, llm: LLM, rounds: int) -> dict[str, str]:
+    """A server with two copies of the model against one with one, on the same requests. They take turns to go first."""
+    seeds, rows = itertools.count(1000), {}
+
+    def seconds(server: Server, bodies: list[dict[str, Any]]) -> float:
+        start, replies = time.perf_counter(), ask_all(server, bodies)
+        if any(len(reply.token_times) != bodies[0]["max_tokens"] for reply in replies):
+            raise RuntimeError("a reply is short")
+        return time.perf_counter() - start
+
+    def speed_ratio(work: Workload, models: list[str], order: int) -> float:
+        """The lone server does each model's requests in turn."""
+        controls = {"temperature": 0, "max_tokens": work.new_tokens, "ignore_eos": True}
+        sets = {
+            name: [controls | {"prompt": p} for p in make_prompts(work, next(seeds), llm.tokenize)] for name in models
+        }
+        runs = [
+            lambda: sum(seconds(lone, bodies) for bodies in sets.values()),
+            lambda: seconds(pair, [body | {"model": name} for name, bodies in sets.items() for body in bodies]),
+        ]
+        alone, beside = [run() for run in runs[::order]][::order]
+        return alone / beside
+
+    with serving("--kv-cache-tokens", str(KV_CACHE_TOKENS), others=[f"other={MODEL}"]) as pair:
+        cases = {"beside an idle model": [MODEL], "for each of two busy models": [MODEL, "other"]}
+        for work, (case, models) in itertools.product((ONE_ROW, THROUGHPUT), cases.items()):
+            ratios = [speed_ratio(work, models, (-1) ** number) for number in range(rounds + 1)][1:]
+            rows[f"{work.prompts} at once, {case}"] = (
+                f"{np.median(ratios):.1%} of a lone model's tokens/s in all ({min(ratios):.0%} to {max(ratios):.0%})"
+            )
+    return rows
+
+
 def main() -> None:
-    parts = {"streams": streams, "throughput": throughput, "huge": huge}
+    parts = {"streams": streams, "throughput": throughput, "huge": huge, "neighbour": neighbour}
     arguments = report.arguments(__doc__, parts, rounds=10)
     with (
         LLM(MODEL, device="cpu", speculation="off", kv_cache_tokens=KV_CACHE_TOKENS) as llm,
