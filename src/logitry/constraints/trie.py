@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from logitry.backends.controls import Edges, Trie, bit_mask
+from logitry.contract.deadlines import check_wanted
 
 _CHUNK = 1 << 15  # items whose levels are built together, which then fit the processor's cache
 
@@ -132,6 +133,7 @@ def _chunks(tokens: np.ndarray, starts: np.ndarray, lengths: np.ndarray) -> list
 def _levels(tokens: np.ndarray, places: np.ndarray, lengths: np.ndarray, items: np.ndarray) -> Iterator[_Level]:
     level_tokens, nodes = np.zeros(1, np.int32), np.zeros(len(items), np.int64)
     while len(level_tokens):
+        check_wanted()
         goes_on = lengths > 0
         ending = np.sort(nodes[~goes_on] << 32 | items[~goes_on])
         items, places, lengths = items[goes_on], places[goes_on], lengths[goes_on] - 1

@@ -12,8 +12,9 @@ from typing import Any
 
 import numpy as np
 
+from logitry.constraints.catalogs.locks import while_wanted
 from logitry.constraints.catalogs.selection import Listing, Selection
-from logitry.constraints.catalogs.spelling import Spelling, index_items, listed_items
+from logitry.constraints.catalogs.spelling import Indexer, Spelling, index_items, listed_items
 from logitry.contract import checks
 from logitry.contract.errors import InvalidRequest
 from logitry.contract.items import CatalogFilter, ItemId, id_keys, item_ids
@@ -36,6 +37,7 @@ class Catalog:
         self._numbers = _numbered(ids or [], 0)  # by the key of each id
         self._tagged = _by_tag(tags, len(items), 0)
         self._indexes = {Spelling.AS_GIVEN: index_items(items, tokenizer, param, Spelling.AS_GIVEN)}
+        self._indexers: dict[Spelling, Indexer] = {}  # for the spellings whose first use is not over
         self._listing = Listing(items if _are_texts(items) else None, ids, _NONE)
         self._tokenizer = tokenizer
         self._lock = threading.Lock()
@@ -58,19 +60,21 @@ class Catalog:
         return self._listing.texts is not None
 
     def select(self, spelling: Spelling = Spelling.AS_GIVEN, wanted: CatalogFilter | None = None) -> Selection:
-        """The first use of a spelling tokenises every item again."""
+        """The first use of a spelling tokenises every item again, which holds up only those who need that spelling."""
         key = spelling, wanted.digest if wanted else None
         if found := self._selections.find(key):
             return found
-        with self._lock:
-            if (texts := self._listing.texts) is None:
-                spelling = Spelling.AS_GIVEN
-            elif spelling not in self._indexes:
-                self._indexes[spelling] = index_items(texts, self._tokenizer, "items", spelling)
-            index = self._indexes[spelling]
-            return self._selections.get(
-                key, lambda: Selection(index, self._passing(wanted), self._listing, self._tokenizer)
-            )
+        while True:
+            with while_wanted(self._lock):
+                listing, selections = self._listing, self._selections
+                if listing.texts is None or spelling in self._indexes:
+                    index = self._indexes[Spelling.AS_GIVEN if listing.texts is None else spelling]
+                    passing = self._passing(wanted)
+                    break
+                fresh = Indexer(listing.texts, self._tokenizer, "items", spelling)
+                indexer = self._indexers.setdefault(spelling, fresh)
+            self._adopt(spelling, indexer)
+        return selections.get(key, lambda: Selection(index, passing, listing, self._tokenizer))
 
     def update(self, add: Any, ids: Any, tags: Any, remove_ids: Any, *, param: str) -> None:
         """Removals come first, so an id that is in both lists gets its new item."""
@@ -104,6 +108,16 @@ class Catalog:
     def _count(self) -> int:
         return len(self._indexes[Spelling.AS_GIVEN].items)
 
+    def _adopt(self, spelling: Spelling, indexer: Indexer) -> None:
+        """Unless another caller has, or a sweep has renumbered the items meanwhile."""
+        index = indexer.index()
+        with while_wanted(self._lock):
+            if self._indexers.get(spelling) is indexer:
+                if added := indexer.items[len(index.items) :]:
+                    index = index.joined(index_items(added, self._tokenizer, "items", spelling))
+                self._indexes[spelling] = index
+                del self._indexers[spelling]
+
     def _forget_selections(self) -> None:
         self._selections: ByteLimitedCache[Selection] = ByteLimitedCache(_FILTER_CACHE_BYTES)
 
@@ -113,7 +127,8 @@ class Catalog:
             spelling: self._indexes[spelling].joined(index_items(items, self._tokenizer, param, spelling))
             for spelling in (self._indexes if keeps_texts else [Spelling.AS_GIVEN])
         }
-        self._listing = self._listing if keeps_texts else self._listing._replace(texts=None)
+        if not keeps_texts:
+            self._listing, self._indexers = self._listing._replace(texts=None), {}
         if self._listing.texts is not None:
             self._listing.texts.extend(items)
         if self._listing.ids is not None:
@@ -128,6 +143,7 @@ class Catalog:
         tagged = {tag: renumbered[numbers[kept[numbers]]] for tag, numbers in self._tagged.items()}
         self._tagged = {tag: numbers for tag, numbers in tagged.items() if len(numbers)}
         self._indexes = {spelling: index.reduced(kept) for spelling, index in self._indexes.items()}
+        self._indexers = {}
         self._listing, self._numbers = Listing(texts, ids, _NONE), _numbered(ids or [], 0)
 
     def _passing(self, wanted: CatalogFilter | None) -> np.ndarray | None:

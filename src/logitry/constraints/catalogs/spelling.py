@@ -3,18 +3,21 @@
 import enum
 import itertools
 import json
+import threading
 from typing import Any
 
 import numpy as np
 
+from logitry.constraints.catalogs.locks import while_wanted
 from logitry.constraints.trie import ItemTrie, build_trie
 from logitry.contract import checks, limits
+from logitry.contract.deadlines import check_wanted
 from logitry.contract.errors import InvalidRequest
 from logitry.text.tokenizer import Tokenizer
 
 Items = list[Any] | np.ndarray  # strings and lists of ids, or a 2-D array of ids
 
-_BATCH = 4096  # items that are Python lists at one time
+_BATCH = 1024  # items that are tokenised between checks that the work is still wanted
 _quoted = json.JSONEncoder(ensure_ascii=False).encode
 
 
@@ -27,10 +30,10 @@ class Spelling(enum.Enum):
     def tokens(self, texts: list[str], tokenizer: Tokenizer, param: str) -> list[list[int]]:
         if self is Spelling.AS_GIVEN:
             return tokenizer.spell_whole(texts, param)
-        if self is Spelling.SPACED:
-            texts = [f" {text}" if text[:1].strip() else text for text in texts]
-        elif self is Spelling.IN_JSON:
+        if self is Spelling.IN_JSON:
             texts = [_quoted(text)[1:-1] for text in texts]
+        else:  # for ranking, which outer spaces must not change
+            texts = [" " * (self is Spelling.SPACED and bool(text)) + text for text in map(str.strip, texts)]
         return tokenizer.literal.spell(texts, param)
 
 
@@ -41,9 +44,47 @@ def listed_items(param: str, items: Any) -> Items:
 
 def index_items(items: Items, tokenizer: Tokenizer, param: str, spelling: Spelling) -> ItemTrie:
     if isinstance(items, np.ndarray):
-        tokens, lengths = items.ravel(), np.full(len(items), items.shape[1], np.int32)
-    else:
-        tokens, lengths = _flattened(items, tokenizer, param, spelling)
+        return _checked_trie(items.ravel(), np.full(len(items), items.shape[1], np.int32), tokenizer, param)
+    return Indexer(items, tokenizer, param, spelling).index()
+
+
+class Indexer:
+    """Callers take turns. One that is stopped leaves its progress to the next, so short timeouts get there too."""
+
+    def __init__(self, items: list[Any], tokenizer: Tokenizer, param: str, spelling: Spelling) -> None:
+        self.items = items
+        self._tokenizer, self._param, self._spelling = tokenizer, param, spelling
+        self._batches = [(np.zeros(0, np.int32), np.zeros(0, np.int32))]  # the ids of each, and its items' lengths
+        self._count = 0  # of the items in them
+        self._index: ItemTrie | None = None
+        self._turn = threading.Lock()
+
+    def index(self) -> ItemTrie:
+        """It may lack the items that were appended since the first call."""
+        with while_wanted(self._turn):
+            if self._index is None:
+                while batch := self.items[self._count : self._count + _BATCH]:
+                    check_wanted()
+                    lengths, ids = self._spelled(batch)
+                    self._batches.append((np.array(ids, np.int32), np.array(lengths, np.int32)))
+                    self._count += len(batch)
+                tokens, all_lengths = map(np.concatenate, zip(*self._batches, strict=True))
+                self._index = _checked_trie(tokens, all_lengths, self._tokenizer, self._param)
+            return self._index
+
+    def _spelled(self, batch: list[Any]) -> tuple[list[int], list[int]]:
+        try:
+            return _spelled(batch, self._count, self._tokenizer, self._param, self._spelling)
+        except InvalidRequest:
+            for index, item in enumerate(batch, self._count):  # the slow way names the item
+                try:
+                    _spelled([item], index, self._tokenizer, f"{self._param}[{index}]", self._spelling)
+                except InvalidRequest as error:
+                    raise InvalidRequest(str(error), self._param) from None
+            raise
+
+
+def _checked_trie(tokens: np.ndarray, lengths: np.ndarray, tokenizer: Tokenizer, param: str) -> ItemTrie:
     if lengths.max(initial=0) > limits.MAX_ITEM_TOKENS:
         raise _too_long(param, int(lengths.argmax()))
     known = tokenizer.vocabulary.known
@@ -53,24 +94,6 @@ def index_items(items: Items, tokenizer: Tokenizer, param: str, spelling: Spelli
         index = np.searchsorted(np.cumsum(lengths), place, side="right")
         raise InvalidRequest(f"{param}[{index}] has token id {tokens[place]}, which is outside the vocabulary", param)
     return build_trie(tokens.astype(np.int32, copy=False), lengths)
-
-
-def _flattened(items: list[Any], tokenizer: Tokenizer, param: str, spelling: Spelling) -> tuple[np.ndarray, np.ndarray]:
-    tokens, lengths = [np.zeros(0, np.int32)], np.zeros(len(items), np.int32)
-    for start in range(0, len(items), _BATCH):
-        batch = items[start : start + _BATCH]
-        try:
-            spelled, ids = _spelled(batch, start, tokenizer, param, spelling)
-        except InvalidRequest:
-            for index, item in enumerate(batch, start):  # the slow way names the item
-                try:
-                    _spelled([item], index, tokenizer, f"{param}[{index}]", spelling)
-                except InvalidRequest as error:
-                    raise InvalidRequest(str(error), param) from None
-            raise
-        tokens.append(np.array(ids, np.int32))
-        lengths[start : start + _BATCH] = spelled
-    return np.concatenate(tokens), lengths
 
 
 def _spelled(
