@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from logitry.contract.schemas import TypeSchema
+from logitry.contract.schemas import parsed_under
 
 FinishReason = Literal["stop", "length", "error"]
 
@@ -24,19 +24,19 @@ class _Parsing:
     """Kept apart from the dataclass's fields, which are plain data. The reader's thread does the work."""
 
     __slots__ = ("_parsed", "_schema")
-    _schema: TypeSchema
+    _schema: str
     text: str
 
     @property
     def parsed(self) -> Any:
-        """The validated value, if `guided_json` was a type and the output ended with `stop`."""
+        """The value of the JSON, if the output ended with `stop` under `guided_json`. A type gives an instance."""
         if not hasattr(self, "_parsed"):
-            self._parsed = self._schema.parse(self.text) if hasattr(self, "_schema") else None
+            self._parsed = parsed_under(self._schema, self.text) if hasattr(self, "_schema") else None
         return self._parsed
 
 
 def set_type(output: _Parsing, guided_json: str | None) -> None:
-    if isinstance(guided_json, TypeSchema):
+    if guided_json is not None:
         output._schema = guided_json
 
 

@@ -7,6 +7,9 @@ from typing import Any, Self
 from logitry.contract import checks
 from logitry.contract.errors import InvalidRequest
 
+# On each side of a number's point, so that it ends. Any 64-bit integer fits, and any double as Python prints it.
+MOST_DIGITS = 20
+
 
 class TypeSchema(str):
     """The text of a Python type's schema, which remembers how to validate a value of that type."""
@@ -18,13 +21,6 @@ class TypeSchema(str):
         schema.adapter = adapter
         return schema
 
-    def parse(self, text: str) -> Any:
-        """None if one of the type's own validators, which no schema shows, rejects the text."""
-        try:
-            return self.adapter and self.adapter.validate_json(text)
-        except ValueError:
-            return None
-
     def __deepcopy__(self, _: object) -> Self:
         return self
 
@@ -35,6 +31,16 @@ class TypeSchema(str):
         except (pickle.PicklingError, AttributeError, TypeError):
             return TypeSchema, (str(self), None)
         return TypeSchema, (str(self), self.adapter)
+
+
+def parsed_under(schema: str, text: str) -> Any:
+    """None if the text is rejected, as by one of a type's own validators, which no schema shows."""
+    try:
+        if isinstance(schema, TypeSchema):
+            return schema.adapter and schema.adapter.validate_json(text)
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return None
 
 
 def schema_text(name: str, value: Any) -> str:
