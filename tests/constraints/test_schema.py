@@ -99,7 +99,7 @@ EXACT = {
 @pytest.mark.parametrize("name", EXACT)
 def test_a_keyword_admits_the_valid_values_and_no_others(name):
     schema, values = EXACT[name]
-    language, judge = Language(schema), validator(schema)
+    language, judge = Language(schema, disable_additional_properties=False), validator(schema)
     verdicts = list(map(judge.is_valid, values))
     assert {True, False} == set(verdicts) and [value in language for value in values] == verdicts
     assert all(judge.is_valid(json.loads(text)) for text in language.texts(random.Random(0), 10))
@@ -125,7 +125,7 @@ def test_other_dialects_of_patterns(pattern, inside, outside):
 
 def test_a_key_has_one_spelling():
     """Or an unlisted key could stand in for a listed one, with a value of another type."""
-    language = Language({"properties": {"a": INTEGER}})
+    language = Language({"properties": {"a": INTEGER}, "additionalProperties": True})
     assert language.has_text('{"b": "x"}') and not language.has_text(r'{"\u0061": "x"}')
 
 
@@ -159,6 +159,34 @@ def test_bounds_hold_at_their_edges(low, high, others, flags):
     assert all(judge.is_valid(json.loads(text)) for text in texts)
 
 
+@pytest.mark.parametrize("kind", ["integer", "number"])
+@pytest.mark.parametrize(
+    "keywords",
+    [{}, {"minimum": 0}, {"exclusiveMinimum": 0.5}, {"maximum": 9}, {"maximum": 1e300}, {"multipleOf": 0.01}],
+    ids=str,
+)
+def test_a_number_cannot_run_on(kind, keywords):
+    language = Language({"type": kind, **keywords})
+    long = [f"{sign}{start}{digit * 40}" for sign in ("", "-") for start in ("5", "5.", "5e") for digit in "05"]
+    assert 5 in language and not any(map(language.has_text, [*long, f"{'9' * 20}e299"]))
+
+
+@pytest.mark.parametrize(
+    ("keywords", "text"),
+    [
+        (INTEGER, str(2**64 - 1)),
+        ({}, "-0.00012345678901234567"),
+        ({}, "1.2345678901234567e+299"),
+        ({"minimum": 10**40}, str(2 * 10**40)),
+        ({"exclusiveMaximum": 1 - 10**25, "type": "integer"}, str(-(10**25))),
+        ({"minimum": 5, "maximum": 10**25}, str(10**25 - 10**10)),
+        ({"minimum": 1e-25, "maximum": 3e-25}, f"0.{'0' * 24}2"),
+    ],
+)
+def test_a_long_number_that_is_needed_can_be_written(keywords, text):
+    assert Language({"type": "number", **keywords}).has_text(text)
+
+
 def test_decimal_multiples_are_exact():
     language = Language({"type": "number", "multipleOf": 0.01, "minimum": 0})
     assert [value in language for value in (19.99, 0.07, 3, 0.001, -1)] == [True, True, True, False, False]
@@ -190,12 +218,32 @@ def test_a_tag_is_written_even_if_it_has_a_default():
         ({"properties": {"a": INTEGER}, "additionalProperties": STRING}, {"c": "x"}, {"c": 1}),
         (unique(record(a={"type": ["null", "boolean"]})), [{"a": None}, {"a": True}], [{}]),
         ({"type": "object"}, {"any": 1}, []),
+        ({"type": "object", "properties": {}}, {"any": 1}, []),
+        ({"properties": {"a": False}}, {"any": 1}, {"a": 1}),
+        ({"required": ["a"]}, {"a": 1, "any": 1}, {"any": 1}),
+        ({"properties": {"a": INTEGER}, "additionalProperties": True}, {"any": 1}, {"a": "x"}),
+        ({"properties": {"a": INTEGER}, "patternProperties": {"^x": INTEGER}}, {"x1": 1}, {"x1": "x"}),
+        ({"properties": {"a": INTEGER, "b": False}, "minProperties": 2}, {"a": 1, "c": 1}, {"a": 1}),
+        ({"properties": {"a": {}, "b": {"minLength": 1}}}, {}, {"c": 1}),
+        ({"properties": {"a": INTEGER}, "dependentRequired": {"a": ["b"]}}, {"a": 1, "b": 1}, {"c": 1}),
+        ({"anyOf": [{"properties": {"a": INTEGER}}, {"properties": {"b": INTEGER}}]}, {"b": 1}, {"c": 1}),
+        ({"oneOf": [{"properties": {"a": INTEGER}}, {"properties": {"b": INTEGER}}]}, {"a": 1, "b": "x"}, {"c": 1}),
+        (
+            {"$ref": "#/$defs/base", "properties": {"b": INTEGER}, "$defs": {"base": {"properties": {"a": INTEGER}}}},
+            {"a": 1, "b": 1},
+            {"a": 1, "c": 1},
+        ),
         ({"properties": {"a": INTEGER}, "not": {"properties": {"a": {"const": 1}, "b": STRING}}}, {"a": 2}, {"b": 1}),
     ],
 )
 def test_closed_objects(schema, inside, outside):
-    language = Language(schema, disable_additional_properties=True)
+    language = Language(schema)
     assert inside in language and outside not in language
+
+
+def test_a_function_that_lists_no_parameters_takes_none(compiled):
+    constraint = compiled(guided_grammar=embedded("start", {"properties": {}}, True, None, "tools"))
+    assert constraint.match([], b"{}") is not None and constraint.match([], b'{"a": 1}') is None
 
 
 def test_keys_come_in_the_order_of_the_schema():
@@ -248,13 +296,48 @@ def test_an_embedded_schema_is_expanded(compiled):
         ({"type": "integer", "minimum": 3, "maximum": 1}, "no value is valid"),
         ({"type": "object", "required": ["a"], "properties": {"a": {"$ref": "#"}}}, "no value is valid"),
         ({"$ref": "#/$defs/missing"}, "missing"),
-        ({"x-guidance": {"lenient": True}}, "x-guidance"),
         ({"description": "a" * 500_000}, "limit of 500000"),
     ],
 )
 def test_what_cannot_be_enforced_is_named(compiled, schema, saying):
     with refused("guided_json", saying):
         compiled(guided_json=schema)
+
+
+@pytest.mark.parametrize(
+    ("schema", "saying"),
+    [
+        ({"name": "string", "age": "number"}, '"properties": {"name": {"type": "string"}}'),
+        ({"title": "Dune", "year": 1965}, '"properties": {"year": {"type": "number"}}'),
+        ({"title": "str", "description": "str"}, '"properties": {"title": {"type": "string"}}'),
+        ({"type": "string", "age": "int"}, '"properties": {"age": {"type": "integer"}}'),
+        ({"type": "object", "city": STRING, "required": ["city"]}, '"properties": {"city"'),
+        (record(address={"street": "Main"}), '"properties": {"street"'),
+        ({"type": "array", "items": {"description": "string", "price": "float"}}, '"properties": {"price"'),
+        (record(name="string"), 'write {"type": "string"}'),
+        ({"name": "person", "strict": True, "schema": record()}, 'under "schema"'),
+        ({"type": "json_schema", "json_schema": {"schema": record()}}, 'under "json_schema"'),
+        ({"name": "f", "description": "Does it", "parameters": record()}, 'under "parameters"'),
+    ],
+)
+def test_what_only_looks_like_a_schema_is_refused(compiled, schema, saying):
+    with refused("guided_json", saying):
+        compiled(guided_json=schema)
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        {},
+        {"title": "Anything", "$comment": "string"},
+        record(a={"description": "Anything", "optional": True}),
+        record(a={"x-order": 1}),
+        record(a={"type": "integer", "javaType": "int", "unit": "kg"}),
+        {"$ref": "#/thing", "thing": {"type": "object"}},
+    ],
+)
+def test_annotations_and_extensions_are_no_mistake(schema):
+    assert {"a": 1} in Language(schema)
 
 
 KEYWORDS = """type enum $ref $id $schema allOf oneOf not if discriminator minimum exclusiveMaximum multipleOf

@@ -151,7 +151,9 @@ def test_the_dates_are_those_of_the_calendar():
 def test_a_type_has_its_own_keys_and_writes_those_that_may_be_null():
     values = [{"customer": "Ana", "city": None}, {"customer": "Ana"}, {"customer": "Ana", "city": None, "order": 3}]
     assert [value in Language(Order) for value in values] == [True, False, False]
-    assert [value in Language(Order.model_json_schema()) for value in values] == [True, True, True]
+    assert [value in Language(Order.model_json_schema()) for value in values] == [True, False, False]
+    assert all(value in Language(Order.model_json_schema(), disable_additional_properties=False) for value in values)
+    assert {"any": 1} not in Language(pydantic.create_model("Empty"))
 
 
 @pytest.mark.parametrize("search", [{"n": 3, "seed": 1}, {"beam_width": 3, "n": 3}])
@@ -163,12 +165,18 @@ def test_an_output_has_its_value(micro_llm, search):
             assert json.dumps(dataclasses.asdict(output))
 
 
+@pytest.mark.parametrize("schema", [{"const": {"a": [1, "é"]}}, '{"const": {"a": [1, "é"]}}'])
+def test_a_plain_schema_gives_plain_values(micro_llm, schema):
+    [output] = micro_llm.generate("a", SamplingParams(guided_json=schema, max_tokens=40))[0].outputs
+    assert output.parsed == {"a": [1, "é"]} == pickle.loads(pickle.dumps(output)).parsed
+
+
 def test_other_outputs_have_no_value(micro_llm):
     def never(value):
         raise ValueError
 
     rejected = Annotated[bool, pydantic.AfterValidator(never)]
-    for kind, most, reason in [(Point, 2, "length"), ({"type": "boolean"}, 9, "stop"), (rejected, 9, "stop")]:
+    for kind, most, reason in [(Point, 2, "length"), ({"const": [1, 2, 3]}, 2, "length"), (rejected, 9, "stop")]:
         params = pickle.loads(pickle.dumps(given := SamplingParams(guided_json=kind, max_tokens=most)))
         for result in micro_llm.generate(["a", "a"], [params, given]):
             assert (result.outputs[0].finish_reason, result.outputs[0].parsed) == (reason, None)

@@ -47,10 +47,10 @@ def test_a_tools_arguments_are_closed(server):
     assert arguments == {'{"n": true}', '{"n": null}'}
 
 
-def test_the_server_can_close_schemas_by_default(tiny_model, server):
-    with serving(tiny_model, "--dtype", "float32", "--disable-additional-properties") as closing:
-        assert texts(closing, guided_json=OPEN) == texts(server, guided_json=CLOSED) != texts(server, guided_json=OPEN)
-        assert texts(closing, guided_json=OPEN, disable_additional_properties=False) == texts(server, guided_json=OPEN)
+def test_the_server_can_open_schemas_by_default(tiny_model, server):
+    with serving(tiny_model, "--dtype", "float32", "--no-disable-additional-properties") as opening:
+        assert texts(server, guided_json=OPEN) == texts(server, guided_json=CLOSED) != texts(opening, guided_json=OPEN)
+        assert texts(opening, guided_json=OPEN, disable_additional_properties=True) == texts(server, guided_json=OPEN)
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from logitry.constraints import regex
 from logitry.constraints.guards import Allowance, check_length
 from logitry.constraints.schema.arguments import ArgumentsWriter, Syntax
+from logitry.constraints.schema.closing import Closing
 from logitry.constraints.schema.keywords import read
 from logitry.constraints.schema.lark import has_text
 from logitry.constraints.schema.shapes import unenforceable
@@ -23,11 +24,10 @@ from logitry.contract.schemas import TypeSchema, schema_text
 # A pattern with a limit on its length needs the fuel, and a union of large objects needs the items.
 SCHEMA_ALLOWANCE = Allowance(fuel=5_000_000, items=250_000, items_in_row=10_000)
 
-_DEFAULT_LAYOUT = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
 _TEXT, _FLAG = r'"(?:[^"\\]|\\.)*+"', "(?:true|false)"
 _SYNTAX = rf"\[(?:{_TEXT}, ){{4}}(?:null|{_TEXT}), {_FLAG}, \[(?:\[{_TEXT}, \d+\](?:, )?)*\]\]"
 _EMBEDDED = re.compile(
-    rf"^(?P<rule>\w+): %schema (?P<options>\[{_FLAG}, (?:null|{_TEXT})(?:, {_SYNTAX})?\]) (?P<schema>.*)", re.MULTILINE
+    rf"^(?P<rule>\w+): %schema (?P<options>\[[012], (?:null|{_TEXT})(?:, {_SYNTAX})?\]) (?P<schema>.*)", re.MULTILINE
 )
 
 
@@ -35,22 +35,20 @@ class SchemaSource(NamedTuple):
     """All that a request's grammar depends on. Its repr is the grammar's key in the cache."""
 
     text: str
-    closed: bool = False
+    closing: Closing = Closing.NONE
     whitespace: str | None = None
 
     @classmethod
     def of(cls, params: SamplingParams) -> "SchemaSource":
-        closed = params.disable_additional_properties or isinstance(params.guided_json, TypeSchema)
-        return cls(str(params.guided_json), closed, params.guided_whitespace_pattern)
+        closing = _closing(params.disable_additional_properties, isinstance(params.guided_json, TypeSchema))
+        return cls(str(params.guided_json), closing, params.guided_whitespace_pattern)
 
 
 def schema_grammar(source: SchemaSource, syntax: Syntax | None = None) -> str:
     """The grammar in llguidance's Lark. This can take any time and memory, so it runs in a worker."""
     check_length(source.text, "guided_json")
     schema = json.loads(source.text)
-    if schema.get("x-guidance", _DEFAULT_LAYOUT) != _DEFAULT_LAYOUT:
-        raise InvalidRequest("guided_json has the keyword x-guidance, which is not supported", "guided_json")
-    writer = Writer(None if source.whitespace is None else _whitespace(source.whitespace), source.closed)
+    writer = Writer(None if source.whitespace is None else _whitespace(source.whitespace), source.closing)
     writer = writer if syntax is None else ArgumentsWriter(syntax, writer)
     try:
         return writer.grammar.text(writer.top(read(schema)))
@@ -62,14 +60,15 @@ def embedded(
     rule: str, schema: Any, closed: bool, whitespace: str | None, param: str, syntax: Syntax | None = None
 ) -> str:
     """A line of Lark that defines `rule` by the schema, once `expand_schemas` has been over it."""
-    return f"{rule}: %schema {json.dumps([closed, whitespace, *filter(None, [syntax])])} {schema_text(param, schema)}"
+    options = [_closing(closed, is_signature=param == "tools"), whitespace, *filter(None, [syntax])]
+    return f"{rule}: %schema {json.dumps(options)} {schema_text(param, schema)}"
 
 
 def expand_schemas(lark: str) -> str:
     def expanded(line: re.Match[str]) -> str:
         try:
-            closed, whitespace, *syntax = json.loads(line["options"])
-            source = SchemaSource(schema_text("guided_json", line["schema"]), closed, whitespace)
+            closing, whitespace, *syntax = json.loads(line["options"])
+            source = SchemaSource(schema_text("guided_json", line["schema"]), Closing(closing), whitespace)
             return f"{line['rule']}: %lark {{\n{schema_grammar(source, *map(Syntax._make, syntax))}\n}}"
         except ValueError as error:
             if getattr(error, "param", None) == "guided_whitespace_pattern":
@@ -77,6 +76,10 @@ def expand_schemas(lark: str) -> str:
             raise InvalidRequest(str(error).replace("guided_json", "guided_grammar"), "guided_grammar") from None
 
     return _EMBEDDED.sub(expanded, lark)
+
+
+def _closing(closed: bool, is_signature: bool) -> Closing:
+    return Closing.ALL if is_signature else Closing.LISTED if closed else Closing.NONE
 
 
 def _whitespace(pattern: str) -> str:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from logitry.constraints.schema.closing import Closing
 from logitry.constraints.schema.lark import Alternative, Alternatives, literal
 from logitry.constraints.schema.shapes import Array, Constants, Node, Number, Object, Shape, String, spelling
 from logitry.constraints.schema.writer import Writer
@@ -50,7 +51,7 @@ def symbols(text: str, special: Mapping[str, int], named: Callable[[str], str] =
 
 class ArgumentsWriter(Writer):
     def __init__(self, syntax: Syntax, inner: Writer) -> None:
-        super().__init__(None, is_closed=True, grammar=inner.grammar)
+        super().__init__(None, Closing.ALL, inner.grammar)
         self._syntax, self._special, self._json = syntax, dict(syntax.special), inner
         self.marks = self.marks._replace(comma=self._fixed(syntax.comma), colon=self._fixed(syntax.after_key))
         if not syntax.is_nested:

@@ -9,6 +9,7 @@ from typing import Any
 
 from logitry.constraints.schema import formats
 from logitry.constraints.schema.algebra import all_of, complement, difference, exactly_one, intersection, union
+from logitry.constraints.schema.mistakes import not_a_schema, refuse_mistaken
 from logitry.constraints.schema.patterns import in_python_syntax
 from logitry.constraints.schema.references import LATEST_DRAFT, Document, Scope
 from logitry.constraints.schema.shapes import (
@@ -76,9 +77,10 @@ class _Nodes:
         if isinstance(schema, bool):
             return ANY if schema else NOTHING
         if not isinstance(schema, dict):
-            raise unenforceable(f"a schema must be an object or a boolean, not {json.dumps(schema)[:100]}")
+            raise not_a_schema(schema)
         if id(schema) not in self._by_identity:
             keywords = {keyword: value for keyword, value in schema.items() if keyword in _KEYWORDS}
+            refuse_mistaken(schema, keywords, is_whole=schema is self.document.root)
             node = Node(lambda: self._shapes(keywords, scope)) if keywords else ANY
             self._by_identity[id(schema)] = self._by_text.setdefault((json.dumps(keywords), scope), node)
         return self._by_identity[id(schema)]
@@ -193,7 +195,8 @@ class _Schema:
     def _applied(self, keyword: str, shapes: Shapes) -> Shapes:
         match keyword:
             case "properties" if any(isinstance(shape, Object) for shape in shapes):
-                return intersection(shapes, _if_object(Object(declared=tuple(self._keywords[keyword]))))
+                allowed = tuple(name for name, schema in self._keywords[keyword].items() if schema is not False)
+                return intersection(shapes, _if_object(Object(declared=allowed)))
             case "const":
                 return intersection(shapes, (constant(self._keywords[keyword]),))
             case "enum":

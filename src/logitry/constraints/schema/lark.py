@@ -10,6 +10,7 @@ from typing import NamedTuple
 from llguidance import LLMatcher, LLParserLimits, LLTokenizer
 
 from logitry.constraints.schema.shapes import unenforceable
+from logitry.resources.tenant_cache import tenant_cache
 
 _RULE = re.compile(r"\br\d+\b")
 _SYMBOL = re.compile(r"\b(?:r|T)\d+\b")
@@ -120,7 +121,7 @@ def repeated(symbols: str, least: int, most: int | None) -> list[str]:
     return [""] * (least <= 0) + [some] * (most is None or most >= fewest)
 
 
-@functools.lru_cache(512)
+@tenant_cache(512)
 def has_text(definition: str, lines: tuple[str, ...] = ()) -> bool | None:
     """Whether a terminal's or a %json's definition matches anything, or None if that costs llguidance too much."""
     grammar = f"start: {definition}" if definition.startswith("%json") else f"start: T\nT: {definition}"

@@ -1,6 +1,5 @@
 """Terminals for JSON numbers. A bound holds both for the text and for the double that a parser makes of it."""
 
-import functools
 import itertools
 import json
 import math
@@ -12,10 +11,10 @@ from fractions import Fraction
 
 from logitry.constraints.schema.lark import has_text, literal
 from logitry.constraints.schema.shapes import EXACT_INTEGERS, Bound, Number, exact, spelling, unenforceable
+from logitry.contract.schemas import MOST_DIGITS
+from logitry.resources.tenant_cache import tenant_cache
 
-_WHOLE = "(?:0|[1-9][0-9]*)"
 _FRACTION = r"(?:\.[0-9]+)?"
-_EXPONENT = "(?:[eE][+-]?[0-2]?[0-9]{1,2})?"  # a larger one would be read as infinity
 _NEVER_WHOLE = r"/-?[0-9]{1,9}\.[0-9]{0,5}[1-9]/"  # 15 digits survive as a double
 _LARGEST = 10**30  # a bound further out is brought in to here
 _DECIMALS = 30  # and one with more is rounded inwards
@@ -48,7 +47,7 @@ def _spelled(shape: Number) -> tuple[str, ...]:
     return texts
 
 
-@functools.lru_cache(64)
+@tenant_cache(64)
 def listed(shape: Number) -> tuple[str, ...]:
     """The spellings of its values, or of those nearest to 0 if there are many."""
     step = shape.step or min([Fraction(1), *(step / 10 for step in shape.avoided_steps if step % 1)])
@@ -83,9 +82,7 @@ def _multiples(shape: Number, step: Fraction) -> str | None:
     if step.numerator > _LARGEST_STEP or high - low < 2:
         return None
     kind, number = ("number", float) if step % 1 else ("integer", int)
-    schema = {"type": kind, "multipleOf": number(step)}
-    schema |= {"minimum": number(low * step)} if shape.low else {}
-    schema |= {"maximum": number(high * step)} if shape.high else {}
+    schema = {"type": kind, "multipleOf": number(step), "minimum": number(low * step), "maximum": number(high * step)}
     definition = f"%json {json.dumps(schema | {'x-guidance': {'whitespace_flexible': False}})}"
     return definition if has_text(definition) else None
 
@@ -100,7 +97,11 @@ def _intersected(in_range: str | None, others: list[str], is_known: bool = False
 def _in_range(shape: Number) -> str | None:
     whole = shape.step == 1
     if not (shape.low or shape.high):
-        return f"/-?{_WHOLE}/" if whole else f"/-?{_WHOLE}{_FRACTION}{_EXPONENT}/"
+        if whole:
+            return f"/-?{_unsigned(MOST_DIGITS, 0)}/"
+        # A larger exponent would be read as infinity.
+        small, large = "(?:[eE][+-]?[0-9]{1,2})?", "[eE][+-]?[0-2][0-9]{2}"
+        return f"/-?(?:{_unsigned(MOST_DIGITS, MOST_DIGITS)}{small}|{_unsigned(1, MOST_DIGITS)}{large})/"
     low: float | Fraction
     high: float | Fraction
     low, high = _in_steps(shape, Fraction(1)) if whole else (_least(shape.low, 1), -_least(shape.high, -1))
@@ -123,10 +124,17 @@ def _least(bound: Bound | None, sign: int) -> float | Fraction:
 def _magnitudes(least: float | Fraction, most: float | Fraction, whole: bool) -> str:
     fraction = "" if whole else _FRACTION
     parts = [f"/{'|'.join(_at_least(*_digits(least), fraction))}/"] if least else []
+    edges = [_digits(least), _digits(10 * least // 1)]  # with room above a lower bound that is long itself
     if most != math.inf:
-        most = _LARGEST if least < _LARGEST < most else most
-        parts.append(f"/{'|'.join(_at_most(*_digits(most), fraction))}/")
-    return " & ".join(parts) or f"/{_WHOLE}{fraction}/"
+        edges.append(_digits(_LARGEST if least < _LARGEST < most else most))
+        parts.append(f"/{'|'.join(_at_most(*edges[-1], fraction))}/")
+    before, after = (max(MOST_DIGITS, *map(len, sides)) for sides in zip(*edges, strict=True))
+    return " & ".join([*parts, f"/{_unsigned(before, 0 if whole else after)}/"])
+
+
+def _unsigned(before: int, after: int) -> str:
+    """With at most so many digits before the point, and after it."""
+    return f"(?:0|[1-9][0-9]{{0,{before - 1}}})" + rf"(?:\.[0-9]{{1,{after}}})?" * bool(after)
 
 
 def _digits(number: float | Fraction) -> tuple[str, str]:

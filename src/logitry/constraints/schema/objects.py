@@ -5,7 +5,6 @@ the members so far can leave, or the parser would have to follow them all at onc
 """
 
 from collections import defaultdict
-from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
 from logitry.constraints.schema.algebra import all_of, complement, value_at
@@ -18,21 +17,6 @@ if TYPE_CHECKING:
 
 _MOST_COUNTED = 32  # listed keys, where each count of them needs a rule of its own
 _MOST_REGIONS = 64  # sets of keys that patterns tell apart
-
-
-def closed(shape: Object) -> Object | None:
-    """With only its declared keys unless it speaks of others, and with every key whose value may be null."""
-    if shape.declared is None:
-        return shape
-    if shape.most is None:
-        nullable = {name for name in shape.declared if shape.members[name].admits(None)}
-        shape = replace(shape, required=shape.required | nullable)
-    kept = shape.required.union(shape.declared or ())
-    if shape.evaluated or shape.least > len(kept):
-        return shape
-    if shape.invented.difference(shape.declared or ()):
-        return None
-    return replace(shape, listed=tuple(each for each in shape.listed if each[0] in kept), rules=(Rule(ANY, NOTHING),))
 
 
 class _Family:

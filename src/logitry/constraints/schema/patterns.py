@@ -1,11 +1,11 @@
 """A schema's patterns, which come in the dialects of JavaScript, Rust and PCRE, put into Python's."""
 
-import functools
 import re
 
 from logitry.constraints import characters
 from logitry.constraints.characters import Characters
 from logitry.constraints.schema.shapes import unenforceable
+from logitry.resources.tenant_cache import tenant_cache
 
 _ESCAPE = r"\\[pP](?:\{[^}]*\}|\w) | \\[xuU]\{[0-9a-fA-F]+\} | \\x\w\w | \\u\w{4} | \\U\w{8} | \\[0-9]+ | \\."
 _POSIX_CLASS = r"\[:\^?[a-z]+:\]"
@@ -23,7 +23,7 @@ _TOKEN = re.compile(
 _SHORTHAND = re.compile(rf"\\[dDsSwWpP]|{_POSIX_CLASS}")
 
 
-@functools.lru_cache(1024)
+@tenant_cache(1024)
 def in_python_syntax(pattern: str) -> str:
     try:
         translated = _translated(pattern)
@@ -84,7 +84,7 @@ def _escape(text: str) -> str:
     return r"\Z" if text == r"\z" else text
 
 
-@functools.lru_cache(64)
+@tenant_cache(64)
 def _named_set(name: str) -> Characters:
     """A Unicode property or a POSIX class, from the tables of the tokenizer's regex engine."""
     from tokenizers import Regex

@@ -31,7 +31,7 @@ class Scope(NamedTuple):
 class Document:
     def __init__(self, root: Any) -> None:
         self.scope = Scope("", LATEST_DRAFT).inside(root)
-        self._root = root
+        self.root = root
         self._named: dict[tuple[str, str], tuple[Any, Scope]] = {(self.scope.base, ""): (root, self.scope)}
         self._is_indexed = False
 
@@ -40,7 +40,7 @@ class Document:
         anchor, *steps = unquote(fragment).split("/")
         if (address, anchor) not in self._named and not self._is_indexed:
             self._is_indexed = True
-            self._index(self._root, self.scope)
+            self._index(self.root, self.scope)
         try:
             schema, scope = self._named[address, anchor]
             for step in steps:

@@ -1,6 +1,5 @@
 """Terminals for JSON strings. Each character has one spelling, that of json.dumps, so `&` and `~` keep their sense."""
 
-import functools
 import hashlib
 import json
 import re
@@ -13,6 +12,7 @@ from logitry.constraints.patterns import written_set
 from logitry.constraints.schema.lark import LONGEST, Grammar, has_text, literal
 from logitry.constraints.schema.shapes import String, spelling, unenforceable
 from logitry.contract.errors import InvalidRequest
+from logitry.resources.tenant_cache import tenant_cache
 
 _ESCAPED = {point: json.dumps(chr(point))[2:-1] for point in [*range(32), ord('"'), ord("\\")]}
 _UNESCAPED = characters.complement(characters.union((point, point + 1) for point in _ESCAPED))
@@ -88,7 +88,7 @@ class _Search(NamedTuple):
     is_large: bool  # whether it has a class such as all of Unicode's letters
 
 
-@functools.lru_cache(256)
+@tenant_cache(256)
 def _searched(pattern: str, negated: bool, alphabet: Characters, raw: bool = False) -> _Search:
     lines: dict[str, None] = {}
     sizes = [0]
@@ -109,7 +109,7 @@ def _searched(pattern: str, negated: bool, alphabet: Characters, raw: bool = Fal
     return _Search(f"({expression})", tuple(lines), max(sizes) > _LARGE_CLASS)
 
 
-@functools.lru_cache(1024)
+@tenant_cache(1024)
 def _character(members: Characters, raw: bool = False) -> str:
     if raw:
         return written_set(members)

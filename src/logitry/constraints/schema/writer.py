@@ -6,8 +6,9 @@ from typing import NamedTuple
 from logitry.constraints.schema import numbers, strings
 from logitry.constraints.schema.arrays import Arrays
 from logitry.constraints.schema.catalogs import catalog_string
+from logitry.constraints.schema.closing import Closing, closed
 from logitry.constraints.schema.lark import Alternative, Alternatives, Grammar, literal
-from logitry.constraints.schema.objects import Objects, closed
+from logitry.constraints.schema.objects import Objects
 from logitry.constraints.schema.shapes import Array, Constants, Node, Number, Object, Shapes, String, spelling
 
 
@@ -21,7 +22,7 @@ class Punctuation(NamedTuple):
 
 
 class Writer:
-    def __init__(self, whitespace: str | None, is_closed: bool, grammar: Grammar | None = None) -> None:
+    def __init__(self, whitespace: str | None, closing: Closing, grammar: Grammar | None = None) -> None:
         """`whitespace` is a terminal's definition. With none, the layout is that of json.dumps."""
         self.grammar = grammar or Grammar()
         marks = [literal(mark) for mark in (", ", ": ", *"[]{}")]
@@ -30,7 +31,7 @@ class Writer:
                 form.replace("_", f"({whitespace})") for form in ('_","_', '_":"_', '"["_', '_"]"', '"{"_', '_"}"')
             ]
         self.marks = Punctuation(*map(self.grammar.terminal, marks))
-        self._is_closed = is_closed
+        self._closing = closing
         self._arrays, self._objects = Arrays(self), Objects(self)
 
     def top(self, node: Node) -> str:
@@ -47,8 +48,7 @@ class Writer:
 
     def shapes(self, node: Node) -> Shapes:
         """As they are written: closed, if that is asked for."""
-        shapes = (closed(each) if self._is_closed and isinstance(each, Object) else each for each in node.shapes)
-        return tuple(filter(None, shapes))
+        return closed(node.shapes, self._closing)
 
     def has_scalar(self, node: Node) -> bool:
         return any(isinstance(definition, str) for definition in self._scalars(node))
