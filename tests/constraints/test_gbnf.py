@@ -177,11 +177,11 @@ def test_free_text_between_nested_parts_stays_one_lexeme(grammar):
     assert not any(isinstance(part, lexemes.Lexeme) and part.pattern == wide for part in parts)
 
 
-def test_a_grammar_too_ambiguous_to_follow_exactly_is_still_accepted(tiny_model):
+def test_a_grammar_too_ambiguous_to_follow_is_refused(tiny_model):
     grammar = 'root ::= text text text end\ntext ::= [^!]{0,300}\nend ::= "(" end ")" | "the end" | "!"'
     compiler = ConstraintCompiler(Tokenizer(open_checkpoint(tiny_model)))
-    constraint = compiler.compile(SamplingParams(guided_grammar=grammar), 1)
-    assert constraint.match([], b"so!") is not None and constraint.match([], b"so") is None
+    with refused("guided_grammar", "too complex"):
+        compiler.compile(SamplingParams(guided_grammar=grammar), 1)
 
 
 def test_large_grammars(compiled):

@@ -1,6 +1,5 @@
 """Sets of characters, as sorted bounds: (a, b, c, d) holds the code points in range(a, b) and range(c, d)."""
 
-import functools
 import itertools
 import re
 from bisect import bisect, bisect_left
@@ -8,6 +7,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 import numpy as np
+
+from logitry.resources.tenant_cache import tenant_cache
 
 Characters = tuple[int, ...]
 
@@ -47,7 +48,7 @@ def holds(characters: Characters, point: int) -> bool:
     return bisect(characters, point) % 2 == 1
 
 
-@functools.lru_cache(256)
+@tenant_cache(256)
 def partition(sets: frozenset[Characters]) -> list[tuple[Characters, list[Characters]]]:
     """The largest pieces that no set divides, each with the sets that hold it."""
     listed = sorted(sets)
@@ -63,7 +64,7 @@ def partition(sets: frozenset[Characters]) -> list[tuple[Characters, list[Charac
     return [(tuple(bounds), [listed[number] for number in owners]) for owners, bounds in pieces.items()]
 
 
-@functools.cache
+@tenant_cache(64)
 def shorthand(letter: str, ascii_only: bool) -> Characters:
     """What `re` means by \\d, \\w, \\s and their capitals."""
     if letter.isupper():
@@ -79,7 +80,7 @@ def in_any_case(characters: Characters, ascii_only: bool) -> Characters:
     return union([characters, *((form, form + 1) for span in places for place in span for form in forms[place])])
 
 
-@functools.cache
+@tenant_cache(64)
 def _cases(end: int) -> tuple[list[int], list[list[int]]]:
     """The letters with several cases, and each one's forms."""
     families: dict[str, list[int]] = {}

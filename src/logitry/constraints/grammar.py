@@ -24,8 +24,10 @@ from logitry.constraints.translation import Grammar, Source, TokenNames, refusal
 from logitry.constraints.workers import WORKERS
 from logitry.contract.errors import InvalidRequest
 from logitry.contract.params import SamplingParams
+from logitry.contract.tenants import acting_for, current_tenant
 from logitry.resources.lru import ByteLimitedCache
 from logitry.resources.machine import usable_cores
+from logitry.resources.tenant_cache import tenant_cache
 from logitry.text.tokenizer import Tokenizer
 
 _CACHE_BYTES = 32 << 20  # for grammars, and again for masks
@@ -66,7 +68,8 @@ class _Tokens:
             self.text_pieces[token] = b""
         self._byte_tokens = {piece[0]: token for token, piece in enumerate(self.text_pieces) if len(piece) == 1}
         self._tokenizer = tokenizer
-        self._cached_spelling = functools.lru_cache(4096)(self._spelling)
+        self._cached_spelling = tenant_cache(4096)(self._spelling)
+        self.has_tenants = False
 
     @functools.cached_property
     def names(self) -> TokenNames:
@@ -76,7 +79,8 @@ class _Tokens:
 
     def __call__(self, forced: bytes) -> list[int]:
         """Where a grammar forces a text, llguidance allows only this spelling of it."""
-        return self._cached_spelling(forced[:_MOST_FORCED_BYTES])
+        is_for_unknown_tenant = self.has_tenants and not current_tenant()  # as on llguidance's own threads
+        return (self._spelling if is_for_unknown_tenant else self._cached_spelling)(forced[:_MOST_FORCED_BYTES])
 
     def _spelling(self, forced: bytes) -> list[int]:
         text = forced.decode(errors="ignore")
@@ -105,17 +109,10 @@ class GrammarCompiler:
 
     def compile(self, field: str, params: SamplingParams, prompts: int, any_spelling: bool) -> "GrammarConstraint":
         text = SchemaSource.of(params) if field == "guided_json" else getattr(params, field)
-        source = Source(field, text, any_spelling, opens_with_space=self._opens_with_space)
-        try:
-            return self._constraint(source, prompts)
-        except InvalidRequest as error:
-            if not (source.is_gbnf and str(error).startswith(f"{field} is too complex")):
-                raise
-        # llguidance would force for ever a greedy lexeme that cannot end.
-        return self._constraint(source._replace(greedy=True, any_spelling=True), prompts)
-
-    def _constraint(self, source: Source, prompts: int) -> "GrammarConstraint":
-        digest = hashlib.sha256(repr(source).encode()).digest()
+        source = Source(field, text, any_spelling, self._opens_with_space)
+        self.tokens.has_tenants |= bool(current_tenant())
+        # With the tenant, since masks are looked up on the engine's thread, which acts for none.
+        digest = hashlib.sha256(repr((current_tenant(), source)).encode()).digest()
         names = self.tokens.names if source.field == "guided_grammar" or self.tokens.first_marker else TokenNames()
         grammar = self._grammars.get(digest, lambda: WORKERS.run(translated, source, names, param=source.field))
         if not grammar.is_quick:  # so its first lexer must last for all the prompts
@@ -135,6 +132,7 @@ class GrammarConstraint:
     def __init__(self, compiler: GrammarCompiler, grammar: Grammar, source: Source, digest: bytes) -> None:
         self.compiler, self.grammar, self.digest = compiler, grammar, digest
         self.field, self.any_spelling = source.field, source.any_spelling
+        self.tenant = current_tenant()
         self._origins, self._dealt = {0: self._compiled()}, 0
         if self._origins[0].is_error():
             raise refusal(self.field, self._origins[0].get_error())
@@ -219,7 +217,8 @@ class GrammarMatcher:
         if self.recall(guidance, row):
             return None
         words = guidance.masks[row]
-        self._matcher.unsafe_compute_mask_ptr(words.ctypes.data, words.nbytes)
+        with acting_for(self._constraint.tenant):
+            self._matcher.unsafe_compute_mask_ptr(words.ctypes.data, words.nbytes)
         return self.complete(guidance, row)
 
     def recall(self, guidance: Guidance, row: int) -> bool:
@@ -283,11 +282,12 @@ class GrammarMatcher:
     def forced_tokens(self) -> list[int]:
         # Asked again after each token, as the masks would be: a spelling can change with the token before it.
         forced: list[int] = []
-        if not self._constraint.any_spelling and (upcoming := self._matcher.compute_ff_tokens()):
-            ahead = self._matcher.deep_copy()
-            while upcoming and len(forced) < _MOST_FORCED_BYTES and ahead.consume_token(upcoming[0]):
-                forced.append(upcoming[0])
-                upcoming = ahead.compute_ff_tokens()
+        with acting_for(self._constraint.tenant):
+            if not self._constraint.any_spelling and (upcoming := self._matcher.compute_ff_tokens()):
+                ahead = self._matcher.deep_copy()
+                while upcoming and len(forced) < _MOST_FORCED_BYTES and ahead.consume_token(upcoming[0]):
+                    forced.append(upcoming[0])
+                    upcoming = ahead.compute_ff_tokens()
         return forced
 
     def _failure(self) -> str:

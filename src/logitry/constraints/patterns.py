@@ -1,12 +1,12 @@
 """The tree that regular expressions and GBNF rules are read into."""
 
-import functools
 import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from logitry.constraints import characters
 from logitry.constraints.characters import Characters
+from logitry.resources.tenant_cache import tenant_cache
 
 
 class Part:
@@ -95,7 +95,7 @@ def walk(pattern: Pattern) -> Iterator[Part]:
             pending += part.body
 
 
-@functools.lru_cache(256)
+@tenant_cache(256)
 def written_set(members: Characters) -> str:
     if not members:
         return r"[^\x{0}-\x{10ffff}]"

@@ -55,7 +55,6 @@ class Source(NamedTuple):
     field: str
     text: str | SchemaSource
     any_spelling: bool  # whether a forced text may be spelled in other ways than the tokenizer's
-    greedy: bool = False
     opens_with_space: bool = False  # whether a space comes before the text
 
     @property
@@ -79,7 +78,7 @@ def translated(source: Source, names: TokenNames) -> Grammar:
         check_length(text, field)
         lark = text.removeprefix("\ufeff")
         if source.is_gbnf:
-            lark = (gbnf.greedy_lark if source.greedy else gbnf.lark)(lark, dict(names.ordinary + names.special))
+            lark = gbnf.lark(lark, dict(names.ordinary + names.special))
             allowance = Allowance(_GBNF_FUEL, allowance.items + _GBNF_ITEMS_PER_TOKEN * names.size)
         elif (expanded := expand_schemas(lark)) != lark:
             lark, allowance = expanded, SCHEMA_ALLOWANCE
@@ -131,6 +130,6 @@ class _Bytes:
         return [self._first_byte + byte for byte in text]
 
 
-@functools.lru_cache(4)
+@functools.lru_cache(4)  # of a vocabulary, which all tenants share
 def _stand_in(names: TokenNames) -> LLTokenizer:
     return LLTokenizer(TokenizerWrapper(_Bytes(names)))

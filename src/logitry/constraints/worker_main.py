@@ -4,6 +4,7 @@ import gc
 import os
 import pickle
 import queue
+import re
 import resource
 import signal
 import sys
@@ -13,12 +14,13 @@ from typing import BinaryIO
 
 from logitry.constraints import translation  # noqa: F401 - now, so that no job's time goes on imports
 from logitry.contract.errors import LogitryError
+from logitry.contract.tenants import acting_for
 
 _STACK_BYTES = 128 << 20
 _RECURSION_LIMIT = 50_000
 _NICENESS = 10  # the engine's steps come first, and so the limit of time counts the processor's
 
-Job = tuple[float, int, bytes]  # the limits in seconds and bytes, and a pickled call
+Job = tuple[float, int, str, bytes]  # the limits in seconds and bytes, the tenant, and a pickled call
 
 
 def serve() -> None:
@@ -52,7 +54,7 @@ def _work(jobs: queue.SimpleQueue[Job], replies: BinaryIO) -> None:
         os._exit(1)
 
 
-def _outcome(seconds: float, most_bytes: int, call: bytes) -> bytes:
+def _outcome(seconds: float, most_bytes: int, tenant: str, call: bytes) -> bytes:
     """The result and the error, pickled."""
     _, hard = resource.getrlimit(resource.RLIMIT_DATA)
     resource.setrlimit(
@@ -61,7 +63,8 @@ def _outcome(seconds: float, most_bytes: int, call: bytes) -> bytes:
     signal.setitimer(signal.ITIMER_PROF, seconds)
     try:
         function, arguments = pickle.loads(call)
-        return pickle.dumps((function(*arguments), None))
+        with acting_for(tenant):
+            return pickle.dumps((function(*arguments), None))
     except LogitryError as error:
         return pickle.dumps((None, error))
     except (MemoryError, RecursionError):
@@ -70,3 +73,5 @@ def _outcome(seconds: float, most_bytes: int, call: bytes) -> bytes:
         return pickle.dumps((None, RuntimeError(traceback.format_exc())))
     finally:
         signal.setitimer(signal.ITIMER_PROF, 0)
+        if tenant:  # whose patterns the next one must not find compiled
+            re.purge()

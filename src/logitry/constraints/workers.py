@@ -20,6 +20,7 @@ from typing import Any, TypeVar
 from logitry.contract import limits
 from logitry.contract.deadlines import check_wanted
 from logitry.contract.errors import InvalidRequest, LogitryError
+from logitry.contract.tenants import current_tenant
 
 Result = TypeVar("Result")
 
@@ -134,7 +135,7 @@ class Workers:
     def run(self, function: Callable[..., Result], *arguments: object, param: str) -> Result:
         """Call a module's function in a worker, within the limits of time and memory."""
         seconds = limits.MAX_COMPILE_SECONDS
-        job = pickle.dumps((seconds, limits.MAX_COMPILE_BYTES, pickle.dumps((function, arguments))))
+        job = pickle.dumps((seconds, limits.MAX_COMPILE_BYTES, current_tenant(), pickle.dumps((function, arguments))))
         worker, reply = self._take(len(job)), None
         started = time.monotonic()
         try:

@@ -14,6 +14,7 @@ from logitry.constraints.protocol import Found
 from logitry.constraints.trie import ItemTrie
 from logitry.contract.deadlines import check_wanted
 from logitry.contract.items import ItemId
+from logitry.contract.tenants import current_tenant
 from logitry.text.tokenizer import Tokenizer
 
 
@@ -54,9 +55,10 @@ class Selection:
         count = len(self.index.items)
         numbers = np.arange(count)
         left = (numbers if self._passing is None else numbers[has_bits(self._passing, numbers)]).tolist()
+        owner = f"(?#{current_tenant().encode().hex()})"  # a comment, which keeps tenants apart in `re`'s cache
         for strings in required:
             check_wanted()
-            search = re.compile("|".join(map(re.escape, strings))).search
+            search = re.compile(owner + "|".join(map(re.escape, strings))).search
             left = [number for number in left if search(texts[number])]
         narrowed = Selection(self.index, np.isin(numbers, left), self._listing, self._tokenizer)
         narrowed.has_required_strings = True

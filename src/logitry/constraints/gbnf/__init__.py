@@ -5,21 +5,15 @@
 
 from collections.abc import Mapping
 
-from logitry.constraints.gbnf.lexemes import with_lexemes, with_lexemes_for
-from logitry.constraints.gbnf.loops import regular_rules, with_loops
-from logitry.constraints.gbnf.reader import ROOT, begins_with_a_rule, read
+from logitry.constraints.gbnf.lexemes import with_lexemes
+from logitry.constraints.gbnf.loops import with_loops
+from logitry.constraints.gbnf.reader import begins_with_a_rule, read
 from logitry.constraints.gbnf.writer import written_rules
 
-__all__ = ["begins_with_a_rule", "greedy_lark", "lark"]
+__all__ = ["begins_with_a_rule", "lark"]
 
 
 def lark(source: str, tokens: Mapping[bytes, int]) -> str:
     """`tokens` has the ids of those that the grammar may name, as in <think>."""
     rules = with_loops(read(source, tokens))
     return written_rules(with_lexemes(rules), rules)
-
-
-def greedy_lark(source: str, tokens: Mapping[bytes, int]) -> str:
-    """For a grammar that is too ambiguous to follow exactly. It may lose sentences, and adds none."""
-    rules = read(source, tokens)
-    return written_rules(with_lexemes_for(regular_rules(rules) - {ROOT}, rules), rules)

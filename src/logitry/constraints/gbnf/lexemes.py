@@ -20,6 +20,7 @@ from logitry.constraints.gbnf.loops import is_regular, regular_rules
 from logitry.constraints.gbnf.reader import ROOT, Reference, Rules, Token, either
 from logitry.constraints.nfa import Budget, Nfa, Nodes, TooLarge
 from logitry.constraints.patterns import Either, Part, Pattern, Repeat, Step, each_inner
+from logitry.resources.tenant_cache import tenant_cache
 
 _BUDGET = 500_000  # about 1.5 s
 _LONG_LIST = 200  # words
@@ -42,22 +43,17 @@ def with_lexemes(rules: Rules) -> Rules:
         while overrunning := _Lexing(parsed, rules, budget).overrunning():
             parsed = {name: splitter.split(body, overrunning) for name, body in parsed.items()}
     except TooLarge:
-        return with_lexemes_for(set(), rules)
+        return _by_character(rules)
     return parsed
 
 
-def with_lexemes_for(whole: set[str], rules: Rules) -> Rules:
-    """Only these rules are lexemes, whether or not they overrun. All other text goes character by character."""
-
+def _by_character(rules: Rules) -> Rules:
     def lexed(pattern: Pattern) -> Pattern:
         return tuple(
-            Lexeme((part,))
-            if isinstance(part, Step) or (isinstance(part, Reference) and part.name in whole)
-            else each_inner(_factored(part), lexed)
-            for part in pattern
+            Lexeme((part,)) if isinstance(part, Step) else each_inner(_factored(part), lexed) for part in pattern
         )
 
-    return {name: lexed(body) for name, body in rules.items() if name not in whole}
+    return {name: lexed(body) for name, body in rules.items()}
 
 
 def _factored(part: Part) -> Part:
@@ -173,7 +169,7 @@ class _Lexing(Nfa):
         return _first_bytes(label.characters)
 
 
-@functools.lru_cache(4096)
+@tenant_cache(4096)
 def _first_bytes(members: Characters) -> int:
     """As bits. The lexer decides on a character's first byte, which others may share."""
     bits = 0
