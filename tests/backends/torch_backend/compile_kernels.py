@@ -9,11 +9,14 @@ from dataclasses import replace
 from unittest.mock import Mock, patch
 
 import numpy as np
+import torch
 import triton
 from triton.backends.compiler import GPUTarget
 
 from logitry.backends.protocol import StateIds
 from logitry.backends.torch.backend import TorchBackend
+from logitry.backends.torch.check.trials import trials
+from logitry.backends.torch.check.verdict import Mode
 from logitry.contract.options import EngineOptions
 from logitry.models.config import Config
 from logitry.models.families import describe
@@ -58,15 +61,15 @@ def main(capability):
         compiled[binary.hash] = kernel.__name__, len(binary.asm["cubin"]), binary.metadata.shared
 
     subject = table_subject(tied_table(VOCABULARY))
-    with (
-        patch.object(triton.JITFunction, "run", compile_only),
-        patch("logitry.backends.torch.backend.runs_triton", return_value=True),
-    ):
+    with patch.object(triton.JITFunction, "run", compile_only):
         for config, width in zip(CONFIGS, [20] + [2] * len(CONFIGS), strict=False):
             model = describe(Config({"vocab_size": VOCABULARY, **_SIZES, **config}))
             options = EngineOptions(dtype="bfloat16", kv_cache_tokens=100, recurrent_states=2, threads=1)
-            backend = TorchBackend(subject.setup._replace(model=model, weights=DummyWeights()), options, "cpu")
+            setup = subject.setup._replace(model=model, weights=DummyWeights())
+            backend = TorchBackend(setup, options, "cpu", Mode.GRAPHS)
             OneStateDriver(backend, subject, check=False).run(beams([1, 2], width), steps=1)
+        for trial in trials("bfloat16"):  # or no GPU would pass the check at load
+            trial.run(torch.device("cpu"), Mode.KERNELS)
     print(json.dumps(list(compiled.values())))
 
 

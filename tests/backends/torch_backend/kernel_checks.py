@@ -19,17 +19,21 @@ from logitry import LLM, SamplingParams
 from logitry.backends.controls import Bias, Sequences
 from logitry.backends.torch import fused, portable
 from logitry.backends.torch.backend import TorchBackend
+from logitry.backends.torch.check.__main__ import main as check
+from logitry.backends.torch.check.verdict import Mode
 from logitry.backends.torch.memory import Memory
 from logitry.backends.torch.operands import HeadLayout, HeadNorms, Matrix, Norm, Rotation, Scoring, Store
 from logitry.backends.torch.queries import Queries
-from logitry.backends.torch.table import Table
+from logitry.backends.torch.selection.portable.selector import PortableSelector
+from logitry.backends.torch.table import DeviceTable
 from logitry.contract.options import EngineOptions
 from logitry.models.spec import Activation
-from tests.backends.cases import beams, ints, random_request, samples, trie_of
+from tests.backends.cases import beams, ints, random_request, samples, steered_request, trie_of
 from tests.backends.driver import Driver
 from tests.backends.plain import Row
 from tests.backends.subjects import STATES, table_subject, tied, tied_table, transformers_subject
 from tests.backends.test_conformance import assert_drawn_from
+from tests.backends.torch_backend.test_kernels import launched_kernels
 from tests.checkpoints import load_oracle, oracle_beams
 from tests.models.tiny import save_case
 
@@ -53,7 +57,7 @@ def few_splits(monkeypatch):
 
 
 def kernels(on):
-    return patch("logitry.backends.torch.backend.runs_triton", return_value=on)
+    return patch("logitry.backends.torch.backend.checked_mode", return_value=Mode.GRAPHS if on else Mode.PORTABLE)
 
 
 @functools.cache
@@ -112,7 +116,7 @@ def test_attention(computed, sliding_window, value_width, softcap, has_sinks, dt
     search.generated, search.rows = 70, [Row([0] * 70, list(range(beam, 900, 13))[:69]) for beam in range(12)]
     search.prompt.computed, sample.prompt.computed = 150, computed
     window = Driver(Mock(num_slots=1000), None).window([search, sample], steps=1)[0]
-    batch = Table(memory, np.ones(37, bool)).apply(window, 0)
+    batch = DeviceTable(memory, np.ones(37, bool)).apply(window, 0)
     queries = Queries(batch, memory, window)
     positions = queries.inputs(batch, spare_slot=0).positions
     store = Store(noise(dtype, 1000, 2, 24), noise(dtype, 1000, 2, value_width).flip(0))
@@ -147,6 +151,7 @@ def run_both(size, requests, steps, windows=1, seed=0):
         # The two cut by top_p in different ways, which use the random numbers differently.
         outputs.append([group.output for group in groups if group.controls.top_p == 1])
     assert outputs[0] == outputs[1]
+    return outputs[0]
 
 
 @pytest.mark.parametrize("seed", range(6 if INTERPRETED else 200))
@@ -157,6 +162,48 @@ def test_random_combinations_of_controls(seed):
     run_both(331, requests, steps=2, windows=2, seed=seed)
 
 
+@pytest.mark.parametrize("seed", range(2 if INTERPRETED else 100))
+def test_controls_with_no_kernel_beside_those_with_one(seed):
+    def requests(rng):
+        makers = steered_request, random_request, steered_request, random_request
+        return [group for make in makers for group in make(rng, tied(37))]
+
+    run_both(37, requests, steps=2, windows=2, seed=seed)
+
+
+def test_a_phrase_leaves_the_other_rows_their_kernels_and_their_graph():
+    def requests(rng):
+        suppressed, phrase = Sequences.of([[0], [2]], [-np.inf] * 2), Sequences.of([[3], [3, 4]], [9, 9])
+        groups = [*samples([1], sequence_bias=suppressed), *beams([2], 2, favoured=phrase), *beams([3], 2)]
+        return [*groups, replace(*samples([4]), is_processed=True)]
+
+    with kernels(True):
+        backend = TorchBackend(tied(37).setup, EngineOptions(dtype="float32", kv_cache_tokens=99, threads=1), DEVICE)
+    runner, replays = type(backend._runner), Mock()
+    capture = runner._capture
+
+    def counted(self, work):
+        replay = capture(self, work)
+        return lambda: (replays(), replay())
+
+    with (
+        patch.object(runner, "_capture", counted),
+        patch.object(PortableSelector, "select", autospec=True, side_effect=PortableSelector.select) as portable_select,
+    ):
+        Driver(backend, tied(37)).run(requests(None), steps=3)
+    assert [len(call.args[2]) for call in portable_select.call_args_list] == [3, 3, 3]  # of six rows of logits
+    assert replays.call_count == 4  # the decoder and the selection, in each step after the first
+
+
+def test_a_sequence_bias_of_minus_infinity_is_a_ban():
+    def requests(rng):
+        listed = [[token] for token in range(37) if token != 5] + [[5, 5], [9, 4, 5]]
+        bias = Sequences.of(listed, [-np.inf] * 37 + [2])
+        return [*samples([9, 4], sequence_bias=bias, repetition_penalty=1.3), *beams([9, 4], 2, sequence_bias=bias)]
+
+    assert run_both(37, requests, steps=2) == [[5, -1], [5, -1]]
+
+
 def test_controls_longer_than_one_turn_of_their_loops():
     def requests(rng):
         size, prompt = 4500, rng.integers(30, size=300).tolist()
@@ -165,6 +212,7 @@ def test_controls_longer_than_one_turn_of_their_loops():
         groups = [
             *samples(prompt, repetition_penalty=0.3, no_repeat_ngram_size=2),
             *samples([1], bad_words=words, bias=bias),
+            *samples([1], sequence_bias=replace(words, values=bias.values[:2000])),
             *samples([2], 2, temperature=3.0),
             *samples([2], 2, temperature=3.0, top_k=2000),
             *beams([3], 2, trie=trie_of([token, 5] for token in range(0, size, 9))),
@@ -206,6 +254,15 @@ def test_broken_logits_give_no_token_outside_the_vocabulary(poison):
     assert all(-1 <= token < 37 for group in groups for token in group.output)
 
 
+def test_the_check_at_load_passes_and_launches_every_kernel(monkeypatch, tmp_path):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    kind, launched = type(fused.layers._activate), set()
+    run = kind.run
+    monkeypatch.setattr(kind, "run", lambda self, *a, **k: (launched.add(self.fn.__name__), run(self, *a, **k))[1])
+    assert check([DEVICE, "float32" if INTERPRETED else "bfloat16"]) == 0
+    assert launched == launched_kernels()
+
+
 @pytest.mark.parametrize("model_impl", ["logitry", "transformers"])
 def test_a_model_generates_what_transformers_does(model_impl, tmp_path):
     transformers_subject("qwen2", tmp_path)
@@ -240,6 +297,9 @@ def test_a_hybrid_searches_as_transformers_does(name, tmp_path):
     model, prompt = save_case(name, tmp_path), list(range(5, 31))
     options = {"dtype": "float32", "kv_cache_tokens": 100, "recurrent_states": 8, "threads": 1}
     with kernels(True), LLM(model, backend="torch", device=DEVICE, **options) as llm:
-        [search] = llm.generate(prompt, SamplingParams(max_tokens=4, n=3, beam_width=3))
-    found = [(list(output.token_ids), pytest.approx(output.score, abs=1e-4)) for output in search.outputs]
-    assert found == oracle_beams(load_oracle(model), prompt, 3, max_new_tokens=4, use_cache=False)
+        plain = SamplingParams(max_tokens=4, n=3, beam_width=3)
+        # This DRY never applies, but takes its search to the portable selector.
+        searches = llm.generate([prompt] * 2, [plain, replace(plain, dry_multiplier=1.0, dry_allowed_length=20)])
+    expected = oracle_beams(load_oracle(model), prompt, 3, max_new_tokens=4, use_cache=False)
+    for search in searches:
+        assert [(list(each.token_ids), pytest.approx(each.score, abs=1e-4)) for each in search.outputs] == expected

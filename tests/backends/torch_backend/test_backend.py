@@ -11,8 +11,8 @@ from logitry.backends.torch import arena
 from logitry.backends.torch.backend import TorchBackend
 from logitry.backends.torch.devices import runs_triton
 from logitry.backends.torch.memory import Memory, bucket
-from logitry.backends.torch.portable.drawing import philox
 from logitry.backends.torch.runners import Replayer
+from logitry.backends.torch.selection.portable.drawing import philox
 from logitry.contract.options import EngineOptions
 from tests.backends.cases import ints, samples
 from tests.backends.driver import Driver

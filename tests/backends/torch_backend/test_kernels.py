@@ -24,6 +24,11 @@ def python(*arguments, **environment):
     return done.stdout
 
 
+def launched_kernels():
+    sources = "".join(path.read_text() for path in Path(backend.__file__).parent.glob("**/fused/*.py"))
+    return set(re.findall(r"(\w+)\[.*\]\(", sources)) & set(re.findall(r"@triton.jit.*\ndef (\w+)", sources))
+
+
 def test_the_kernels_pass_their_checks_in_the_interpreter():
     python("pytest", "-q", str(Path(__file__).with_name("kernel_checks.py")), TRITON_INTERPRET="1")
 
@@ -31,7 +36,5 @@ def test_the_kernels_pass_their_checks_in_the_interpreter():
 @pytest.mark.parametrize("capability", ["80", "90"])
 def test_every_kernel_compiles_in_bfloat16(capability):
     compiled = json.loads(python(f"{__package__}.compile_kernels", capability, TRITON_INTERPRET="0"))
-    sources = "".join(path.read_text() for path in Path(backend.__file__).parent.glob("fused/*.py"))
-    launched = set(re.findall(r"(\w+)\[.*\]\(", sources)) & set(re.findall(r"@triton.jit.*\ndef (\w+)", sources))
-    assert {name for name, _, _ in compiled} == launched
+    assert {name for name, _, _ in compiled} == launched_kernels()
     assert all(cubin_bytes > 0 and shared_bytes <= LEAST_SHARED_MEMORY for _, cubin_bytes, shared_bytes in compiled)

@@ -76,11 +76,12 @@ class Arena:
             "min_p": controls.min_p if draws else 0,
             "seed_low": controls.seed & 0xFFFFFFFF,
             "seed_high": controls.seed >> 32 & 0xFFFFFFFF,
-            "shortlists": controls.shortlists,
+            "is_reranked": controls.shortlists,
             "requires": controls.required is not None,
-            "is_steered": _is_steered(controls),
+            "lacks_kernel": _lacks_kernel(controls),
             "normalise": controls.normalise or controls.beams,
             **self._once(controls.bias, self._bias),
+            **self._once(controls.sequence_bias, self._sequence_bias),
             **self._once(controls.bad_words, self._bad_words),
             **self._once(controls.trie, self._trie),
             **self._once(controls.automaton, self._automaton),
@@ -91,6 +92,14 @@ class Arena:
             "bias_ids": self._add(bias.ids),
             "bias_values": self._add(bias.values.view(np.int32)),
             "bias_count": len(bias.ids),
+        }
+
+    def _sequence_bias(self, sequences: Sequences) -> Fields:
+        return {
+            "sequence_tokens": self._add(sequences.tokens),
+            "sequence_starts": self._add(sequences.starts),
+            "sequence_values": self._add(sequences.values.view(np.int32)),
+            "sequence_count": sequences.count,
         }
 
     def _bad_words(self, words: Sequences) -> Fields:
@@ -130,7 +139,7 @@ class Arena:
         }
 
 
-def _is_steered(controls: Controls) -> bool:
+def _lacks_kernel(controls: Controls) -> bool:
     """Whether it has a control for which there is no Triton kernel."""
-    records = controls.sequence_bias, controls.favoured, controls.dry, controls.banned, controls.required
+    records = controls.favoured, controls.dry, controls.banned, controls.required
     return any(records) or controls.shortlists or controls.top_n_sigma > 0 or controls.xtc_probability > 0

@@ -12,7 +12,6 @@ from torch import Tensor
 
 from logitry.backends.footprint import state_count
 from logitry.backends.protocol import (
-    NO_TOKEN,
     PROGRESS,
     Alternatives,
     Changes,
@@ -23,18 +22,20 @@ from logitry.backends.protocol import (
     Sources,
     StepLog,
 )
-from logitry.backends.torch import portable, ranking
 from logitry.backends.torch.batch import Batch, Log
 from logitry.backends.torch.cache import allocate_cache
+from logitry.backends.torch.check.verdict import Mode, checked_mode
 from logitry.backends.torch.decoder import SpecDecoder
-from logitry.backends.torch.devices import free_bytes, runs_triton, usable_device, weights_dtype
+from logitry.backends.torch.devices import free_bytes, usable_device, weights_dtype
+from logitry.backends.torch.forward_pass import Decoder, ForwardPass, Recurrence
 from logitry.backends.torch.loader import Loader
 from logitry.backends.torch.memory import Memory, bucket, repeat_last
 from logitry.backends.torch.queries import Queries
 from logitry.backends.torch.runners import CudaReplayer, Replayer, Runner
+from logitry.backends.torch.selection import ranking
+from logitry.backends.torch.selection.dispatch import Selection
 from logitry.backends.torch.states import States
-from logitry.backends.torch.step import Decoder, Recurrence, Step
-from logitry.backends.torch.table import Table
+from logitry.backends.torch.table import DeviceTable
 from logitry.contract.limits import MAX_LOGPROBS
 from logitry.contract.options import EngineOptions
 from logitry.models.borrowed import BorrowedModel
@@ -43,26 +44,32 @@ from logitry.resources.machine import usable_cores
 
 
 class TorchBackend:
-    def __init__(self, setup: ModelSetup, options: EngineOptions, device: str) -> None:
+    def __init__(self, setup: ModelSetup, options: EngineOptions, device: str, mode: Mode | None = None) -> None:
+        """Only the check itself gives a `mode`."""
         torch.set_num_threads(options.threads or min(torch.get_num_threads(), usable_cores()))
         self._memory = Memory(usable_device(device))
-        on_cuda, fused = self._memory.device.type == "cuda", runs_triton(self._memory.device)
-        self._operations = importlib.import_module(f"{__package__}.{'fused' if fused else 'portable'}")
         self._dtype = weights_dtype(options, self._memory.device)
+        mode = checked_mode(self._memory.device, self._dtype) if mode is None else mode
+        on_cuda, fused = self._memory.device.type == "cuda", mode >= Mode.KERNELS
+        self._operations = importlib.import_module(f"{__package__}.{'fused' if fused else 'portable'}")
         self._decoder = _load_decoder(setup, self._operations, self._memory.device, self._dtype)
         self.state_bytes = 4 * setup.model.row_state
         self.num_states = state_count(self.state_bytes, free_bytes(self._memory.device), options)
         deltas = [] if isinstance(setup.model, BorrowedModel) else setup.model.decoder.deltas
         self._states = States(deltas, self.num_states, self._memory) if deltas else None
-        replays = fused and not isinstance(setup.model, BorrowedModel)  # whose code may wait for the device
+        replays = mode == Mode.GRAPHS and not isinstance(
+            setup.model, BorrowedModel
+        )  # whose code may wait for the device
         buckets = sorted({bucket(rows) for rows in range(1, options.max_num_seqs + 1)}, reverse=True)
         self.captured_rows: Sequence[int] = [min(rows, options.max_num_seqs) for rows in buckets if replays]
         self.num_slots, self._stores = allocate_cache(
             self._decoder.stores, setup, options, self._memory.device, self._dtype, len(self.captured_rows)
         )
-        self._table, self._step = Table(self._memory, setup.known_tokens), 0
-        self._selector, self._portable_selector = (each.Selector(self._memory) for each in (self._operations, portable))
+        self._table, self._step = DeviceTable(self._memory, setup.known_tokens), 0
         self._runner = (Runner if not replays else CudaReplayer if on_cuda else Replayer)(self._memory)
+        kernels = importlib.import_module(f"{__package__}.selection.fused.selector").select if fused else None
+        inherit = self._states.inherit if self._states else lambda batch: None
+        self._selection = Selection(self._decoder.logits, kernels, self._runner, self._memory, after=inherit)
 
     def encode(self, sources: Sources) -> None:
         assert isinstance(self._decoder, SpecDecoder) and self._decoder.encoder
@@ -76,7 +83,7 @@ class TorchBackend:
         self._step = 0
         size = batch.size * decoder.width
         self._hidden = memory.buffer("hidden", size, self._dtype)[:size].view(batch.size, -1)
-        self._planned: set[Any] = set()  # the selectors that know the batch
+        self._selection.begin(batch, self._hidden)
         if self._states:
             self._states.update(changes, batch)
 
@@ -105,15 +112,7 @@ class TorchBackend:
 
     def select(self, guidance: Guidance | None, processing: Processing | None = None) -> Callable[[], StepLog]:
         batch = self._batch
-        if guidance:
-            batch.guide(guidance)
-        if processing or batch.host.is_steered.any():
-            self._select(self._plan(self._portable_selector), batch, self._hidden, self._step, processing)
-        elif batch.host.live.any():
-            variant = (batch.size, len(batch.owners), batch.widest, batch.wants_ranks, batch.wants_alternatives)
-            self._runner.run(
-                variant, partial(self._select, self._plan(self._selector), batch, self._hidden, self._step)
-            )
+        self._selection.select(self._step, guidance, processing)
         self._step += 1
         wait = self._runner.fetch([batch.log_words, *self._prompt_scores])
         return lambda: _step_log(wait(), batch.size)
@@ -127,24 +126,10 @@ class TorchBackend:
         states, recent_slots = self._states, cache(partial(queries.recent_slots, batch, inputs))
         runs = states.runs(batch, is_opening=queries.name == "opening") if states else []
         recurrence = Recurrence(recent_slots, states.stores if states else {}, runs)
-        outputs = self._decoder(Step(inputs, self._stores, attentions, recurrence))
+        outputs = self._decoder(ForwardPass(inputs, self._stores, attentions, recurrence))
         hidden.copy_(outputs.index_select(0, queries.sources))
         if scored:
             self._prompt_scores = ranking.report_scored(self._decoder.logits, outputs[self._scored], self._targets)
-
-    def _plan(self, selector: Any) -> Any:
-        if selector not in self._planned:
-            self._planned.add(selector)
-            selector.plan(self._batch)
-        return selector
-
-    def _select(self, selector: Any, batch: Batch, hidden: Tensor, *arguments: Any) -> None:
-        batch.log_words.zero_()  # a selector writes only the columns that its rows use
-        batch.log.tokens.fill_(NO_TOKEN)
-        logits = self._decoder.logits(hidden)
-        ranking.report_candidates(batch, logits, selector.select(batch, logits, *arguments))
-        if self._states:
-            self._states.inherit(batch)
 
 
 def _load_decoder(setup: ModelSetup, operations: ModuleType, device: torch.device, dtype: torch.dtype) -> Decoder:

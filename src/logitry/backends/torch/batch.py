@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from logitry.backends.controls import Controls
-from logitry.backends.protocol import Changes, Guidance, ranges
+from logitry.backends.protocol import Guidance, ranges
 from logitry.backends.torch.memory import Memory, bucket, power_of_two
 from logitry.contract.limits import MAX_LOGPROBS
 
@@ -26,8 +26,8 @@ class Rows(NamedTuple, Generic[Column]):
     nodes: Column
     scans: Column
     found: Column
-    hurried: Column
-    teams: Column
+    wanted_to_end: Column
+    beam_groups: Column
     # Where the row is.
     prompt_start: Column  # into Batch.tokens and Batch.slots
     prompt_length: Column
@@ -58,9 +58,9 @@ class Rows(NamedTuple, Generic[Column]):
     seed_low: Column
     seed_high: Column
     beams: Column
-    shortlists: Column
+    is_reranked: Column
     requires: Column
-    is_steered: Column
+    lacks_kernel: Column  # for one of them
     candidates: Column
     normalise: Column
     logprobs: Column
@@ -73,6 +73,10 @@ class Rows(NamedTuple, Generic[Column]):
     bias_ids: Column
     bias_values: Column
     bias_count: Column
+    sequence_tokens: Column
+    sequence_starts: Column
+    sequence_values: Column
+    sequence_count: Column
     word_tokens: Column
     word_starts: Column
     word_count: Column
@@ -89,15 +93,8 @@ class Rows(NamedTuple, Generic[Column]):
     longest_token: Column
 
 
-PROGRESS_COLUMNS = (
-    "sums",
-    "priorities",
-    "nodes",
-    "scans",
-    "found",
-    "hurried",
-    "teams",
-)  # Progress's fields, in Rows and in Log
+# Progress's fields, in Rows and in Log.
+PROGRESS_COLUMNS = "sums", "priorities", "nodes", "scans", "found", "wanted_to_end", "beam_groups"
 FLOATS = (
     "sums",
     "priorities",
@@ -124,8 +121,8 @@ class Log(NamedTuple):
     nodes: Tensor
     scans: Tensor
     found: Tensor
-    hurried: Tensor
-    teams: Tensor
+    wanted_to_end: Tensor
+    beam_groups: Tensor
     logprobs: Tensor
     ranks: Tensor
     likeliest: Tensor  # [rows * MAX_LOGPROBS]
@@ -133,22 +130,23 @@ class Log(NamedTuple):
 
     @classmethod
     def within(cls, words: Tensor, rows: int) -> "Log":
-        *parts, likeliest, likeliest_logprobs = words.split(
-            [(len(words) - 2 * rows * MAX_LOGPROBS) // _BY_CANDIDATE] * _BY_CANDIDATE + [rows * MAX_LOGPROBS] * 2
-        )
+        by_row = rows * MAX_LOGPROBS
+        by_candidate = (len(words) - 2 * by_row) // CANDIDATE_COLUMNS
+        *parts, likeliest, likeliest_logprobs = words.split([by_candidate] * CANDIDATE_COLUMNS + [by_row] * 2)
         log = cls._make([*parts, likeliest, likeliest_logprobs.view(torch.float32)])
         return log._replace(
             **{name: getattr(log, name).view(torch.float32) for name in ("sums", "priorities", "logprobs")}
         )
 
 
-_BY_CANDIDATE = len(Log._fields) - 2
+CANDIDATE_COLUMNS = len(Log._fields) - 2  # the others go by row
 
 
 class Batch:
     def __init__(
         self,
-        changes: Changes,
+        steps: int,
+        candidates: int,
         controls: dict[int, Controls],
         host: Rows[np.ndarray],
         rows: Rows[Tensor],
@@ -158,19 +156,19 @@ class Batch:
         memory: Memory,
         mask_words: int,
     ) -> None:
-        self.steps, self.size = changes.steps, len(host.live)
+        self.steps, self.size, self.mask_words = steps, len(host.live), mask_words
         self.controls = controls  # by row
         self.host = host  # as before the first of those steps
         self.rows, self.tokens, self.slots, self.arena = rows, tokens, slots, arena
 
-        candidates = max(bucket(max(changes.extent.candidates, self.size) + 1), 4)
+        candidates = max(bucket(max(candidates, self.size) + 1), 4)
         candidates += -candidates % 4
         owners = np.zeros(candidates, np.int64)
         leaders = np.flatnonzero((self.host.beam == 0) & (self.host.live > 0))
         counts = self.host.candidates[leaders]
         owners[ranges(self.host.first_candidate[leaders], counts)] = leaders.repeat(counts)
         self.owners = memory.static("owners", owners)  # the first row of each candidate's group
-        words = _BY_CANDIDATE * candidates + 2 * self.size * MAX_LOGPROBS
+        words = CANDIDATE_COLUMNS * candidates + 2 * self.size * MAX_LOGPROBS
         self.log_words = memory.buffer("log", words, torch.int32)[:words]
         self.log = Log.within(self.log_words, self.size)
 

@@ -4,9 +4,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from logitry.backends.torch.forward_pass import ForwardPass
 from logitry.backends.torch.memory import padded_vocabulary
 from logitry.backends.torch.operands import HeadLayout, Scoring
-from logitry.backends.torch.step import Step
 from logitry.models.borrowed import BorrowedModel
 from logitry.models.borrowed.code import Call, ModelCode, random_model, refusing, stored_model
 from logitry.models.borrowed.survey import check_tokens_run_apart
@@ -21,7 +21,7 @@ class BorrowedDecoder:
             self._code = ModelCode((random_model if is_dummy else stored_model)(model.folder, device, dtype))
             check_tokens_run_apart(self._code, model.vocab_size, device)
 
-    def __call__(self, step: Step) -> Tensor:
+    def __call__(self, step: ForwardPass) -> Tensor:
         layers, inputs = iter(self.stores.items()), step.inputs
 
         def attend(call: Call) -> Tensor:

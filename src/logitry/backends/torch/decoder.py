@@ -8,11 +8,11 @@ from torch.nn.functional import pad
 from logitry.backends.torch.blocks.attention import head_layout
 from logitry.backends.torch.blocks.short_convolution import store_layout
 from logitry.backends.torch.encoder import Encoder
+from logitry.backends.torch.forward_pass import ForwardPass
 from logitry.backends.torch.loader import Loader
 from logitry.backends.torch.memory import padded_vocabulary
 from logitry.backends.torch.operands import Matrix
 from logitry.backends.torch.stack import Stack
-from logitry.backends.torch.step import Step
 from logitry.models import spec
 
 
@@ -34,7 +34,7 @@ class SpecDecoder:
         self._stack = Stack(stack, embedding, loader)
         self.encoder = Encoder(model.encoder, embedding, loader) if model.encoder else None
 
-    def __call__(self, step: Step) -> Tensor:
+    def __call__(self, step: ForwardPass) -> Tensor:
         return self._stack(step)
 
     def logits(self, hidden: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""What a torch device offers."""
+"""What a torch device can do."""
 
 import importlib.util
 import logging

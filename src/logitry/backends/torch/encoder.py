@@ -10,12 +10,12 @@ from torch.nn.functional import scaled_dot_product_attention
 
 from logitry.backends.protocol import Sources
 from logitry.backends.torch.blocks.attention import head_layout
+from logitry.backends.torch.forward_pass import ForwardPass
 from logitry.backends.torch.loader import Loader
 from logitry.backends.torch.memory import Memory
 from logitry.backends.torch.operands import Scoring, Store
 from logitry.backends.torch.queries import Inputs
 from logitry.backends.torch.stack import Stack
-from logitry.backends.torch.step import Step
 from logitry.models import spec
 
 _TOKENS_TOGETHER = 256  # short sources share a call of attention, under a mask
@@ -36,7 +36,7 @@ class Encoder:
         shape = len(rows), self._layout.kv_heads, self._layout.key_width
         own = Store(*torch.empty(2, *shape, dtype=self._dtype, device=memory.device))
         inputs = Inputs(tokens, positions, own_slots, idle=tokens < 0)
-        outputs = self._stack(Step(inputs, {0: own}, {self._layout: _PackedAttention(lengths, owners)}))
+        outputs = self._stack(ForwardPass(inputs, {0: own}, {self._layout: _PackedAttention(lengths, owners)}))
         for store, project in self._memories.items():
             for part, new in zip(stores[store], project(outputs).chunk(2, 1), strict=True):
                 part.index_copy_(0, slots, new.unflatten(1, part.shape[1:]))

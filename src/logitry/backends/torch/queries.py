@@ -38,7 +38,7 @@ class Queries:
         self.name = "opening" if opening else "decoding"
         self.host_rows = rows - (host.verifies[rows] - 1).clip(0)  # the rows of a proposal are one sequence
         # Equal for neighbours whose positions are close: a span's, rows' last ones, or idle ones.
-        self._stretches = np.where(positions < 0, positions, positions + np.arange(len(rows), 0, -1))
+        self._locality = np.where(positions < 0, positions, positions + np.arange(len(rows), 0, -1))
         reach = np.where(host.live > 0, host.prompt_length + host.generated + batch.steps - 1, 0)
         self.most_keys = np.where(positions == _LAST, reach[rows], positions + 1).clip(1)  # in any of the batch's steps
         self.rows, self._positions, self.sources = memory.table(self.name, [rows, positions, sources], np.int64)
@@ -64,7 +64,7 @@ class Queries:
         The result has a tile's size at its first query, and 0 elsewhere.
         """
         places = np.arange(len(owners))
-        differs = (owners != np.roll(owners, 1)) | (self._stretches != np.roll(self._stretches, 1))
+        differs = (owners != np.roll(owners, 1)) | (self._locality != np.roll(self._locality, 1))
         run_starts = np.maximum.accumulate(np.where(differs, places, 0))
         starts = places[(places - run_starts) % most == 0]
         sizes = np.zeros(len(owners), np.int64)

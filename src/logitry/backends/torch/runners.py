@@ -18,6 +18,8 @@ class Runner:
 
     def enter(self) -> None:
         """Prepare the calling thread for a step."""
+        if self._memory.device.type == "cuda":
+            torch.cuda.set_device(self._memory.device)  # Triton launches on the thread's current device
 
     def run(self, variant: Hashable, work: Work) -> None:
         work()
@@ -58,7 +60,7 @@ class CudaReplayer(Replayer):
         torch.cuda.synchronize(memory.device)  # the weights were loaded on another stream
 
     def enter(self) -> None:
-        torch.cuda.set_device(self._compute.device)
+        super().enter()
         torch.cuda.set_stream(self._compute)
 
     def fetch(self, tensors: list[Tensor]) -> Callable[[], list[Tensor]]:

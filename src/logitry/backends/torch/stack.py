@@ -4,8 +4,8 @@ from torch import Tensor
 
 from logitry.backends.torch.blocks.residual import Block
 from logitry.backends.torch.blocks.stream import Stream
+from logitry.backends.torch.forward_pass import ForwardPass
 from logitry.backends.torch.loader import Loader
-from logitry.backends.torch.step import Step
 from logitry.models import spec
 
 
@@ -21,7 +21,7 @@ class Stack:
         self._blocks = [Block(block, loader) for block in stack.blocks]
         self._norm = loader.norm(stack.norm)
 
-    def __call__(self, step: Step) -> Tensor:
+    def __call__(self, step: ForwardPass) -> Tensor:
         stream = Stream(step, _embed(step.inputs.tokens, *self._embedding), self._operations)
         if self._positions:
             stream.add(_embed(step.inputs.positions, *self._positions))

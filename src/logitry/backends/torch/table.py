@@ -22,7 +22,7 @@ _COPIED = "generated", "live", "prompt_length", "source_length", "width", "sampl
 _EMPTY = np.array([[name == "prompt_length"] for name in Rows._fields], np.float64)
 
 
-class Table:
+class DeviceTable:
     def __init__(self, memory: Memory, known_tokens: np.ndarray) -> None:
         self._memory, self._arena = memory, Arena(memory, known_tokens)
         self._host = _EMPTY[:, :0]  # [fields, capacity]
@@ -59,7 +59,8 @@ class Table:
                 sequence.index_copy_(0, 1 + places, value)
         columns = (c if name in FLOATS else c.astype(np.int64) for name, c in zip(_INDEX, host[:, :size], strict=True))
         return Batch(
-            changes,
+            changes.steps,
+            changes.extent.candidates,
             self._controls,
             Rows(*columns),
             self._view(size),

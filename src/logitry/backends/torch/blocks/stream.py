@@ -4,14 +4,14 @@ from types import ModuleType
 
 from torch import Tensor
 
+from logitry.backends.torch.forward_pass import ForwardPass
 from logitry.backends.torch.operands import Norm
-from logitry.backends.torch.step import Step
 
 
 class Stream:
     """An update is added when the stream is next read, so that one kernel can add and normalise."""
 
-    def __init__(self, step: Step, embedded: Tensor, operations: ModuleType) -> None:
+    def __init__(self, step: ForwardPass, embedded: Tensor, operations: ModuleType) -> None:
         self.step, self.embedded = step, embedded
         self._sum, self._operations = embedded, operations
         self._update: Tensor | None = None

@@ -1,18 +1,16 @@
 """The portable operations again, as Triton kernels.
 
-Every length and control is read from device memory, so that one graph serves all windows of the same bucket.
+Every length is read from device memory, so that one graph serves all windows of the same bucket.
 """
 
 from logitry.backends.torch.fused.attention import Attention
 from logitry.backends.torch.fused.experts import Groups
 from logitry.backends.torch.fused.layers import activate, add_and_norm, norm, rotate_and_store
 from logitry.backends.torch.fused.recurrent import convolve, delta_rule
-from logitry.backends.torch.fused.selection import Selector
 
 __all__ = [
     "Attention",
     "Groups",
-    "Selector",
     "activate",
     "add_and_norm",
     "convolve",

@@ -1,4 +1,4 @@
-"""A step in torch's own operations, for any device.
+"""A forward pass in torch's own operations, for any device.
 
 Nothing here loops over rows or writes through a strided view. Experts aside, nothing waits for the device, and but
 for a delta net's spans every shape is a bucket.
@@ -8,12 +8,10 @@ from logitry.backends.torch.portable.attention import Attention
 from logitry.backends.torch.portable.experts import Groups
 from logitry.backends.torch.portable.layers import activate, add_and_norm, norm, rotate_and_store
 from logitry.backends.torch.portable.recurrent import convolve, delta_rule
-from logitry.backends.torch.portable.selection import Selector
 
 __all__ = [
     "Attention",
     "Groups",
-    "Selector",
     "activate",
     "add_and_norm",
     "convolve",

@@ -3,6 +3,10 @@
 The sparse controls leave marks on their tokens, and then one pass over the row applies them all.
 """
 
+# Triton reads a kernel's annotations as types of its own.
+# ruff: noqa: ANN001, ANN201, ANN202
+# mypy: allow-untyped-defs
+
 import triton
 import triton.language as tl
 
@@ -69,6 +73,8 @@ def shape_rows(logits, scores, marks, maxima, normalisers, rows, tokens, arena, 
     tl.debug_barrier()  # a program's threads see each other's writes only after one
 
     _add_bias(scores, rows, arena, row)
+    tl.debug_barrier()
+    _add_sequence_bias(scores, rows, tokens, arena, row)
     _mark_history(marks, rows, tokens, row)
     _mark_bad_words(marks, rows, tokens, arena, row)
     _mark_open_children(marks, rows, arena, row)
@@ -173,18 +179,36 @@ def _mark_history(marks, rows, tokens, row):
 
 
 @triton.jit
-def _mark_bad_words(marks, rows, tokens, arena, row):
-    count, starts = tl.load(rows.word_count + row), arena + tl.load(rows.word_starts + row)
+def _applying(rows, tokens, row, listed, starts, entries, count):
+    """The last tokens of these entries of a Sequences, and whether the row ends with the rest of each."""
     length = tl.load(rows.prompt_length + row) + tl.load(rows.generated + row)
+    stops = tl.load(starts + entries + 1, entries < count, 0)
+    lengths = stops - tl.load(starts + entries, entries < count, 0)
+    last, matches = listed + stops - 1, (lengths > 0) & (lengths <= length + 1)
+    for distance in range(1, tl.max(tl.where(matches, lengths, 0))):
+        expected = tl.load(last - distance, distance < lengths, 0)
+        matches &= (distance >= lengths) | (expected == _tokens_at(rows, tokens, row, length - distance))
+    return tl.load(last, matches, 0), matches
+
+
+@triton.jit
+def _add_sequence_bias(scores, rows, tokens, arena, row):
+    listed, starts = arena + tl.load(rows.sequence_tokens + row), arena + tl.load(rows.sequence_starts + row)
+    count, values = tl.load(rows.sequence_count + row), arena + tl.load(rows.sequence_values + row)
     for start in range(0, count, LIST):
-        words = start + tl.arange(0, LIST)
-        stops = tl.load(starts + words + 1, words < count, 0)
-        lengths = stops - tl.load(starts + words, words < count, 0)
-        last, matches = arena + tl.load(rows.word_tokens + row) + stops - 1, (lengths > 0) & (lengths <= length + 1)
-        for distance in range(1, tl.max(tl.where(matches, lengths, 0))):
-            expected = tl.load(last - distance, distance < lengths, 0)
-            matches &= (distance >= lengths) | (expected == _tokens_at(rows, tokens, row, length - distance))
-        _mark(marks, tl.load(last, matches, 0), _RULED_OUT, matches)
+        entries = start + tl.arange(0, LIST)
+        ids, matches = _applying(rows, tokens, row, listed, starts, entries, count)
+        amounts = tl.load(values + entries, matches, 0).to(tl.float32, bitcast=True)
+        tl.atomic_add(scores + ids, amounts, matches, sem="relaxed")
+
+
+@triton.jit
+def _mark_bad_words(marks, rows, tokens, arena, row):
+    listed, starts = arena + tl.load(rows.word_tokens + row), arena + tl.load(rows.word_starts + row)
+    count = tl.load(rows.word_count + row)
+    for start in range(0, count, LIST):
+        ids, matches = _applying(rows, tokens, row, listed, starts, start + tl.arange(0, LIST), count)
+        _mark(marks, ids, _RULED_OUT, matches)
 
 
 @triton.jit
@@ -199,12 +223,13 @@ def _penalised(scores, marks, rows, arena, row, ids, inside):
         tl.load(scores + ids, inside, 0, cache_modifier=".cg"),
         tl.load(marks + ids, inside, 0, cache_modifier=".cg"),
     )
+    has_score = values > BANNED  # which NaN is not
     repetition = tl.where((flags & _SEEN) > 0, tl.load(rows.repetition_penalty + row), 1.0)
     values = tl.where(values > 0, values / repetition, values * repetition)
     values -= tl.load(rows.frequency_penalty + row) * (flags // _COUNT)
     values -= tl.where(flags >= _COUNT, tl.load(rows.presence_penalty + row), 0.0)
     # An overflow becomes finite, so that it is not taken for a ban.
-    values = tl.where(values == values, tl.minimum(tl.maximum(values, -_LARGEST), _LARGEST), BANNED)
+    values = tl.where(has_score & (values == values), tl.minimum(tl.maximum(values, -_LARGEST), _LARGEST), BANNED)
     return values, flags, ((flags & _RULED_OUT) == 0) & _has_bit(arena + tl.load(rows.allowed + row), ids, inside)
 
 

@@ -7,7 +7,7 @@ from logitry.backends.controls import NO_TOKEN
 from logitry.backends.protocol import Processing
 from logitry.backends.torch.batch import NOWHERE, Batch
 from logitry.backends.torch.memory import power_of_two
-from logitry.backends.torch.portable.steering import Steering
+from logitry.backends.torch.selection.portable.steering import Steering
 
 
 def lists(batch: Batch, starts: Tensor, counts: Tensor, longest: int, fill: int) -> Tensor:
@@ -179,10 +179,10 @@ class Shaping:
         satisfied = torch.where(in_trie, has_item[:, None], batch.guidance[:, -2:-1] > 0)
 
         ends = torch.where(exhausted, eos, self._tokens(rows.end_ids, rows.end_count, self._most_ends()))
-        offered = torch.where(exhausted, unbanned, scores.gather(1, ends).masked_fill(~satisfied, -torch.inf))
-        offered = offered.masked_fill(ends == self._spare, -torch.inf)
-        lesser = torch.arange(ends.shape[1], device=ends.device) != offered.argmax(1, keepdim=True)
-        offered = offered.masked_fill(lesser & (exhausted | (rows.beams > 0)[:, None]), -torch.inf)
+        end_scores = torch.where(exhausted, unbanned, scores.gather(1, ends).masked_fill(~satisfied, -torch.inf))
+        end_scores = end_scores.masked_fill(ends == self._spare, -torch.inf)
+        lesser = torch.arange(ends.shape[1], device=ends.device) != end_scores.argmax(1, keepdim=True)
+        end_scores = end_scores.masked_fill(lesser & (exhausted | (rows.beams > 0)[:, None]), -torch.inf)
 
         if self._host.has_grammar.any():
             words = torch.where(in_grammar, batch.guidance[:, :-2].masked_fill(exhausted, 0), -1)
@@ -195,7 +195,9 @@ class Shaping:
             children = children.where(_node_bits(batch, masks, nodes).any(0), self._spare)
             scores.masked_fill_(in_trie.expand_as(scores).contiguous().scatter(1, children, False), -torch.inf)
         constrained = in_trie | in_grammar
-        scores.scatter_(1, torch.where(constrained, ends, self._spare), offered.masked_fill(~constrained, -torch.inf))
+        scores.scatter_(
+            1, torch.where(constrained, ends, self._spare), end_scores.masked_fill(~constrained, -torch.inf)
+        )
 
 
 def _clear_bits(words: Tensor) -> Tensor:

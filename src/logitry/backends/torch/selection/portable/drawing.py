@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from logitry.backends.torch.batch import Batch
-from logitry.backends.torch.ranking import ordered_bits
+from logitry.backends.torch.selection.ranking import ordered_bits
 
 _DIGIT_BITS = 11
 

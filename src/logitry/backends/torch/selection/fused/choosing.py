@@ -4,10 +4,14 @@ A score and its index pack into one key, so keys are distinct and ties go to the
 the k bands with the best maxima, and the k-th is found by counting the keys above trial thresholds.
 """
 
+# Triton reads a kernel's annotations as types of its own.
+# ruff: noqa: ANN001, ANN201, ANN202
+# mypy: allow-untyped-defs
+
 import triton
 import triton.language as tl
 
-from logitry.backends.torch.fused.shaping import BAND, BANDS, BANNED, LIST, is_live
+from logitry.backends.torch.selection.fused.shaping import BAND, BANDS, BANNED, LIST, is_live
 
 _LAST_INDEX = tl.constexpr(2**31 - 1)
 _KEY_BANDS = tl.constexpr(8)  # in each turn of a pass over keys

@@ -1,41 +1,45 @@
 """From logits to a step's candidates, and from those to the next step's rows."""
 
+# Triton reads a kernel's annotations as types of its own.
+# ruff: noqa: ANN001, ANN202
+# mypy: allow-untyped-defs
+
 import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
 from logitry.backends.torch.batch import Batch
-from logitry.backends.torch.fused.choosing import choose_beams, choose_samples
-from logitry.backends.torch.fused.shaping import LIST, forced_token, is_exhausted, is_live, shape_rows, trie_children
-from logitry.backends.torch.memory import BAND, Memory
+from logitry.backends.torch.memory import BAND
+from logitry.backends.torch.selection.fused.choosing import choose_beams, choose_samples
+from logitry.backends.torch.selection.fused.shaping import (
+    LIST,
+    forced_token,
+    is_exhausted,
+    is_live,
+    shape_rows,
+    trie_children,
+)
 
 _MOVED_AT_ONCE = 2048
 
 
-class Selector:
-    def __init__(self, memory: Memory) -> None:
-        """The kernels keep nothing between steps."""
-
-    def plan(self, batch: Batch) -> None:
-        """The kernels find their work in the batch's rows."""
-
-    def select(self, batch: Batch, logits: Tensor, step: int) -> Tensor:
-        rows, log, grid, columns = batch.rows, batch.log, (batch.size,), logits.shape[1]
-        scores, marks = torch.empty_like(logits, dtype=torch.float32), torch.empty_like(logits, dtype=torch.int32)
-        maxima, band_lists = (like.new_empty(batch.size, columns // BAND) for like in (scores, marks))
-        normalisers, arena, guidance = torch.empty_like(rows.sums), batch.arena, batch.guidance
-        shape_rows[grid](
-            logits, scores, marks, maxima, normalisers, rows, batch.tokens, arena, guidance, columns, num_warps=16
-        )
-        choose_samples[grid](scores, maxima, band_lists, rows, log, columns, num_warps=16)
-        choose_beams[grid](scores, maxima, band_lists, marks, rows, log, columns, num_warps=16)
-        _follow[triton.cdiv(len(batch.owners), LIST.value),](
-            rows, log, batch.owners, len(batch.owners), arena, guidance, columns
-        )
-        width = 16 if batch.widest <= 16 else max(batch.widest, 256)  # few values, since each is compiled
-        _advance[grid](rows, log, batch.tokens, batch.slots, marks, columns, width, triton.cdiv(_MOVED_AT_ONCE, width))
-        return normalisers
+def select(batch: Batch, logits: Tensor) -> Tensor:
+    rows, log, grid, columns = batch.rows, batch.log, (batch.size,), logits.shape[1]
+    scores, marks = torch.empty_like(logits, dtype=torch.float32), torch.empty_like(logits, dtype=torch.int32)
+    maxima, band_lists = (like.new_empty(batch.size, columns // BAND) for like in (scores, marks))
+    normalisers, arena, guidance = torch.empty_like(rows.sums), batch.arena, batch.guidance
+    shape_rows[grid](
+        logits, scores, marks, maxima, normalisers, rows, batch.tokens, arena, guidance, columns, num_warps=16
+    )
+    choose_samples[grid](scores, maxima, band_lists, rows, log, columns, num_warps=16)
+    choose_beams[grid](scores, maxima, band_lists, marks, rows, log, columns, num_warps=16)
+    _follow[triton.cdiv(len(batch.owners), LIST.value),](
+        rows, log, batch.owners, len(batch.owners), arena, guidance, columns
+    )
+    width = 16 if batch.widest <= 16 else max(batch.widest, 256)  # few values, since each is compiled
+    _advance[grid](rows, log, batch.tokens, batch.slots, marks, columns, width, triton.cdiv(_MOVED_AT_ONCE, width))
+    return normalisers
 
 
 @triton.jit(do_not_specialize=["count"])

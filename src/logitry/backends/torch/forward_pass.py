@@ -20,7 +20,7 @@ class Recurrence(NamedTuple):
 _NONE = Recurrence(lambda count: Tensor(), {}, [])
 
 
-class Step:
+class ForwardPass:
     def __init__(
         self,
         inputs: Inputs,
@@ -48,7 +48,7 @@ class Decoder(Protocol):
     layouts: set[HeadLayout]
     stores: dict[int, HeadLayout]  # of the layer that writes each
 
-    def __call__(self, step: Step) -> Tensor:
+    def __call__(self, step: ForwardPass) -> Tensor:
         """The head's input, [queries, width]."""
 
     def logits(self, hidden: Tensor) -> Tensor:

@@ -36,7 +36,7 @@ class Steering:
 
     def plan(self, batch: Batch) -> None:
         users: defaultdict[tuple[str, Any], list[int]] = defaultdict(list)
-        for row in np.flatnonzero(batch.host.is_steered * batch.host.live).tolist():
+        for row in np.flatnonzero((batch.host.lacks_kernel + batch.host.sequence_count) * batch.host.live).tolist():
             for name in _RECORDS:
                 if record := getattr(batch.controls[row], name):
                     users[name, record].append(row)
@@ -103,12 +103,12 @@ class Steering:
             shaped.masked_fill_(ends & (needs.now > 0)[:, None], -torch.inf)
             has_no_banks = (table.beams == 0) | (table.inverse_temperature > 0)
             wants_to_end = (best_end > shaped.amax(1)) & (has_no_banks & is_free)[users.rows] & ~users.thinking()
-            table.hurried[users.rows] |= wants_to_end
+            table.wanted_to_end[users.rows] |= wants_to_end
             room = (table.max_tokens - table.generated - 1 - (table.last_token != NO_TOKEN).long())[users.rows]
             most = room.where((needs.now > room.clamp(min=0)) & ~users.thinking(), PLENTY)
             least = needs.by_route.where(shaped > -torch.inf, PLENTY).amin(1)
-            in_a_hurry = (table.hurried[users.rows] > 0) | required.is_eager
-            most = most.minimum(least.where((least <= room) & in_a_hurry, PLENTY))
+            is_urgent = (table.wanted_to_end[users.rows] > 0) | required.is_eager
+            most = most.minimum(least.where((least <= room) & is_urgent, PLENTY))
             scores[users.rows] = shaped.masked_fill(needs.by_route > most[:, None], -torch.inf)
 
     def _needs(self, required: RequiredStrings, users: "_Users", columns: int) -> Needs:

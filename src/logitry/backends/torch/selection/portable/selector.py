@@ -6,35 +6,44 @@ from torch import Tensor
 
 from logitry.backends.controls import XTC_ATTEMPT
 from logitry.backends.protocol import NO_TOKEN, Processing
-from logitry.backends.torch import ranking
 from logitry.backends.torch.batch import NOWHERE, PROGRESS_COLUMNS, Batch
 from logitry.backends.torch.memory import Memory, power_of_two, repeat_last
-from logitry.backends.torch.portable import drawing
-from logitry.backends.torch.portable.shaping import Shaping, exhausted_rows, forced_tokens, lists, trie_children
-from logitry.backends.torch.portable.shortlists import Shortlists
-from logitry.backends.torch.portable.steering import Steering
+from logitry.backends.torch.selection import ranking
+from logitry.backends.torch.selection.portable import drawing
+from logitry.backends.torch.selection.portable.reranking import Reranker
+from logitry.backends.torch.selection.portable.shaping import (
+    Shaping,
+    exhausted_rows,
+    forced_tokens,
+    lists,
+    trie_children,
+)
+from logitry.backends.torch.selection.portable.steering import Steering
 
 
-class Selector:
+class PortableSelector:
     def __init__(self, memory: Memory) -> None:
         self._memory, self._steering = memory, Steering(memory)
         self._banned = torch.full((), -torch.inf, dtype=torch.float32, device=memory.device)
+        self._planned: Batch | None = None
 
-    def plan(self, batch: Batch) -> None:
-        host = batch.host
+    def _plan(self, batch: Batch) -> None:
+        self._planned, host = batch, batch.host
         self._uniforms = self._memory.upload(drawing.uniforms(batch)) if host.inverse_temperature.any() else None
         self._coins = self._memory.upload(drawing.uniforms(batch, XTC_ATTEMPT)) if host.xtc_probability.any() else None
         self._steering.plan(batch)
-        self._shortlists = Shortlists(batch, self._memory) if (host.shortlists * host.live).any() else None
-        leaders = np.flatnonzero((host.beam == 0) & (host.live > 0) & (host.beams > host.shortlists))
+        self._reranker = Reranker(batch, self._memory) if (host.is_reranked * host.live).any() else None
+        leaders = np.flatnonzero((host.beam == 0) & (host.live > 0) & (host.beams > host.is_reranked))
         widths = np.array([power_of_two(width) for width in host.width[leaders]])
         self._searches = []  # those of like width go together: their first rows, the width and the most candidates
         for width in np.unique(widths).tolist():
             alike = repeat_last(leaders[widths == width])
             self._searches.append((self._memory.upload(alike), width, power_of_two(host.candidates[alike].max())))
 
-    def select(self, batch: Batch, logits: Tensor, step: int, processing: Processing | None = None) -> Tensor:
+    def select(self, batch: Batch, logits: Tensor, step: int, processing: Processing | None) -> Tensor:
         """Fill in the log's candidates and advance the rows. Returns the logsumexp of each row that needs it."""
+        if batch is not self._planned:
+            self._plan(batch)
         host, rows = batch.host, batch.rows
         scores = logits.to(torch.float32, copy=True)
         normalisers = ranking.logsumexp(scores) if host.normalise.any() else torch.zeros_like(rows.sums)
@@ -46,8 +55,8 @@ class Selector:
             drawing.exclude_top_choices(batch, scores, self._coins[step])
         if host.live[host.beams == 0].any():
             self._sample(batch, scores, step)
-        if self._shortlists:
-            self._shortlists.choose(scores, step, self._steering)
+        if self._reranker:
+            self._reranker.choose(scores, step, self._steering)
         if self._searches:
             scores += rows.sums[:, None]
         for search in self._searches:
@@ -116,7 +125,7 @@ def _follow(batch: Batch) -> None:
     log.nodes.copy_(nodes)
     log.scans.copy_(states)
     log.found.copy_(found)
-    log.hurried.copy_(rows.hurried[parents])
+    log.wanted_to_end.copy_(rows.wanted_to_end[parents])
 
 
 def _advance(batch: Batch) -> None:

@@ -1,0 +1,1 @@
+"""Selection as Triton kernels, which read every control from device memory, so that one graph serves a bucket."""

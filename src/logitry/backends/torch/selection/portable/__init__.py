@@ -1,0 +1,1 @@
+"""Selection in torch's own operations, for any device and every control."""
