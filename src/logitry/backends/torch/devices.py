@@ -7,7 +7,7 @@ import torch
 
 from logitry.contract.errors import InvalidRequest
 from logitry.contract.options import EngineOptions
-from logitry.resources.machine import free_memory
+from logitry.resources.machine import free_memory, held_back_memory
 
 
 def usable_device(name: str) -> torch.device:
@@ -50,4 +50,6 @@ def has_own_memory(device: torch.device) -> bool:
 
 
 def free_bytes(device: torch.device) -> int:
-    return torch.get_device_module(device).mem_get_info(device)[0] if has_own_memory(device) else free_memory()
+    if not has_own_memory(device):
+        return free_memory()
+    return max(torch.get_device_module(device).mem_get_info(device)[0] - held_back_memory(), 0)
