@@ -83,6 +83,36 @@ def test_chat_is_generate_on_the_prompt_of_transformers(micro_llm, micro_model):
     assert outputs(micro_llm.chat([HELLO, HELLO], SEEDED)) == outputs(micro_llm.generate(ids, SEEDED)) * 2
 
 
+def test_a_conversation_streams(micro_llm):
+    params, options = SamplingParams(max_tokens=6, seed=0), {"add_generation_prompt": False}
+    [result] = micro_llm.chat(HELLO, params, **options)
+    deltas = list(micro_llm.stream(HELLO, params, **options))
+    assert [token for delta in deltas for token in delta.token_ids] == result.outputs[0].token_ids
+
+
+@pytest.mark.parametrize(
+    ("call", "shown"),
+    [
+        (lambda llm: llm.chat("hi"), '[{"role": "user", "content": "Hello"}]'),
+        (lambda llm: llm.generate(HELLO), "llm.chat(messages)"),
+        (lambda llm: llm.generate("hi", max_tokens=3), "llm.generate(..., SamplingParams(max_tokens=3))"),
+        (lambda llm: llm.chat(HELLO, temperature=0), "llm.chat(..., SamplingParams(temperature=0))"),
+        (lambda llm: llm.stream("hi", seed=1), "llm.stream(..., SamplingParams(seed=1))"),
+        (lambda llm: llm.generate("hi", sampling_param=None), "did you mean 'sampling_params'"),
+    ],
+)
+def test_a_wrong_call_shows_the_right_one(micro_llm, call, shown):
+    with pytest.raises((TypeError, LogitryError)) as caught:
+        call(micro_llm)
+    assert shown in str(caught.value)
+
+
+def test_an_empty_prompt_starts_from_bos(micro_llm, micro_oracle):
+    [result] = micro_llm.generate("", SamplingParams(max_tokens=4, temperature=0))
+    theirs = micro_oracle.generate(max_new_tokens=4, do_sample=False)[0].tolist()
+    assert result.prompt_token_ids + result.outputs[0].token_ids == theirs
+
+
 def test_the_chat_template_option(micro_model):
     with LLM(micro_model, chat_template="Q: {{ messages[0].content }}{{ end }}", **OPTIONS) as llm:
         [result] = llm.chat(HELLO, SEEDED, chat_template_kwargs={"end": "?"})
