@@ -13,7 +13,7 @@ from tests.refusals import refused
 
 
 def admitter(tokenizer):
-    admission = Admission(tokenizer, ConstraintCompiler(tokenizer), Inputs(tokenizer, 100, 200), None, 64, 0)
+    admission = Admission(tokenizer, ConstraintCompiler(tokenizer), Inputs(tokenizer, 100, 200, None), None, 64, 0)
     return lambda *prompts, **fields: admission.requests(prompts, SamplingParams(**fields), False, True)
 
 

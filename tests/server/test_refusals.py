@@ -29,7 +29,6 @@ def error_of(response, status=400):
         (COMPLETIONS, {"min_token": 1}, "min_token", "min_tokens"),
         (COMPLETIONS, {"stream_options": {"include_use": True}}, "stream_options.include_use", "include_usage"),
         (COMPLETIONS, {"prompt": None}, "prompt", "required"),
-        (COMPLETIONS, {"prompt": ""}, "prompt", "empty"),
         (COMPLETIONS, {"prompt": []}, "prompt", "empty"),
         (COMPLETIONS, {"prompt": ["a", 5]}, "prompt", "5"),
         (COMPLETIONS, {"prompt": [49152]}, "prompt", "vocabulary"),

@@ -26,8 +26,8 @@ class Input(NamedTuple):
 class Inputs:
     """An encoder and its decoder have `max_model_len` positions each."""
 
-    def __init__(self, tokenizer: Tokenizer, max_model_len: int, num_slots: int) -> None:
-        self._tokenizer = tokenizer
+    def __init__(self, tokenizer: Tokenizer, max_model_len: int, num_slots: int, bos_id: int | None) -> None:
+        self._tokenizer, self._bos_id = tokenizer, bos_id
         self.max_model_len = max_model_len
         self._num_slots = num_slots
         self._two_sided = tokenizer if isinstance(tokenizer, TwoSidedTokenizer) else None
@@ -83,6 +83,8 @@ class Inputs:
             if most is None:
                 self._refuse_if_plainly_long(prompt, name)
             ids = self._tokenizer.encode(prompt, add_special_tokens, name)
+            if not ids and self._bos_id is not None and not self.has_encoder:  # a new document
+                ids = [self._bos_id]
         else:
             ids = checks.listed(name, prompt)
         if most is not None and len(ids) > most:

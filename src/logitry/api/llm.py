@@ -169,10 +169,11 @@ class LLM(_BaseLLM):
         *,
         length_penalty: float = 0,
         calibrate: bool | str = False,
+        cache_salt: str | None = None,
         **template: Any,
     ) -> list[list[Ranked]]:
         """For each prompt, every candidate with its exact score, best first. Write "sport", not " sport\\n"."""
-        arguments = given_prompts(prompts), candidates, length_penalty, calibrate, template
+        arguments = given_prompts(prompts), candidates, length_penalty, calibrate, template, cache_salt
         ranking = Ranking(self._runtime, *arguments)
         self._run(ranking.requests)
         return ranking.results()
@@ -185,9 +186,10 @@ class LLM(_BaseLLM):
         k: int = 10,
         beam_width: int | None = None,
         filter: Mapping[str, Any] | None = None,
+        cache_salt: str | None = None,
     ) -> list[list[Ranked]]:
         """For each prompt, the best `k` items that a beam search finds in the catalogue."""
-        retrieval = Retrieval(self._runtime, given_prompts(prompts), catalog, k, beam_width, filter)
+        retrieval = Retrieval(self._runtime, given_prompts(prompts), catalog, k, beam_width, filter, cache_salt)
         self._run(retrieval.requests)
         return retrieval.results()
 
@@ -237,9 +239,10 @@ class AsyncLLM(_BaseLLM):
         *,
         length_penalty: float = 0,
         calibrate: bool | str = False,
+        cache_salt: str | None = None,
         **template: Any,
     ) -> list[list[Ranked]]:
-        arguments = given_prompts(prompts), candidates, length_penalty, calibrate, template
+        arguments = given_prompts(prompts), candidates, length_penalty, calibrate, template, cache_salt
         ranking = await asyncio.to_thread(Ranking, self._runtime, *arguments)
         await self._run(ranking.requests)
         return await asyncio.to_thread(ranking.results)
@@ -252,9 +255,10 @@ class AsyncLLM(_BaseLLM):
         k: int = 10,
         beam_width: int | None = None,
         filter: Mapping[str, Any] | None = None,
+        cache_salt: str | None = None,
     ) -> list[list[Ranked]]:
         retrieval = await asyncio.to_thread(
-            Retrieval, self._runtime, given_prompts(prompts), catalog, k, beam_width, filter
+            Retrieval, self._runtime, given_prompts(prompts), catalog, k, beam_width, filter, cache_salt
         )
         await self._run(retrieval.requests)
         return retrieval.results()

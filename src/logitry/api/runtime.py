@@ -56,11 +56,12 @@ class Runtime:
         draft = load_draft(options, checkpoint, self.tokenizer.vocabulary, self.max_model_len)
         backend = load_backend(setup, options, draft.backend if draft else None)
         self._constraints = ConstraintCompiler(self.tokenizer)
-        self.inputs = Inputs(self.tokenizer, self.max_model_len, backend.num_slots)
+        self.inputs = Inputs(self.tokenizer, self.max_model_len, backend.num_slots, checkpoint.bos_id)
         self.defaults = Defaults(config, self.inputs, options.max_num_seqs)
-        markers = Markers(self.chat_template.reasoning, self.tokenizer) if self.chat_template.reasoning else None
+        convention = self.chat_template.reasoning
+        self.markers = Markers(convention, self.tokenizer) if convention else None
         self._admission = Admission(
-            self.tokenizer, self._constraints, self.inputs, markers, options.max_num_seqs, backend.num_states
+            self.tokenizer, self._constraints, self.inputs, self.markers, options.max_num_seqs, backend.num_states
         )
         self.catalogs = self._constraints.catalogs
         self.num_slots, self.max_num_seqs = backend.num_slots, options.max_num_seqs

@@ -9,7 +9,7 @@ from logitry.server.json_fields import Fields
 from logitry.server.shown_schema import schema_instructions
 from logitry.server.tools.calling import Calling
 from logitry.server.tools.declared import Tools
-from logitry.server.turn import Turn
+from logitry.server.turn import Thinking, Turn
 from logitry.text.messages import checked_messages, extended
 
 _OPTIONS = ("add_generation_prompt", "continue_final_message", "chat_template_kwargs", "reasoning_effort")
@@ -37,13 +37,19 @@ class Conversation:
             asking = next((message for message in reversed(messages) if message["role"] == "user"), messages[0])
             asking["content"] = extended(asking["content"], after=f"\n\n{self._schema_instructions}")
         tools = self.tools.listed if self.tools.listed and calling.template.shows_tools else None
-        return self._runtime.chat_template.render(messages, self.options | {"tools": tools}, calling.written)
+        self._prompt = self._runtime.chat_template.render(messages, self.options | {"tools": tools}, calling.written)
+        return self._prompt
 
     def steer(self, builder: ParamsBuilder) -> None:
         builder.defaults |= IN_A_CHAT
+        self._thinks_apart = builder.value("separate_reasoning") or builder.value("thinking_token_budget") is not None
         if self.tools.callable:
             builder.is_free_text = self.tools.is_optional and "guided_json" not in builder.values
             self._calling.constrain(builder)
 
     def new_turn(self) -> Turn:
-        return Turn(self._calling.parser() if self.tools.callable else None)
+        """After `steer` and `prompt`."""
+        if not self.tools.callable:
+            return Turn(None)
+        markers = self._runtime.markers
+        return Turn(self._calling.parser(), markers and Thinking.after(self._prompt, markers, self._thinks_apart))

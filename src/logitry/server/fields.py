@@ -67,6 +67,10 @@ class ParamsBuilder:
         self._read_structured_outputs(fields.nested("structured_outputs", known))
         self._read_response_format(fields)
 
+    def value(self, name: str) -> Any:
+        """As things stand, and apart from the model's own settings."""
+        return (self.defaults | self._flags | self.values).get(name)
+
     def params(self, defaults: Defaults) -> SamplingParams:
         values = self._flags | self.values
         if self._uses_beams:
