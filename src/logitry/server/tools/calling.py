@@ -5,7 +5,6 @@ from functools import cached_property
 
 from logitry.api.runtime import Runtime
 from logitry.constraints.schema import embedded
-from logitry.contract import checks
 from logitry.contract.errors import InvalidRequest
 from logitry.contract.params import CONSTRAINT_FIELDS
 from logitry.server.fields import ParamsBuilder
@@ -27,6 +26,7 @@ class Calling:
     def __init__(self, runtime: Runtime, tools: Tools) -> None:
         self._runtime = runtime
         self.tools = tools
+        self._is_constrained = False
         self.template = runtime.chat_template.chosen(with_tools=bool(tools.listed))
 
     @cached_property
@@ -48,12 +48,11 @@ class Calling:
 
     def parser(self) -> Parser:
         form, tools = self._form, self.tools
-        if form.read is None:
+        if self._is_constrained and form.is_json_object:
             return JsonParser(tools.callable, bool(form.opening), tools.allows_several)
-        return MarkedParser(form, tools.callable, tools.allows_several)
+        return MarkedParser(form, tools.callable, tools.allows_several, self._is_constrained)
 
     def constrain(self, builder: ParamsBuilder) -> None:
-        tools, form = self.tools, self._form
         for name in CONSTRAINT_FIELDS:
             if name in builder.values and name != "guided_json":
                 spelling = builder.spellings.get(name, name)
@@ -61,11 +60,9 @@ class Calling:
                 raise InvalidRequest(message, spelling)
         if self._special:
             builder.set("skip_special_tokens", False, "tools")
-        if "guided_json" in builder.values or any(map(self._is_enforced, tools.callable.values())):
+        if "guided_json" in builder.values or any(map(self._is_enforced, self.tools.callable.values())):
+            self._is_constrained = True
             self._set_grammar(builder)
-        elif form.closing and not tools.allows_several:
-            stop = builder.values.get("stop", [])
-            builder.values["stop"] = [*([stop] if isinstance(stop, str) else checks.listed("stop", stop)), form.closing]
 
     def _is_enforced(self, function: Json) -> bool:
         if function.get("strict") or not self.tools.is_optional or self._form is SUPPLIED:
