@@ -129,7 +129,8 @@ def test_a_tool_round_trip_in_messages(thinker):
     text = prompt(thinker, MESSAGES, messages=turns, **asked)
     assert all(part in text for part in ("RULE", reply.content[0].thinking.strip(), "<function=weather>", "Rain."))
     counted = thinker.messages.count_tokens(messages=turns, **asked).input_tokens
-    assert counted == thinker.answer(MESSAGES, messages=turns, **asked)["usage"]["input_tokens"]
+    usage = thinker.answer(MESSAGES, messages=turns, **asked)["usage"]
+    assert counted == usage["input_tokens"] + usage["cache_read_input_tokens"]
 
 
 def test_a_schema_holds_the_answer_after_the_thinking(thinker):
@@ -177,10 +178,8 @@ IMAGE = [{"role": "user", "content": [{"type": "input_image", "image_url": "data
     ("route", "fields", "naming"),
     [
         (RESPONSES, {"input": IMAGE}, "input_image"),
-        (RESPONSES, {"tools": [{"type": "web_search"}]}, "web_search"),
-        (RESPONSES, {"input": [{"type": "item_reference", "id": "a"}]}, "item_reference"),
+        (RESPONSES, {"input": [{"type": "item_reference", "id": "a"}]}, "input[0].id"),
         (RESPONSES, {"background": True}, "background"),
-        (RESPONSES, {"truncation": "auto"}, "truncation"),
         (RESPONSES, {"conversation": "conv_1"}, "conversation"),
         (RESPONSES, {"previous_response_id": "resp_1"}, "previous_response_id"),
         (RESPONSES, {"input": "word " * 600}, "input"),
@@ -188,7 +187,6 @@ IMAGE = [{"role": "user", "content": [{"type": "input_image", "image_url": "data
         (RESPONSES, {"text": {"format": {"type": "json_schema", "schema": {"$ref": "#/a"}}}}, "text.format"),
         (RESPONSES, {"n": 2}, "n must be 1"),
         (MESSAGES, {"messages": [{"role": "user", "content": [{"type": "image"}]}]}, "image"),
-        (MESSAGES, {"tools": [{"type": "web_search_20250305", "name": "web_search"}]}, "web_search_20250305"),
         (MESSAGES, {"mcp_servers": []}, "mcp_servers"),
         (MESSAGES, {"stop_sequences": [""]}, "stop_sequences"),
     ],

@@ -1,6 +1,7 @@
 """POST /v1/chat/completions."""
 
 from collections import defaultdict
+from typing import Any
 
 from logitry.api.runtime import Runtime
 from logitry.contract import checks
@@ -13,10 +14,12 @@ from logitry.server.fields import GENERATION_FIELDS, ParamsBuilder
 from logitry.server.generation import Served
 from logitry.server.json_fields import Fields, Json, json_object
 from logitry.server.logprobs import chat_logprobs
-from logitry.server.tools.declared import MODES, Tools
+from logitry.server.tools import custom
+from logitry.server.tools.declared import MODES, Tools, placed_tools
 from logitry.server.turn import Turn
 
 CONVERSATION_FIELDS = frozenset({"messages", "tools", "tool_choice", "parallel_tool_calls", *TEMPLATE_FIELDS})
+_TOOL_KINDS = ("function", "custom")
 _UNSUPPORTED = ("audio", "function_call", "functions", "moderation", "prediction", "verbosity", "web_search_options")
 
 
@@ -24,6 +27,7 @@ class Chat(Choices):
     known_fields = (
         GENERATION_FIELDS | CONVERSATION_FIELDS | {*_UNSUPPORTED, "max_completion_tokens", "top_logprobs", "modalities"}
     )
+    refused_fields = _UNSUPPORTED
     id_prefix = "chatcmpl-"
     reply_kind = "chat.completion"
     chunk_kind = "chat.completion.chunk"
@@ -40,6 +44,8 @@ class Chat(Choices):
         self._prepare(served.runtime, fields, builder, [conversation.prompt()], special=False)
         super().__init__(served, fields)
         self._turns: defaultdict[int, Turn] = defaultdict(conversation.new_turn)
+        self._custom = conversation.tools.custom
+        self._custom_calls: defaultdict[int, custom.CustomCalls] = defaultdict(lambda: custom.CustomCalls(self._custom))
         self._calls_begun: defaultdict[int, int] = defaultdict(int)
         self._opened = 0
 
@@ -58,7 +64,7 @@ class Chat(Choices):
 
     def _content(self, request: Request, delta: Delta, index: int) -> Json:
         turn = self._turns[index]
-        events = turn.read(delta)
+        events = self._custom_calls[index].read(turn.read(delta), last=delta.finish_reason is not None)
         text, thought = ("".join(event.text for event in events if event.kind == kind) for kind in ("text", "thought"))
         calls = [self._call(event, index) for event in events if event.kind == "call"]
         message = ({"content": text or None, "tool_calls": calls} if calls else {"content": text}) | thinking_fields(
@@ -76,28 +82,54 @@ class Chat(Choices):
         call: Json = {"function": {"arguments": event.text}}
         if event.name:
             self._calls_begun[choice] += 1
-            call = {"id": event.id, "type": "function", "function": {"name": event.name, "arguments": event.text}}
+            kind, key = ("custom", "input") if event.name in self._custom else ("function", "arguments")
+            call = {"id": event.id, "type": kind, kind: {"name": event.name, key: event.text}}
         return {"index": self._calls_begun[choice] - 1} | call if self.stream else call
 
 
 def read_conversation(runtime: Runtime, fields: Fields) -> Conversation:
-    tools = Tools(fields, _tool, "parameters")
+    tools = Tools(fields)
+    for where, given in placed_tools("tools", fields.given.get("tools", [])):
+        _add_tool(tools, where, given)
     choice = fields.given.get("tool_choice", "auto")
     if not isinstance(choice, dict):
         tools.choose(checks.one_of("tool_choice", choice, MODES))
-    elif checks.one_of("tool_choice.type", choice.get("type"), ("function", "allowed_tools")) == "function":
+    elif checks.one_of("tool_choice.type", choice.get("type"), (*_TOOL_KINDS, "allowed_tools")) in _TOOL_KINDS:
         tools.choose_one(_chosen_name("tool_choice", choice))
     else:
         allowed = fields.nested("tool_choice", ("type", "allowed_tools")).nested("allowed_tools", ("mode", "tools"))
         tools.choose_among(allowed, _chosen_name)
-    return Conversation(runtime, fields, fields.required("messages", checks.listed), tools)
+    return Conversation(runtime, fields, list(map(_message, fields.required("messages", checks.listed))), tools)
 
 
-def _tool(where: str, given: Json) -> tuple[Fields, Json]:
-    checks.one_of(f"{where}.type", given.get("type"), ("function",))
-    return Fields(f"{where}.function", given.get("function"), ("name", "description", "parameters", "strict")), given
+def _add_tool(tools: Tools, where: str, given: Json) -> None:
+    if checks.one_of(f"{where}.type", given.get("type"), _TOOL_KINDS) == "function":
+        declared = Fields(f"{where}.function", given.get("function"), ("name", "description", "parameters", "strict"))
+        return tools.add(declared, given["function"])
+    declared = Fields(f"{where}.custom", given.get("custom"), ("name", "description", "format"))
+    form = declared.nested("format", ("type", "grammar"))
+    kind = checks.one_of(f"{form.name}.type", form.given.get("type", "text"), ("text", "grammar"))
+    grammar = form.nested("grammar", ("syntax", "definition")) if kind == "grammar" else None
+    function, enforced = custom.as_function(declared, grammar)
+    return tools.add(declared, function, custom=enforced)
+
+
+def _message(given: Any) -> Any:
+    """With its calls of custom tools as calls of functions. The conversation checks all else."""
+    if not isinstance(given, dict) or not isinstance(given.get("tool_calls"), list):
+        return given
+    return given | {"tool_calls": list(map(_function_call, given["tool_calls"]))}
+
+
+def _function_call(given: Any) -> Any:
+    if not isinstance(given, dict) or given.get("type") != "custom":
+        return given
+    call = Fields("messages.tool_calls.custom", given.get("custom"), ("name", "input"))
+    arguments = custom.as_arguments(call.required("input", checks.text))
+    function = {"name": call.required("name", checks.text), "arguments": arguments}
+    return {"id": given.get("id"), "type": "function", "function": function}
 
 
 def _chosen_name(where: str, given: object) -> str:
-    checks.one_of(f"{where}.type", json_object(where, given).get("type"), ("function",))
-    return str(Fields(where, given, ("type", "function")).nested("function", ("name",)).required("name", checks.text))
+    kind = checks.one_of(f"{where}.type", json_object(where, given).get("type"), _TOOL_KINDS)
+    return str(Fields(where, given, ("type", kind)).nested(kind, ("name",)).required("name", checks.text))

@@ -6,12 +6,19 @@ from functools import partial
 
 import pydantic_core
 
+from logitry.api.runtime import Runtime
 from logitry.contract import checks
-from logitry.contract.errors import LogitryError
+from logitry.contract.errors import ContextOverflow, LogitryError
 from logitry.contract.outputs import Delta
-from logitry.server import wire
-from logitry.server.dialects.messages_input import CONVERSATION_FIELDS, output_config, read_conversation, thinking
-from logitry.server.dialects.parts import Part, Parts
+from logitry.server import limits, wire
+from logitry.server.dialects.messages_input import (
+    CONVERSATION_FIELDS,
+    UNSUPPORTED,
+    output_config,
+    read_conversation,
+    thinking,
+)
+from logitry.server.dialects.parts import Part, Parts, context_length
 from logitry.server.errors import described
 from logitry.server.events import Event
 from logitry.server.fields import GENERATION_FIELDS, ParamsBuilder
@@ -34,6 +41,8 @@ _DELTAS = {
 
 class Messages(Parts):
     known_fields = GENERATION_FIELDS - {"stream_options"} | CONVERSATION_FIELDS | {"stop_sequences"}
+    refused_fields = UNSUPPORTED
+    keep_alive = Parts.framed({"type": "ping"})
 
     def __init__(self, served: Served, fields: Fields) -> None:
         builder = ParamsBuilder(fields, served.defaults)
@@ -50,8 +59,13 @@ class Messages(Parts):
         )
         if budget is not None and conversation.can_think:
             builder.set("thinking_token_budget", budget, "thinking")
-        self._shows_thinking = config.given.get("display") != "omitted"
-        self._begin(served, fields, builder, conversation)
+        self._shows_thinking = config.given.get("display", "summarized") == "summarized"
+        try:
+            self._begin(served, fields, builder, conversation)
+        except ContextOverflow as error:
+            raise _too_long(served.runtime, conversation.prompt(), error) from None
+        self._room = context_length(served.runtime) - len(self._request.given_prompt)
+        self._max_tokens = fields.given.get("max_tokens")
         self._head = {
             "id": f"msg_{secrets.token_hex(12)}",
             "type": "message",
@@ -71,7 +85,7 @@ class Messages(Parts):
         return [event for event in super()._events(delta) if self._shows_thinking or event.kind != "thought"]
 
     def _started(self) -> Iterator[Json]:
-        usage = {"input_tokens": len(self._request.given_prompt), "output_tokens": 0}
+        usage = _input_counts(len(self._request.given_prompt), self._request.num_cached_tokens) | {"output_tokens": 0}
         message: Json = self._head | {"content": [], "stop_reason": None, "stop_sequence": None, "usage": usage}
         yield {"type": "message_start", "message": message}
 
@@ -100,7 +114,8 @@ class Messages(Parts):
     def _ending(self) -> Json:
         output = self._output
         if output.finish_reason == "length":
-            return {"stop_reason": "max_tokens", "stop_sequence": None}
+            is_full = len(output.token_ids) == self._room != self._max_tokens
+            return {"stop_reason": "model_context_window_exceeded" if is_full else "max_tokens", "stop_sequence": None}
         if self._turn.has_called or not isinstance(output.stop_reason, str):
             return {"stop_reason": "tool_use" if self._turn.has_called else "end_turn", "stop_sequence": None}
         return {"stop_reason": "stop_sequence", "stop_sequence": output.stop_reason}
@@ -108,7 +123,21 @@ class Messages(Parts):
     def _usage(self) -> Json:
         usage = self.usage
         details = {"thinking_tokens": usage.thinking}
-        return {"input_tokens": usage.prompt, "output_tokens": usage.generated, "output_tokens_details": details}
+        counts = _input_counts(usage.prompt, usage.cached)
+        return counts | {"output_tokens": usage.generated, "output_tokens_details": details}
+
+
+def _input_counts(prompt: int, cached: int) -> Json:
+    """The three add up to the prompt."""
+    return {"input_tokens": prompt - cached, "cache_read_input_tokens": cached, "cache_creation_input_tokens": 0}
+
+
+def _too_long(runtime: Runtime, prompt: str, error: ContextOverflow) -> ContextOverflow:
+    """In Anthropic's words. Claude Code reads the numbers, to know how much to cut."""
+    count = len(runtime.tokenize(prompt, False)) if len(prompt) <= limits.MAX_TOKENIZE_LENGTH else 0
+    most = context_length(runtime) - 1
+    cause = f"{count} tokens > {most} maximum" if count > most else error
+    return ContextOverflow(f"prompt is too long: {cause}", error.param)
 
 
 def _block(part: Part) -> Json:

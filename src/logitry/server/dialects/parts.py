@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from logitry.api.runtime import Runtime
 from logitry.contract import checks
 from logitry.contract.errors import InvalidRequest
 from logitry.contract.marks import Cap
@@ -17,6 +18,7 @@ from logitry.server.fields import ParamsBuilder
 from logitry.server.generation import Generation, Served, as_delta, output_report
 from logitry.server.json_fields import Fields, Json, json_object
 from logitry.server.logprobs import chat_logprobs
+from logitry.server.tools.custom import CustomCalls
 
 Placed = tuple[str, Json]  # an object, after its place in the body
 
@@ -53,6 +55,8 @@ class Parts(Generation):
         self._prepare(served.runtime, fields, builder, [prompt], special=False)
         [self._request] = self.requests
         self._turn = conversation.new_turn()
+        self._tools = conversation.tools
+        self._custom_calls = CustomCalls(self._tools.custom)
         self._parts: list[Part] = []
         self._has_started = False
 
@@ -114,7 +118,7 @@ class Parts(Generation):
             yield from self._closed(parts[-1])
 
     def _events(self, delta: Delta) -> list[Event]:
-        return self._turn.read(delta)
+        return self._custom_calls.read(self._turn.read(delta), last=delta.finish_reason is not None)
 
     def _logprobs(self, delta: Delta) -> Json:
         pieces = self._request.vocabulary.pieces
@@ -124,6 +128,16 @@ class Parts(Generation):
         """What Logitry's own fields ask for."""
         tokens = {"token_ids": self._output.token_ids} if self._returns_token_ids else {}
         return output_report(self._output) | tokens | self._prompt_report(self._request)
+
+
+def context_length(runtime: Runtime) -> int:
+    """The most tokens that a prompt and its output can have together."""
+    return min(runtime.max_model_len, runtime.num_slots)
+
+
+def text_parts(texts: list[str]) -> list[Json] | str:
+    """A message's content, whose parts are for the template to join."""
+    return [{"type": "text", "text": text} for text in texts] or ""
 
 
 def typed_objects(where: str, value: Any, kinds: Collection[str]) -> Iterator[Placed]:

@@ -13,10 +13,11 @@ from logitry.server import wire
 from logitry.server.dialects.parts import Part, Parts
 from logitry.server.dialects.responses_input import CONVERSATION_FIELDS, read_conversation, read_items
 from logitry.server.dialects.responses_stored import keep, new_item_id
+from logitry.server.dialects.responses_tools import is_built_in
 from logitry.server.events import Event
 from logitry.server.fields import GENERATION_FIELDS, ParamsBuilder
 from logitry.server.generation import Served
-from logitry.server.json_fields import Fields, Json
+from logitry.server.json_fields import Fields, Json, json_object
 
 _UNSUPPORTED = ("access_programs", "background_options", "context_management", "moderation", "prompt")
 _WITH_NO_EFFECT = ("client_metadata", "image", "max_tool_calls", "storage_routing")  # the third is for hosted tools
@@ -27,18 +28,23 @@ _REPEATED = {
     "text": {"format": {"type": "text"}},
 }
 _ITEM_TYPES = {"thought": "reasoning", "text": "message", "call": "function_call"}
-_EVENT_NAMES = {"thought": "reasoning_text", "text": "output_text", "call": "function_call_arguments"}
+_EVENT_NAMES = {
+    "reasoning": "reasoning_text",
+    "message": "output_text",
+    "function_call": "function_call_arguments",
+    "custom_tool_call": "custom_tool_call_input",
+}
 
 
 class Responses(Parts):
     known_fields = GENERATION_FIELDS.union(
         CONVERSATION_FIELDS, _UNSUPPORTED, _WITH_NO_EFFECT, _REPEATED, ("include", "top_logprobs")
     )
+    refused_fields = (*_UNSUPPORTED, "conversation")
 
     def __init__(self, served: Served, fields: Fields) -> None:
         fields.refuse(_UNSUPPORTED)
         fields.only("background", False)
-        fields.only("truncation", "disabled")
         fields.nested("stream_options", ("include_obfuscation", "include_usage"))
         builder = _controls(served, fields)
         items = read_items(served, fields)
@@ -60,6 +66,7 @@ class Responses(Parts):
             "error": None,
             **{name: fields.get(name, _repeatable, default) for name, default in _REPEATED.items()},
         }
+        self._head["tools"] = [tool for tool in self._head["tools"] if not is_built_in(tool)]
         self._item_ids: list[str] = []
         self._unsent_logprobs: list[Json] = []
         self._part_logprobs: list[Json] = []
@@ -71,6 +78,16 @@ class Responses(Parts):
         body = cls.error_reply(error)[1]
         return body["error"] | body | {"type": "error", "sequence_number": chunks_sent}
 
+    @property
+    def keep_alive(self) -> bytes:
+        """Events, since Codex's idle timer does not see comments. Each reading counts as sent."""
+        data = b""
+        for name in ["in_progress"] if self._has_started else ["created", "in_progress"]:
+            data += self.framed(self._progress(name))
+            self.chunks_sent += 1
+        self._has_started = True
+        return data
+
     def _events(self, delta: Delta) -> list[Event]:
         if self.params.logprobs is not None:
             self._unsent_logprobs += self._logprobs(delta)["content"]
@@ -80,12 +97,15 @@ class Responses(Parts):
         return {"type": f"response.{name}", "sequence_number": self.chunks_sent, **body}
 
     def _started(self) -> Iterator[Json]:
-        response: Json = self._head | {"status": "in_progress", "incomplete_details": None, "output": [], "usage": None}
-        yield self._event("created", response=response)
-        yield self._event("in_progress", response=response)
+        yield self._progress("created")
+        yield self._progress("in_progress")
+
+    def _progress(self, name: str) -> Json:
+        state: Json = {"status": "in_progress", "incomplete_details": None, "output": [], "usage": None}
+        return self._event(name, response=self._head | state)
 
     def _opened(self, part: Part) -> Iterator[Json]:
-        self._item_ids.append(new_item_id(_ITEM_TYPES[part.kind]))
+        self._item_ids.append(new_item_id(self._type(part)))
         self._part_logprobs = []
         yield self._event("output_item.added", output_index=part.index, item=self._item(part, "in_progress", []))
         if part.kind != "call":
@@ -93,12 +113,12 @@ class Responses(Parts):
 
     def _grown(self, part: Part, text: str) -> Iterator[Json]:
         logprobs = {"logprobs": self._take_logprobs()} if part.kind == "text" else {}
-        yield self._event(f"{_EVENT_NAMES[part.kind]}.delta", **self._place(part), delta=text, **logprobs)
+        yield self._event(f"{_EVENT_NAMES[self._type(part)]}.delta", **self._place(part), delta=text, **logprobs)
 
     def _closed(self, part: Part) -> Iterator[Json]:
-        done, place, content = f"{_EVENT_NAMES[part.kind]}.done", self._place(part), []
+        done, place, content = f"{_EVENT_NAMES[self._type(part)]}.done", self._place(part), []
         if part.kind == "call":
-            yield self._event(done, **place, name=part.name, arguments=part.text)
+            yield self._event(done, **place, **self._call(part))
         else:
             if part.kind == "text":
                 self._take_logprobs()
@@ -149,12 +169,20 @@ class Responses(Parts):
         return {"type": "output_text", "text": part.text, "annotations": [], "logprobs": list(self._part_logprobs)}
 
     def _item(self, part: Part, status: str, content: list[Json]) -> Json:
-        item = {"id": self._item_ids[part.index], "status": status}
+        item = {"id": self._item_ids[part.index], "status": status, "type": self._type(part)}
         if part.kind == "call":
-            return item | {"type": "function_call", "call_id": part.call_id, "name": part.name, "arguments": part.text}
+            return item | {"call_id": part.call_id} | self._call(part)
         if part.kind == "thought":
-            return item | {"type": "reasoning", "summary": [], "content": content}
-        return item | {"type": "message", "role": "assistant", "content": content}
+            return item | {"summary": [], "content": content}
+        return item | {"role": "assistant", "content": content}
+
+    def _type(self, part: Part) -> str:
+        return "custom_tool_call" if part.name in self._tools.custom else _ITEM_TYPES[part.kind]
+
+    def _call(self, part: Part) -> Json:
+        return self._tools.addresses[part.name] | {
+            "input" if part.name in self._tools.custom else "arguments": part.text
+        }
 
 
 def _controls(served: Served, fields: Fields) -> ParamsBuilder:
@@ -166,10 +194,12 @@ def _controls(served: Served, fields: Fields) -> ParamsBuilder:
         builder.values.setdefault("logprobs", True)
     builder.read_logprobs_switch(fields)
     text = fields.nested("text", ("format", "verbosity"))
-    text.only("verbosity", "medium")
+    checks.one_of("text.verbosity", text.given.get("verbosity", "medium"), ("low", "medium", "high"))
     if "format" in text.given:
         form = text.nested("format", ("type", "name", "description", "schema", "strict"))
         kind = checks.one_of("text.format.type", form.given.get("type"), ("text", "json_object", "json_schema"))
+        if kind == "json_schema":
+            form.required("schema", json_object)
         if kind != "text":
             builder.set("guided_json", form.given.get("schema", {"type": "object"}), "text.format")
     return builder

@@ -1,24 +1,29 @@
 """From the input of OpenAI's Responses API to a conversation."""
 
+from functools import partial
 from typing import Any
 
 from logitry.contract import checks
 from logitry.server.conversation import TEMPLATE_FIELDS, Conversation
-from logitry.server.dialects.parts import Placed, text_at, typed_objects
+from logitry.server.dialects.parts import Placed, text_at, text_parts, typed_objects
 from logitry.server.dialects.responses_stored import Lookup
+from logitry.server.dialects.responses_tools import read_tools, shown_name
+from logitry.server.dialects.truncation import truncated
 from logitry.server.generation import Served
 from logitry.server.json_fields import Fields, Json, json_object
-from logitry.server.tools.declared import MODES, Tools, as_function
+from logitry.server.tools import custom
 
 CONVERSATION_FIELDS = frozenset(
     {"input", "instructions", "previous_response_id", "conversation", "reasoning", "text", "truncation"}
     | {"tools", "tool_choice", "parallel_tool_calls", *TEMPLATE_FIELDS}
 )
 
-_ITEMS = ("message", "function_call", "function_call_output", "reasoning", "item_reference")
+_ITEMS = (
+    *("message", "reasoning", "item_reference", "additional_tools"),
+    *("function_call", "function_call_output", "custom_tool_call", "custom_tool_call_output"),
+)
 _ROLES = ("user", "assistant", "system", "developer")
 _TEXT_KEYS = {"input_text": "text", "output_text": "text", "text": "text", "refusal": "refusal"}
-_TOOL_KEYS = ("type", "name", "description", "parameters", "strict", "defer_loading")
 
 
 def conversation_of(served: Served, fields: Fields) -> Conversation:
@@ -43,51 +48,53 @@ def _typed(item: Json) -> Json:
     return item | {"type": item.get("type") or ("item_reference" if item.keys() - {"type"} == {"id"} else "message")}
 
 
+def read_conversation(served: Served, fields: Fields, items: list[Placed]) -> Conversation:
+    fields.refuse(("conversation",))
+    reasoning = fields.nested("reasoning", ("effort", "summary", "generate_summary", "context", "mode"))
+    reasoning.only("mode", "standard")
+    checks.one_of("reasoning.context", reasoning.given.get("context", "auto"), ("auto", "all_turns"))
+    tools = read_tools(fields, items)
+
+    def made_of(messages: list[Json]) -> Conversation:
+        conversation = Conversation(served.runtime, fields, messages, tools)
+        if "effort" in reasoning.given:
+            conversation.options["reasoning_effort"] = reasoning.given["effort"]
+        return conversation
+
+    messages = _with_instructions(fields.get("instructions", checks.text), _messages(items))
+    if checks.one_of("truncation", fields.given.get("truncation", "disabled"), ("auto", "disabled")) == "disabled":
+        return made_of(messages)
+    return truncated(served.runtime, messages, made_of, fields.get("max_output_tokens", partial(checks.integer, low=0)))
+
+
 def _messages(items: list[Placed]) -> list[Json]:
     """The items of one turn of the model's become one message."""
     messages: list[Json] = []
     for where, item in items:
         match item["type"]:
-            case "function_call_output":
-                text = _text(f"{where}.output", item.get("output"))
-                messages.append({"role": "tool", "tool_call_id": text_at(where, item, "call_id"), "content": text})
-            case "function_call":
-                function = {key: text_at(where, item, key) for key in ("name", "arguments")}
-                call = {"id": text_at(where, item, "call_id"), "type": "function", "function": function}
-                _turn(messages).setdefault("tool_calls", []).append(call)
+            case "function_call_output" | "custom_tool_call_output":
+                content = _content(f"{where}.output", item.get("output"))
+                messages.append({"role": "tool", "tool_call_id": text_at(where, item, "call_id"), "content": content})
+            case "function_call" | "custom_tool_call":
+                _turn(messages).setdefault("tool_calls", []).append(_call(where, item))
             case "reasoning":
                 parts = typed_objects(f"{where}.content", item.get("content") or [], ("reasoning_text",))
                 if thought := "".join(text_at(*part, "text") for part in parts):
                     _turn(messages, lacking="reasoning")["reasoning"] = thought
-            case _ if checks.one_of(f"{where}.role", item.get("role"), _ROLES) == "assistant":
-                _turn(messages, lacking="content")["content"] = _text(f"{where}.content", item.get("content"))
-            case _:
-                messages.append({"role": item["role"], "content": _text(f"{where}.content", item.get("content"))})
+            case "message" if checks.one_of(f"{where}.role", item.get("role"), _ROLES) == "assistant":
+                _turn(messages, lacking="content")["content"] = _content(f"{where}.content", item.get("content"))
+            case "message":
+                messages.append({"role": item["role"], "content": _content(f"{where}.content", item.get("content"))})
     return messages
 
 
-def read_conversation(served: Served, fields: Fields, items: list[Placed]) -> Conversation:
-    fields.refuse(("conversation",))
-    history = _messages(items)
-    tools = Tools(fields, _tool, "parameters")
-    choice = fields.given.get("tool_choice", "auto")
-    if not isinstance(choice, dict):
-        tools.choose(checks.one_of("tool_choice", choice, MODES))
-    elif choice.get("type") == "allowed_tools":
-        tools.choose_among(fields.nested("tool_choice", ("type", "mode", "tools")), _chosen_name)
-    else:
-        tools.choose_one(_chosen_name("tool_choice", choice))
-    # Many templates take one system message, and only at the start.
-    count = next((n for n, message in enumerate(history) if message["role"] not in _ROLES[2:]), len(history))
-    texts = [fields.get("instructions", checks.text), *(message["content"] for message in history[:count])]
-    system = [{"role": "system", "content": "\n\n".join(filter(None, texts))}] * any(texts)
-    conversation = Conversation(served.runtime, fields, system + history[count:], tools)
-    reasoning = fields.nested("reasoning", ("effort", "summary", "generate_summary", "context", "mode"))
-    reasoning.only("context", "auto")
-    reasoning.only("mode", "standard")
-    if "effort" in reasoning.given:
-        conversation.options["reasoning_effort"] = reasoning.given["effort"]
-    return conversation
+def _with_instructions(instructions: str | None, messages: list[Json]) -> list[Json]:
+    """They make one system message, with the system and developer messages that come first."""
+    count = next((n for n, message in enumerate(messages) if message["role"] not in _ROLES[2:]), len(messages))
+    texts = [instructions]
+    for content in (message["content"] for message in messages[:count]):
+        texts += [content] if isinstance(content, str) else [part["text"] for part in content]
+    return [{"role": "system", "content": "\n\n".join(filter(None, texts))}] * any(texts) + messages[count:]
 
 
 def _turn(messages: list[Json], lacking: str = "") -> Json:
@@ -96,21 +103,15 @@ def _turn(messages: list[Json], lacking: str = "") -> Json:
     return messages[-1]
 
 
-def _text(where: str, content: Any) -> str:
-    if isinstance(content, str):
-        return checks.text(where, content)
-    return "\n".join(
-        text_at(at, part, _TEXT_KEYS[part["type"]]) for at, part in typed_objects(where, content, _TEXT_KEYS)
-    )
+def _call(where: str, item: Json) -> Json:
+    is_custom = item["type"] == "custom_tool_call"
+    arguments = custom.as_arguments(text_at(where, item, "input")) if is_custom else text_at(where, item, "arguments")
+    function = {"name": shown_name(where, item), "arguments": arguments}
+    return {"id": text_at(where, item, "call_id"), "type": "function", "function": function}
 
 
-def _tool(where: str, given: Json) -> tuple[Fields, Json]:
-    checks.one_of(f"{where}.type", given.get("type"), ("function",))
-    function = Fields(where, given, _TOOL_KEYS)
-    function.only("defer_loading", False)
-    return function, as_function(function, "parameters")
-
-
-def _chosen_name(where: str, given: object) -> str:
-    checks.one_of(f"{where}.type", json_object(where, given).get("type"), ("function",))
-    return str(Fields(where, given, ("type", "name")).required("name", checks.text))
+def _content(where: str, given: Any) -> list[Json] | str:
+    if isinstance(given, str):
+        return checks.text(where, given)
+    parts = typed_objects(where, given, _TEXT_KEYS)
+    return text_parts([text_at(at, part, _TEXT_KEYS[part["type"]]) for at, part in parts])

@@ -1,7 +1,7 @@
 """A request's tools, in whichever dialect they came."""
 
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from functools import partial
 from typing import Any, Literal
 
@@ -17,19 +17,34 @@ _NAME = re.compile(r"[\w.:/-]{1,128}", re.ASCII)
 
 
 class Tools:
-    def __init__(self, fields: Fields, read: Callable[[str, Json], tuple[Fields, Json]], schema_key: str) -> None:
-        """`read` takes a tool's place and value. It gives the function's fields, and the tool as templates take it."""
-        self.listed: list[Json] = []
+    def __init__(self, fields: Fields) -> None:
+        self._shown: dict[str, Json] = {}
         self.callable: dict[str, Json] = {}  # each has `parameters` and `strict` where the client gave them
+        self.custom: set[str] = set()
+        self.addresses: dict[str, Json] = {}  # Responses' own `name` and `namespace` for each
         self.is_optional = True
         self.allows_several = fields.flag("parallel_tool_calls", True)
-        for place, given in enumerate(checks.listed("tools", fields.given.get("tools", []), limits.MAX_TOOLS)):
-            function, tool = read(f"tools[{place}]", json_object(f"tools[{place}]", given))
-            name = function.required("name", self._new_name)
-            function.flag("strict")
-            function.get(schema_key, _object_schema)
-            self.listed.append(tool)
-            self.callable[name] = {key: value for key, value in tool["function"].items() if value is not None}
+
+    @property
+    def listed(self) -> list[Json]:
+        """As templates take them."""
+        return [{"type": "function", "function": function} for function in self._shown.values()]
+
+    def add(self, declared: Fields, function: Json, *, custom: Json | None = None, replaces: bool = False) -> None:
+        """`function` is what the model is shown. `custom` is what a custom tool's calls are held to."""
+        declared.required("name", checks.text)
+        name = function["name"]
+        if not _NAME.fullmatch(name) or (name in self._shown and not replaces):
+            wanted = "a name of its own, of at most 128 letters, digits and _-.:/"
+            raise checks.refusal(f"{declared.name}.name", wanted, name)
+        declared.flag("strict")
+        for key in ("parameters", "input_schema"):
+            declared.get(key, _object_schema)
+        self._shown[name] = function
+        self.callable[name] = {key: value for key, value in function.items() if value is not None} | (custom or {})
+        (self.custom.add if custom else self.custom.discard)(name)
+        if len(self._shown) > limits.MAX_TOOLS:
+            raise InvalidRequest(f"tools has more than the limit of {limits.MAX_TOOLS} in all", "tools")
 
     def choose(self, mode: Mode, names: Collection[str] | None = None) -> None:
         """`names` narrows the tools that may be called. The model is still shown them all."""
@@ -52,16 +67,22 @@ class Tools:
         entries = allowed.required("tools", partial(checks.listed, most=limits.MAX_TOOLS))
         self.choose(mode, [read_name(f"{allowed.name}.tools[{place}]", each) for place, each in enumerate(entries)])
 
-    def _new_name(self, where: str, value: Any) -> str:
-        if not _NAME.fullmatch(checks.text(where, value)) or value in self.callable:
-            raise checks.refusal(where, "a name of its own, of at most 128 letters, digits and _-.:/", value)
-        return str(value)
+
+def placed_tools(where: str, value: Any) -> Iterator[tuple[str, Json]]:
+    for place, given in enumerate(checks.listed(where, value, limits.MAX_TOOLS)):
+        yield f"{where}[{place}]", json_object(f"{where}[{place}]", given)
 
 
-def as_function(fields: Fields, schema_key: str) -> Json:
-    """A tool that was declared flat, in the shape that templates take."""
+def as_function(declared: Fields, schema_key: str) -> Json:
+    """A tool that was declared flat, with the keys that templates take."""
     keys = {"name": "name", "description": "description", "parameters": schema_key, "strict": "strict"}
-    return {"type": "function", "function": {ours: fields.given[k] for ours, k in keys.items() if k in fields.given}}
+    return {ours: declared.given[theirs] for ours, theirs in keys.items() if theirs in declared.given}
+
+
+def check_callers(declared: Fields) -> None:
+    """The model is the only caller here: no code is run."""
+    if "direct" not in (callers := declared.get("allowed_callers", checks.listed, ["direct"])):
+        raise checks.refusal(f"{declared.name}.allowed_callers", "a list that has 'direct'", callers)
 
 
 def _object_schema(where: str, value: Any) -> None:
