@@ -1,5 +1,6 @@
 #!/bin/sh
 # Usage: run.sh LOGITRY PYTHON MODEL [pytest's arguments]. The model must have been downloaded.
+# CHECKS names the file to run, which is quick_starts.py unless it is set.
 # These libraries call outside addresses, so they and the server run in a network namespace that has only loopback.
 set -eu
 export LOGITRY="$1" MODEL="$3" HF_HUB_OFFLINE=1 DO_NOT_TRACK=1 OTEL_SDK_DISABLED=true
@@ -8,4 +9,4 @@ export LITELLM_LOCAL_MODEL_COST_MAP=True LITELLM_TELEMETRY=False no_proxy=127.0.
 python=$2
 shift 3
 exec unshare -rnpf --kill-child --mount-proc sh -c 'ip link set lo up && "$@"; exit $?' - \
-    "$python" -m pytest --noconftest -p no:cacheprovider "$(dirname "$0")/quick_starts.py" "$@"
+    "$python" -m pytest --noconftest -p no:cacheprovider "$(dirname "$0")/${CHECKS:-quick_starts.py}" "$@"

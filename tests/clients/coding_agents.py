@@ -1,0 +1,111 @@
+"""Claude Code and Codex themselves, through a turn with a tool, set up as docs/agents.md says.
+
+`make test-agents` runs this. AGENTS is the folder into which npm has installed them.
+"""
+
+import json
+import os
+import socket
+import subprocess
+from pathlib import Path
+
+import pytest
+from huggingface_hub import snapshot_download
+
+URL, MODEL, KEY, CONTEXT = "http://127.0.0.1:8000", "local", "made-up", 32_768
+NOTE = "The ferry leaves at 9:47."
+PATIENCE = 1800  # seconds: each one's prompt has about 10,000 tokens
+CODEX_CONFIG = f"""
+model = "{MODEL}"
+model_provider = "logitry"
+model_context_window = {CONTEXT}
+check_for_update_on_startup = false
+analytics.enabled = false
+feedback.enabled = false
+otel.metrics_exporter = "none"
+
+[model_providers.logitry]
+name = "Logitry"
+base_url = "{URL}/v1"
+env_key = "LOGITRY_API_KEY"
+"""
+
+
+def greedy_copy(folder):
+    """The agents set no temperature, and Codex no length, so the model's own settings make a run repeatable."""
+    source = Path(snapshot_download(os.environ["MODEL"], allow_patterns="config.json"))
+    for path in source.iterdir():
+        if path.name != "generation_config.json":
+            (folder / path.name).symlink_to(path)
+    (folder / "generation_config.json").write_text(json.dumps({"do_sample": False, "max_new_tokens": 256}))
+    return folder
+
+
+@pytest.fixture(scope="module", autouse=True)
+def server(tmp_path_factory):
+    assert [name for _, name in socket.if_nameindex() if name.startswith(("eth", "en", "wl"))] == [], "use run.sh"
+    flags = ["--served-model-name", MODEL, "--api-key", KEY, "--max-model-len", str(CONTEXT)]
+    command = [os.environ["LOGITRY"], "serve", greedy_copy(tmp_path_factory.mktemp("model")), *flags]
+    process = subprocess.Popen(command, stderr=subprocess.PIPE, text=True)
+    assert any("Serving" in line for line in process.stderr)
+    yield
+    process.terminate()
+    print(log := process.communicate()[1])
+    assert "Traceback" not in log
+
+
+@pytest.fixture
+def run(tmp_path):
+    """Gives an agent's events, from a run in an empty environment with a home and a project of its own."""
+    (project := tmp_path / "project").mkdir()
+    (project / "note.txt").write_text(NOTE)
+
+    def events(pattern, *arguments, **variables):
+        [program] = Path(os.environ["AGENTS"]).resolve().glob(f"node_modules/{pattern}")
+        variables |= {"HOME": str(tmp_path), "PATH": "/usr/bin:/bin", "DO_NOT_TRACK": "1"}
+        done = subprocess.run(
+            [program, *arguments],
+            env=variables,
+            cwd=project,
+            input="",
+            capture_output=True,
+            text=True,
+            timeout=PATIENCE,
+        )
+        print(done.stdout, done.stderr)
+        assert done.returncode == 0
+        return [json.loads(line) for line in done.stdout.splitlines()]
+
+    return events
+
+
+def test_claude_code(run):
+    *steps, end = run(
+        "@anthropic-ai/claude-code-*/claude",
+        *("-p", "Call the Bash tool with the command `cat note.txt`, then tell me when the ferry leaves."),
+        *("--output-format", "stream-json", "--verbose", "--max-turns", "4"),
+        *("--permission-mode", "dontAsk", "--allowedTools", "Bash(cat note.txt)"),
+        ANTHROPIC_BASE_URL=URL,
+        ANTHROPIC_API_KEY=KEY,
+        ANTHROPIC_MODEL=MODEL,
+        ANTHROPIC_DEFAULT_HAIKU_MODEL=MODEL,
+        CLAUDE_CODE_MAX_CONTEXT_TOKENS=str(CONTEXT),
+        CLAUDE_CODE_MAX_OUTPUT_TOKENS="256",
+        **dict.fromkeys(["CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "DISABLE_TELEMETRY", "DISABLE_AUTOUPDATER"], "1"),
+    )
+    assert any(NOTE in json.dumps(step["message"]) for step in steps if step["type"] == "user")
+    assert "9:47" in end["result"] and end["usage"]["cache_read_input_tokens"] > 5000
+
+
+def test_codex(run, tmp_path):
+    (tmp_path / ".codex").mkdir()
+    (tmp_path / ".codex/config.toml").write_text(CODEX_CONFIG)
+    *steps, end = run(
+        "@openai/codex-*/vendor/*/bin/codex",
+        *("exec", "--json", "--skip-git-repo-check", "--sandbox", "read-only"),
+        "Call the exec_command tool with the cmd `cat note.txt`, then tell me when the ferry leaves.",
+        LOGITRY_API_KEY=KEY,
+    )
+    items = [step["item"] for step in steps if step["type"] == "item.completed"]
+    assert any(NOTE in item["aggregated_output"] for item in items if item["type"] == "command_execution")
+    assert "9:47" in items[-1]["text"] and end["usage"]["cached_input_tokens"] > 5000
