@@ -127,6 +127,12 @@ def test_a_terminal(marked_model, tmp_path):
     assert [(role, text[0]) for role, text in saved(tmp_path / "full.json")] == [("user", "^"), ("assistant", " ")]
 
 
+def test_thinking_can_be_switched_off(run, marked_model):
+    flags = [*SAYS_THE, "--chat-template", real_template("qwen3_6")]
+    assert run("chat", *flags, typed="Hi", model=marked_model).out == "\n"
+    assert run("chat", *flags, "--reasoning-effort", "none", typed="Hi", model=marked_model).out == " the" * 8 + "\n"
+
+
 def test_generate_shows_thinking_on_standard_error(run, marked_model):
     flags = ["Hi", "--chat", *SAYS_THE, "--chat-template", real_template("qwen3_6")]
     printed = run("generate", *flags, "--thinking-token-budget", "2", model=marked_model)

@@ -61,6 +61,7 @@ def _parser() -> argparse.ArgumentParser:
 
     chat = command("chat", "MODEL", "Hold a conversation in the terminal.")
     chat.add_argument("--system", metavar="TEXT", help="A system message.")
+    chat.add_argument("--reasoning-effort", metavar="LEVEL", help="For a model that thinks: none, low, medium or high.")
     add_flags(chat, "controls", SamplingParams)
     add_flags(chat, "engine", ModelOptions)
     chat.set_defaults(run=_chat)
@@ -88,7 +89,7 @@ def _chat(arguments: argparse.Namespace) -> None:
     from logitry.cli.chat import chat
 
     options = ModelOptions.checked(given(arguments, ModelOptions))
-    chat(arguments.model, options, given(arguments, SamplingParams), arguments.system)
+    chat(arguments.model, options, given(arguments, SamplingParams), arguments.system, arguments.reasoning_effort)
 
 
 def _inspect(arguments: argparse.Namespace) -> None:

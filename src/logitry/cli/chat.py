@@ -34,10 +34,10 @@ _COMMAND = re.compile(r"(/[a-z?]+)(?:\s+(.*))?", re.DOTALL)
 _WAY_ON = "/forget drops the older half of the conversation, and /retry then answers again. /clear starts afresh."
 
 
-def chat(model: str, options: ModelOptions, controls: dict[str, Any], system: str | None) -> None:
+def chat(model: str, options: ModelOptions, controls: dict[str, Any], system: str | None, effort: str | None) -> None:
     SamplingParams(**controls)  # refused before the model, which is slow to load
     with contextlib.closing(load_runtime(model, options)) as runtime:
-        conversation = Chat(runtime, controls, system)
+        conversation = Chat(runtime, controls, system, effort)
         if sys.stdin.isatty():
             from logitry.cli.chat_editor import typed_messages
 
@@ -50,8 +50,8 @@ def chat(model: str, options: ModelOptions, controls: dict[str, Any], system: st
 class Chat:
     """The whole history is sent each time, and the engine finds it in its prefix cache."""
 
-    def __init__(self, runtime: Runtime, controls: dict[str, Any], system: str | None) -> None:
-        self._runtime = runtime
+    def __init__(self, runtime: Runtime, controls: dict[str, Any], system: str | None, effort: str | None) -> None:
+        self._runtime, self._effort = runtime, effort
         self._system = [] if system is None else [{"role": "system", "content": system}]
         self._exchanges: list[list[Message]] = []  # a user's message and its answer, which the last may lack
         self._context = min(runtime.max_model_len, runtime.num_slots)
@@ -92,7 +92,7 @@ class Chat:
             self._answer()
 
     def _request(self, messages: list[Message], controls: dict[str, Any]) -> Request:
-        prompt = self._runtime.render_chat([*self._system, *messages])
+        prompt = self._runtime.render_chat([*self._system, *messages], reasoning_effort=self._effort)
         return self._runtime.prepare([prompt], SamplingParams(**controls), stream=True, defaults=IN_A_CHAT)[0]
 
     def _take_controls(self, controls: dict[str, Any]) -> None:
