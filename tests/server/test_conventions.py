@@ -157,6 +157,7 @@ def test_the_grammar_allows_what_the_template_writes_if_it_fits_the_schema(load,
 def test_a_random_models_forced_calls_fit_the_schema(load, name):
     served = load(name)
     body = {"messages": [ASK], "tools": TOOLS, "tool_choice": "required", "parallel_tool_calls": False}
+    body |= {"thinking_token_budget": 0} if name == "gptoss" else {}
     work = served.generation(CHAT, body | {"n": 16, "seed": 0, "temperature": 9, "logit_bias": {EOS: 100}})
     with Feed(served.runtime.engine, work.requests) as feed:
         for updates in feed:
@@ -196,9 +197,29 @@ def test_a_call_inside_the_thinking_is_no_call(load, strict):
     call = written(served, "qwen3", ("clock", {}))
     asked = functools.partial(reply, served, tools=tools, chat_template_kwargs={}, bad_words=["zzz"])
     musing = f"<think>Maybe {call}?</think>\n\n"
-    assert asked(f"{musing}No.") == ([], f"{musing}No.", "stop")
-    assert asked(f"{musing}No.", separate_reasoning=True) == ([], "No.", "stop")
-    assert asked(musing + call, parallel_tool_calls=False) == ([("clock", {})], musing, "tool_calls")
+    assert asked(f"{musing}No.") == ([], "No.", "stop")
+    assert asked(musing + call, parallel_tool_calls=False) == ([("clock", {})], "", "tool_calls")
+
+
+@pytest.mark.parametrize(("name", "opening"), [("qwen3", "<think>"), ("qwen3_6", "")])  # its template opens it
+@pytest.mark.parametrize("several", [False, True])
+def test_only_thinking_that_is_never_closed_may_end_in_a_call(load, name, opening, several):
+    calls = [("clock", {})]
+    call = written(load(name), name, *calls)
+    asked = functools.partial(reply, load(name), chat_template_kwargs={}, parallel_tool_calls=several)
+    closed = f"{opening}Maybe {call}</think>"
+    assert asked(closed) == ([], "", "stop")
+    assert asked(f"{closed}\n\nNo.", separate_reasoning=False) == ([], f"{closed}\n\nNo.", "stop")
+    assert asked(f"{closed}\n\n{call}", separate_reasoning=False) == (calls, closed, "tool_calls")
+    assert asked(f"{opening}So:\n{call}") == (calls, "", "tool_calls")
+    assert asked(f"{opening}So:\n{call}", separate_reasoning=False) == (calls, f"{opening}So:", "tool_calls")
+
+
+def test_a_call_with_no_opening_does_not_evade_a_strict_schema(load):
+    served, strict = load("qwen3_6"), [TOOLS[0] | {"function": TOOLS[0]["function"] | {"strict": True}}]
+    text = written(served, "qwen3_6", ("plan.trip", {"days": 10})).removeprefix("<tool_call>")
+    assert reply(served, text) == ([("plan.trip", {"days": 10})], "", "tool_calls")
+    assert reply(served, text, tools=strict, bad_words=["zzz"]) == ([], text, "stop")
 
 
 @pytest.mark.parametrize("name", ["qwen3_6", "llama3_1", "gemma3", "gemma4_v10"])
