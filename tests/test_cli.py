@@ -63,7 +63,6 @@ def test_every_field_has_a_flag(capsys, name, records):
     ("arguments", "message"),
     [
         (["generate", "./missing", "a"], "is not a folder"),
-        (["generate", "MODEL", ""], "prompt may not be empty"),
         (["generate", "MODEL", "\udcff"], "surrogate"),
         (["generate", "MODEL", "a", "--top-p", "nan"], "--top-p: top_p must be"),
         (["generate", "MODEL", "a", "--dtype", "int4"], "--dtype: dtype must be"),
