@@ -84,7 +84,7 @@ def calling(*calls):
 
 def prompt(served, messages, **fields):
     return served.runtime.detokenize(
-        served.call("/tokenize", json.dumps({"messages": messages, "tools": TOOLS} | fields).encode())["tokens"]
+        served.call("/tokenize", {"messages": messages, "tools": TOOLS} | fields)["tokens"]
     )
 
 
