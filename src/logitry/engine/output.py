@@ -11,6 +11,7 @@ from logitry.contract.params import banning_fields
 from logitry.contract.values import alternatives
 from logitry.engine.request import Request
 from logitry.text.reasoning import ANSWERING, Phase, Split
+from logitry.text.tokenizer_spaces import SpaceCleaner
 
 _Decoder = codecs.getincrementaldecoder("utf-8")
 
@@ -69,6 +70,7 @@ class Output:
         self._unshown: list[range] = []  # among the scanned bytes: special tokens that only a stop string sees
         self._sent_tokens = self._sent_bytes = self._sent_thought = 0
         self._decoders = (_Decoder("replace"), _Decoder("replace")) if request.stream else None
+        self._stream_cleaner = self._cleaner() if request.stream else None
 
     def add(self, token: int, is_end: bool, may_stop: bool = True) -> None:
         request = self._request
@@ -138,6 +140,19 @@ class Output:
     def _hidden_bytes(self) -> int:
         return int(self._request.hides_space and self._text.startswith(b" "))
 
+    def _cleaner(self) -> SpaceCleaner | None:
+        """A constrained text stays as its constraint saw it."""
+        request = self._request
+        return SpaceCleaner(request.params) if request.vocabulary.cleans_spaces and not request.constraint else None
+
+    def _cleaned(self, text: str, cleaner: SpaceCleaner | None) -> str:
+        """A stop string that is cut off, such as ".", still takes the space before it."""
+        if cleaner is None:
+            return text
+        cut = self.stop.string if self.stop and not self._request.params.include_stop_str_in_output else ""
+        cut = cut.partition(" ")[0]
+        return cleaner.add(text + cut, final=self.finish_reason is not None).removesuffix(cut)
+
     def finish(self, reason: FinishReason, stop_reason: str | int | None = None) -> None:
         if self._stage.phase is not Phase.ANSWER and (reasoning := self._request.reasoning):
             first = self._first_of_answer - len(self._stage.tokens)
@@ -151,6 +166,7 @@ class Output:
         stops, final = self._request.stops, self.finish_reason is not None
         safe = len(self._text) if final or stops is None else self._shown(self._scanned - stops.held(self._stop_state))
         text = self._decoders[0].decode(self._text[max(self._sent_bytes, self._hidden_bytes) : safe], final)
+        text = self._cleaned(text, self._stream_cleaner)
         thought = self._decoders[1].decode(self._thought[self._sent_thought :], final) if self._thought else ""
         new = slice(self._sent_tokens, None)
         self._sent_tokens, self._sent_bytes, self._sent_thought = len(self.tokens), safe, len(self._thought)
@@ -170,7 +186,7 @@ class Output:
         request.outputs.append(
             CompletionOutput(
                 index=index,
-                text=self._text[self._hidden_bytes :].decode(errors="replace"),
+                text=self._cleaned(self._text[self._hidden_bytes :].decode(errors="replace"), self._cleaner()),
                 token_ids=self.tokens,
                 logprobs=self.logprobs,
                 cumulative_logprob=self.total_logprob if request.controls.normalise else None,

@@ -14,6 +14,7 @@ from logitry.models import Checkpoint
 from logitry.text.gguf_tokenizer import gguf_tokenizer, has_tokenizer
 from logitry.text.literal import MARK, LiteralText
 from logitry.text.tokenizer_loading import decoder_kinds, load_tokenizer, without_added_space
+from logitry.text.tokenizer_spaces import cleans_spaces
 from logitry.text.vocabulary import Vocabulary
 
 _CHARACTERS_PER_TOKEN = 8  # more than in any ordinary text
@@ -107,7 +108,8 @@ def _vocabulary(loaded: tokenizers.Tokenizer, named_tokens: dict[str, str], chec
     named = {name: token for name, token in ids.items() if token is not None and token < size}
     special_ids = {token for token, entry in added.items() if entry.special} | set(named.values())
     eos_ids = [*checkpoint.eos_ids, *([named["eos_token"]] if "eos_token" in named else [])]
-    return Vocabulary(pieces, np.array([spelling is not None for spelling in spellings]), special_ids, eos_ids)
+    known = np.array([spelling is not None for spelling in spellings])
+    return Vocabulary(pieces, known, special_ids, eos_ids, cleans_spaces(loaded, checkpoint))
 
 
 def _piece_reader(loaded: tokenizers.Tokenizer) -> Callable[[str], bytes]:

@@ -12,13 +12,19 @@ class Vocabulary:
     """One entry for each of the model's ids. A piece may be a part of a character."""
 
     def __init__(
-        self, pieces: list[bytes], known: np.ndarray, special_ids: Collection[int], eos_ids: Sequence[int]
+        self,
+        pieces: list[bytes],
+        known: np.ndarray,
+        special_ids: Collection[int],
+        eos_ids: Sequence[int],
+        cleans_spaces: bool = False,
     ) -> None:
         self.size = len(pieces)
         self.pieces = pieces
         self.known = known  # bool [size]: false for the ids that the tokenizer lacks, whose pieces are empty
         self.special_ids = frozenset(special_ids)
         self.eos_ids = tuple(dict.fromkeys(eos_ids))
+        self.cleans_spaces = cleans_spaces  # whether a text passes through a SpaceCleaner
         self.visible_pieces = pieces.copy()
         for token in special_ids:
             self.visible_pieces[token] = b""
