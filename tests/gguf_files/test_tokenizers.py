@@ -84,7 +84,9 @@ def test_no_pre_tokenizer_loses_text(micro_model):
 @pytest.mark.parametrize(
     ("tokens", "types", "ends"),
     [
-        (["<|end|>", "<|endoftext|>", "</s>"], [3, 3, 1], [0, 1]),
+        (["<|end|>", "<|endoftext|>", "</s>"], [3, 1, 1], [0, 1, 2]),
+        (["<|end|>", "<|calls|>", "<|flush|>"], [3, 3, 3], [1, 2]),
+        (["<|fim_prefix|>", "<|fim_pad|>", "<|file_sep|>"], [3, 3, 4], [1, 2]),
         (["<|end|>", "<|return|>", "<|call|>"], [3, 3, 3], [1, 2]),
         (["</s>", "<eos>", "<end_of_turn>"], [4, 3, 3], [1, 2]),
     ],

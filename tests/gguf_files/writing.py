@@ -36,7 +36,9 @@ def write_gguf(folder, path, keys=None, tensors=None, *, architecture="llama", s
         "attention.layer_norm_rms_epsilon": config["rms_norm_eps"],
     }
     writer = gguf.GGUFWriter(path, architecture, split_max_tensors=split_every)
-    for key, value in ({f"llama.{key}": own[key] for key in own} | vocabulary_keys(folder) | (keys or {})).items():
+    for key, value in (
+        {f"{architecture}.{key}": own[key] for key in own} | vocabulary_keys(folder) | (keys or {})
+    ).items():
         if value is not None:
             writer.add_key_value(key, value, gguf.GGUFValueType.get_type(value))
     types = itertools.cycle([stored_type] if isinstance(stored_type, str) else stored_type)

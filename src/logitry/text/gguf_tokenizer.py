@@ -16,6 +16,7 @@ from logitry.models.gguf.metadata import (
     token_id,
     typed_tokens,
 )
+from logitry.text.gguf_merges import stored_bpe
 from logitry.text.gguf_splits import SPLITS
 from logitry.text.tokenizer_classes import sentencepiece_decoder
 
@@ -31,6 +32,8 @@ def gguf_tokenizer(metadata: Metadata) -> tuple[Tokenizer, dict[str, str]]:
     """The tokenizer and its named tokens."""
     if (kind := str(metadata["tokenizer.ggml.model"])) not in _KINDS:
         raise _refusal(f"tokenizer {kind!r:.100} is not supported")
+    if kind in ("gpt2", "gemma4") and metadata.get("tokenizer.ggml.metaspace.prepend_scheme", "never") != "never":
+        raise _refusal("metaspace.prepend_scheme is not supported")
     tokens, types = typed_tokens(metadata)
     ids = {text: token for token, text in enumerate(tokens) if types[token] != UNUSED and text}
     tokenizer, adds = _KINDS[kind](metadata, ids)
@@ -60,13 +63,15 @@ def gguf_tokenizer(metadata: Metadata) -> tuple[Tokenizer, dict[str, str]]:
 
 
 def _byte_level(metadata: Metadata, ids: Ids) -> Built:
-    if (name := str(metadata.get("tokenizer.ggml.pre", "default"))) not in SPLITS:
+    if (name := str(metadata.get("tokenizer.ggml.pre") or "default")) not in SPLITS:
         raise _refusal(f"pre-tokenizer {name!r:.100} is unknown")
     splits = SPLITS[name]
-    tokenizer = Tokenizer(models.BPE(ids, _stored_merges(metadata, ids), ignore_merges=splits.prefers_whole_words))
+    bpe, last_stages = stored_bpe(metadata, ids, ignore_merges=splits.prefers_whole_words)
+    tokenizer = Tokenizer(bpe)
     cuts = [pre_tokenizers.Split(Regex(pattern), "isolated") for pattern in splits.patterns]
     to_bytes = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
-    tokenizer.pre_tokenizer, tokenizer.decoder = pre_tokenizers.Sequence([*cuts, to_bytes]), decoders.ByteLevel()
+    tokenizer.pre_tokenizer = pre_tokenizers.Sequence([*cuts, to_bytes, *last_stages])
+    tokenizer.decoder = decoders.ByteLevel()
     return tokenizer, {"bos"} if splits.adds_bos else set()
 
 
@@ -80,11 +85,16 @@ def _sentencepiece(metadata: Metadata, ids: Ids) -> Built:
         if text[:cut] in ids and text[cut:] in ids
     )
     adds_space = bool(metadata.get("tokenizer.ggml.add_space_prefix", True))
-    return _with_byte_fallback(ids, [merge[2:] for merge in ranked], adds_space), {"bos"}
+    return _with_escaped_spaces(models.BPE(ids, [merge[2:] for merge in ranked], byte_fallback=True), adds_space), {
+        "bos"
+    }
 
 
 def _gemma4(metadata: Metadata, ids: Ids) -> Built:
-    return _with_byte_fallback(ids, _stored_merges(metadata, ids), adds_space=False), {"bos"}
+    bpe, last_stages = stored_bpe(metadata, ids, byte_fallback=True)
+    tokenizer = _with_escaped_spaces(bpe, adds_space=False)
+    tokenizer.pre_tokenizer = pre_tokenizers.Sequence(last_stages)
+    return tokenizer, {"bos"}
 
 
 def _unigram(metadata: Metadata, ids: Ids) -> Built:
@@ -92,7 +102,9 @@ def _unigram(metadata: Metadata, ids: Ids) -> Built:
     tokenizer = Tokenizer(models.Unigram(pieces[: max(ids.values()) + 1], token_id(metadata, "unknown")))
     table = bytes(byte & 255 for byte in listed(metadata, "precompiled_charsmap", int))
     # The library reads the table letter by letter, and would lose some accents unless they were composed first.
-    stages: list[normalizers.Normalizer] = [normalizers.NFC(), normalizers.Precompiled(table)] if table else []
+    composes = table or metadata.get("tokenizer.ggml.normalizer.nfc")
+    stages: list[normalizers.Normalizer] = [normalizers.NFC()] if composes else []
+    stages += [normalizers.Precompiled(table)] if table else []
     if metadata.get("tokenizer.ggml.remove_extra_whitespaces"):
         stages.append(normalizers.Replace(Regex(r"\A +| +\z|(?<= ) +"), ""))
     scheme = "always" if metadata.get("tokenizer.ggml.add_space_prefix") else "never"
@@ -102,17 +114,12 @@ def _unigram(metadata: Metadata, ids: Ids) -> Built:
     return tokenizer, {"eos"}
 
 
-def _with_byte_fallback(ids: Ids, merges: list[tuple[str, str]], adds_space: bool) -> Tokenizer:
-    tokenizer = Tokenizer(models.BPE(ids, merges, byte_fallback=True))
+def _with_escaped_spaces(bpe: models.BPE, adds_space: bool) -> Tokenizer:
+    tokenizer = Tokenizer(bpe)
     spaces = normalizers.Replace(" ", "▁")
     tokenizer.normalizer = normalizers.Sequence([normalizers.Prepend("▁"), spaces]) if adds_space else spaces
     tokenizer.decoder = sentencepiece_decoder(strips_space=adds_space)
     return tokenizer
-
-
-def _stored_merges(metadata: Metadata, ids: Ids) -> list[tuple[str, str]]:
-    pairs = (merge.partition(" ") for merge in listed(metadata, "merges", str))
-    return [(left, right) for left, _, right in pairs if left + right in ids and left in ids and right in ids]
 
 
 def _scores(metadata: Metadata) -> list[float]:

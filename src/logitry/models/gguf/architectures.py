@@ -7,6 +7,7 @@ from logitry.models.gguf.settings import Settings
 from logitry.models.rope import FULL, SLIDING
 
 Values = dict[str, Any]
+_SIGMOID = 2  # among the routers' functions
 
 
 class Architecture(NamedTuple):
@@ -21,7 +22,6 @@ def config_values(architecture: Architecture, settings: Settings) -> Values:
         intermediate_size="feed_forward_length",
         max_position_embeddings="context_length",
         num_attention_heads="attention.head_count",
-        num_key_value_heads="attention.head_count_kv",
         head_dim="attention.key_length",
         rms_norm_eps="attention.layer_norm_rms_epsilon",
         num_local_experts="expert_count",
@@ -34,6 +34,7 @@ def config_values(architecture: Architecture, settings: Settings) -> Values:
         "model_type": architecture.family,
         "num_hidden_layers": len(settings.layers),
         "vocab_size": settings.shape("token_embd.weight")[0],
+        "num_key_value_heads": settings.get("attention.head_count_kv", settings.get("attention.head_count")),
         "head_dim": settings.head_width,
         "sliding_window": settings.get("attention.sliding_window", 0),
         "layer_types": _layer_types(settings),
@@ -43,29 +44,29 @@ def config_values(architecture: Architecture, settings: Settings) -> Values:
 
 
 def _layer_types(settings: Settings) -> list[str] | None:
-    """The pattern says of each layer whether it slides, or else how often a full one comes."""
+    """The pattern says of each layer whether it slides, or else how often a full one comes: never, for 0."""
     pattern = settings.get("attention.sliding_window_pattern")
-    if isinstance(pattern, int) and pattern > 0:
-        pattern = [(layer + 1) % pattern for layer in settings.layers]
+    if isinstance(pattern, int):
+        pattern = [not pattern or (layer + 1) % pattern for layer in settings.layers]
     return [SLIDING if slides else FULL for slides in pattern] if isinstance(pattern, list) else None
 
 
 def _rope(settings: Settings) -> Values:
     rope = settings.renamed(
-        rope_theta="rope.freq_base",
-        rope_type="rope.scaling.type",
-        factor="rope.scaling.factor",
-        original_max_position_embeddings="rope.scaling.original_context_length",
         beta_fast="rope.scaling.yarn_beta_fast",
         beta_slow="rope.scaling.yarn_beta_slow",
+        attention_factor="rope.scaling.yarn_attn_factor",
         truncate="rope.scaling.yarn_truncate",
         mscale_all_dim="rope.scaling.yarn_log_multiplier",
         llama_4_scaling_beta="attention.temperature_scale",
     )
-    rope |= settings.renamed(attention_factor="rope.scaling.attn_factor")
-    rope |= settings.renamed(attention_factor="rope.scaling.yarn_attn_factor")
-    rope["rope_type"] = rope.get("rope_type", "linear" if rope.get("factor") else "none")
-    rope["rope_type"] = "default" if rope["rope_type"] == "none" else rope["rope_type"]
+    kind = settings.get("rope.scaling.type", "linear")
+    rope |= {
+        "rope_theta": settings.get("rope.freq_base", 1e4),
+        "rope_type": "default" if kind == "none" else kind,
+        "factor": settings.get("rope.scaling.factor", settings.get("rope.scale_linear")) or 1,
+        "original_max_position_embeddings": settings.original_context,
+    }
     rotated = settings.size("rope.dimension_count", settings.head_width)
     # A quarter of a value over, so that rounding the product down gives `rotated` back.
     share = 1 if rotated == settings.head_width else (rotated + 0.25) / settings.head_width
@@ -99,7 +100,8 @@ def _gemma3(settings: Settings) -> Values:
 def _gemma4(settings: Settings) -> Values:
     kinds, inner = _layer_types(settings) or [], settings.by_layer("feed_forward_length")
     kv_heads = dict(zip(kinds, settings.by_layer("attention.head_count_kv"), strict=False))
-    settings.ignore("attention.value_length_swa", "rope.dimension_count_swa")
+    settings.ignore("attention.value_length_swa")
+    settings.require("rope.dimension_count_swa", settings.get("attention.key_length_swa"))
     own = settings.renamed(
         head_dim="attention.key_length_swa",
         global_head_dim="attention.key_length",
@@ -137,17 +139,19 @@ def _gpt_oss(settings: Settings) -> Values:
 def _granite(settings: Settings) -> Values:
     """Granite 4's dense sizes are stored as this too, with the settings of Mamba layers that they do not have."""
     settings.ignore("ssm.*", "expert_shared_feed_forward_length")
-    return settings.renamed(
-        embedding_multiplier="embedding_scale", residual_multiplier="residual_scale", logits_scaling="logit_scale"
-    ) | {
-        "attention_multiplier": settings.get("attention.scale", settings.head_width**-0.5),
+    return {
+        "embedding_multiplier": settings.get("embedding_scale") or 1,
+        "residual_multiplier": settings.get("residual_scale") or 1,
+        "logits_scaling": settings.get("logit_scale"),
+        "attention_multiplier": settings.get("attention.scale") or settings.head_width**-0.5,
         "num_key_value_heads": settings.by_layer("attention.head_count_kv")[0],
         "intermediate_size": settings.shape("blk.0.ffn_up.weight")[0],
     }
 
 
 def _lfm2(settings: Settings) -> Values:
-    settings.ignore("attention.layer_norm_epsilon", "expert_gating_func")
+    settings.ignore("attention.layer_norm_epsilon")
+    settings.require("expert_gating_func", _SIGMOID)
     attending = settings.layers_holding("attn_output.weight")
     return settings.renamed(
         norm_eps="attention.layer_norm_rms_epsilon",
@@ -190,8 +194,11 @@ def _phi3(settings: Settings) -> Values:
     if not settings.holds("rope_factors_long.weight"):
         return {"original_max_position_embeddings": settings.get("context_length")}
     ones = [1] * settings.shape("rope_factors_long.weight")[0]  # the factors are tensors, and come with the weights
-    return settings.renamed(original_max_position_embeddings="rope.scaling.original_context_length") | {
-        "rope_parameters": _rope(settings) | {"rope_type": "longrope", "short_factor": ones, "long_factor": ones}
+    # The file has the magnitude as rope.scaling.attn_factor.
+    longrope = {"rope_type": "longrope", "short_factor": ones, "long_factor": ones, "attention_factor": 1}
+    return {
+        "original_max_position_embeddings": settings.original_context,
+        "rope_parameters": _rope(settings) | longrope,
     }
 
 

@@ -2,10 +2,8 @@
 
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
-
-import numpy as np
 
 from logitry.contract.errors import InvalidRequest, LogitryError
 from logitry.models import families
@@ -15,8 +13,10 @@ from logitry.models.files.gguf_files import GgufFile, find_gguf
 from logitry.models.files.gguf_weights import GgufWeights
 from logitry.models.files.weights import Weights, read_floats
 from logitry.models.gguf.architectures import ARCHITECTURES, config_values
+from logitry.models.gguf.attention import with_slower_ropes, with_stored_attention
 from logitry.models.gguf.binding import bound_to
-from logitry.models.gguf.metadata import end_tokens, generation_config, token_id
+from logitry.models.gguf.metadata import end_tokens, token_id
+from logitry.models.gguf.sampling import generation_config
 from logitry.models.gguf.settings import Settings
 from logitry.models.gguf.tensors import Tensors
 from logitry.models.spec import Attention, Model, Tensor, find_all, stored_shapes
@@ -35,7 +35,7 @@ class GgufCheckpoint(Checkpoint):
     def _fetch_stored(self) -> tuple[Model, Weights]:
         weights = GgufWeights(self.file.fetch(), self.paired)
         if self.rope_divisors:
-            return _with_slower_ropes(self.model, read_floats(weights, self.rope_divisors)), weights
+            return with_slower_ropes(self.model, read_floats(weights, self.rope_divisors)), weights
         return self.model, weights
 
 
@@ -52,20 +52,20 @@ def open_gguf(
         stored, entries = _architecture(metadata), file.entries
         architecture, settings = ARCHITECTURES[stored], Settings(stored, metadata, entries)
         config = Config(config_values(architecture, settings), max_model_len)
-        model = bound_to(Tensors(entries), families.describe(config))
+        model = bound_to(Tensors(entries), with_stored_attention(families.describe(config), stored, settings))
         _refuse_unused_tensors(model, entries, settings)
+        is_long = (max_model_len or 0) > settings.original_context
     except LogitryError as error:
         raise LogitryError(f"cannot load {file.label}: {str(error).replace('config.json', 'its metadata')}") from None
     for key in settings.unknown_keys():
         config.note(f"The GGUF file's key {key!r:.100} is unknown, and is ignored.")
-    is_long = (max_model_len or 0) > settings.get("rope.scaling.original_context_length", 0)
     divisors = next((each for each in (_DIVISORS, _LONG if is_long else _SHORT) if each in entries), None)
     return GgufCheckpoint(
         folder=None,
         metadata=metadata,
         model=model,
         is_dummy=dummy,
-        generation_config=generation_config(metadata),
+        generation_config=generation_config(metadata, model.vocab_size),
         bos_id=bos if (bos := token_id(metadata, "bos")) in range(model.vocab_size) else None,
         eos_ids=tuple(token for token in end_tokens(metadata) if token < model.vocab_size),
         notes=tuple(config.notes),
@@ -89,6 +89,8 @@ def _architecture(metadata: dict[str, Any]) -> str:
         )
     if metadata.get(f"{architecture}.attention.causal") is False:
         raise LogitryError("its attention is not causal, so it does not generate text")
+    if "prism.hadamard.version" in metadata:
+        raise LogitryError("its weights are stored rotated (prism.hadamard), which is not implemented")
     return architecture
 
 
@@ -106,16 +108,3 @@ def _refuse_unused_tensors(model: Model, stored: Iterable[str], settings: Settin
 def _paired(model: Model) -> dict[str, int]:
     attentions = find_all(Attention, model)
     return {tensor.name: op.head_width for op in attentions for tensor in find_all(Tensor, (op.query, op.key))}
-
-
-def _with_slower_ropes(model: Model, divisors: np.ndarray) -> Model:
-    """They are for the layers that see every position, unless none does."""
-    window = min(op.sliding_window for op in model.decoder.attentions)
-    blocks = list(model.decoder.blocks)
-    for index, block in enumerate(blocks):
-        if isinstance(op := block.op, Attention) and op.rope and op.sliding_window == window:
-            if divisors.shape != (len(op.rope.frequencies),) or not (divisors > 0).all():
-                raise LogitryError(f"the GGUF file's rope factors must be {len(op.rope.frequencies)} positive numbers")
-            frequencies = tuple((np.array(op.rope.frequencies, np.float32) / divisors).tolist())
-            blocks[index] = replace(block, op=replace(op, rope=replace(op.rope, frequencies=frequencies)))
-    return replace(model, decoder=replace(model.decoder, blocks=tuple(blocks)))

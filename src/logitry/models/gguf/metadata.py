@@ -1,5 +1,6 @@
-"""What a GGUF file's metadata says of its special tokens, its chat templates and its sampling."""
+"""What a GGUF file's metadata says of its special tokens and its chat templates."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,12 +12,24 @@ NORMAL, UNKNOWN, CONTROL, USER_DEFINED, UNUSED = range(1, 6)  # the types of tok
 _TEMPLATE = "tokenizer.chat_template"
 _NAMES = {"bos": "bos", "eos": "eos", "unk": "unknown", "sep": "seperator", "pad": "padding", "mask": "mask"}  # sic
 _USUAL_IDS = {"llama": {"unknown": 0, "bos": 1, "eos": 2}, "t5": {"padding": 0, "eos": 1, "unknown": 2}}
-# A file seldom lists more than one end token, so llama.cpp also knows them by their texts.
+# A file seldom lists all its special tokens, so llama.cpp also knows them by their texts, whatever their types.
 _END_TEXTS = {
     *("<|endoftext|>", "<|end_of_text|>", "<|im_end|>", "<|eot_id|>", "<|eom_id|>", "<|end|>", "</s>", "<eos>"),
-    *("<end_of_turn>", "<turn|>", "<|tool_response>", "<|return|>", "<|call|>", "<｜end▁of▁sentence｜>"),
+    *("<end_of_turn>", "<turn|>", "<|tool_response>", "<|return|>", "<|call|>", "<｜end▁of▁sentence｜>", "<|eot|>"),
+    *("<end_of_utterance>", "<|flush|>", "<|calls|>", "<EOT>", "_<EOT>", "[EOT]", "[EOS]", "[e~[", "<|ifm|im_end|>"),
 }
-_SAMPLING = {"temperature": "temp", "top_k": "top_k", "top_p": "top_p", "min_p": "min_p"}
+# Those for filling in code. A role that no key gives goes to the first of its texts that the vocabulary has.
+_INFILL_TEXTS = {
+    "fim_pre": "<|fim_prefix|> <fim-prefix> <fim_prefix> <｜fim▁begin｜> <PRE> ▁<PRE> <|code_prefix|> <|prefix|>",
+    "fim_suf": "<|fim_suffix|> <fim-suffix> <fim_suffix> <｜fim▁hole｜> <SUF> ▁<SUF> <|code_suffix|> <|suffix|>",
+    "fim_mid": "<|fim_middle|> <fim-middle> <fim_middle> <｜fim▁end｜> <MID> ▁<MID> <|code_middle|> <|middle|>",
+    "fim_pad": "<|fim_pad|> <fim-pad> <fim_pad> <PAD> [PAD]",
+    "fim_rep": "<|fim_repo|> <|repo_name|> <fim-repo> <REPO> <reponame>",
+    "fim_sep": "<|file_sep|>",
+}
+_OLDER_ROLES = {"fim_pre": "prefix", "fim_suf": "suffix", "fim_mid": "middle"}
+_ENDING_ROLES = ("eos", "eot", "eom", "fim_pad", "fim_rep", "fim_sep")
+_KNOWN_TEXTS = _END_TEXTS.union(*map(str.split, _INFILL_TEXTS.values()))
 
 
 def listed(metadata: Metadata, key: str, *kinds: type, fallback: list[Any] | None = None) -> list[Any]:
@@ -29,31 +42,35 @@ def listed(metadata: Metadata, key: str, *kinds: type, fallback: list[Any] | Non
 
 
 def typed_tokens(metadata: Metadata) -> tuple[list[str], list[int]]:
-    tokens = listed(metadata, "tokens", str)
-    return tokens, listed(metadata, "token_type", int, fallback=[NORMAL] * len(tokens))
+    """The tokens, and their types as llama.cpp corrects them."""
+    tokens, types, known = listed(metadata, "tokens", str), _stored_types(metadata).copy(), _known_tokens(metadata)
+    for token in (*_ends_by_text(metadata, known), *_roles_by_text(metadata, known).values()):
+        types[token] = CONTROL
+    if known.keys() >= {"<|tool_response>", "</s>"}:
+        types[known["</s>"]] = NORMAL
+    return tokens, types
 
 
 def token_id(metadata: Metadata, role: str) -> int | None:
+    """An id that is beyond the vocabulary gives way to the usual one."""
     usual = _USUAL_IDS.get(str(metadata.get("tokenizer.ggml.model")), {})
-    token = metadata.get(f"tokenizer.ggml.{role}_token_id", usual.get(role))
-    return token if isinstance(token, int) and token >= 0 else None
+    size = len(listed(metadata, "tokens", str)) or math.inf
+    given = (metadata.get(f"tokenizer.ggml.{name}_token_id") for name in (_OLDER_ROLES.get(role, role), role))
+    return next((token for token in (*given, usual.get(role)) if isinstance(token, int) and 0 <= token < size), None)
 
 
 def named_tokens(metadata: Metadata) -> dict[str, str]:
     """`bos_token`, `eos_token` and the like, with their texts."""
     tokens, ids = listed(metadata, "tokens", str), {name: token_id(metadata, role) for name, role in _NAMES.items()}
-    return {f"{name}_token": tokens[token] for name, token in ids.items() if token is not None and token < len(tokens)}
+    return {f"{name}_token": tokens[token] for name, token in ids.items() if token is not None and tokens}
 
 
 def end_tokens(metadata: Metadata) -> list[int]:
-    tokens, types = typed_tokens(metadata)
-    by_text = {text: token for token, text in enumerate(tokens) if text in _END_TEXTS and types[token] != NORMAL}
-    if "<|return|>" in by_text:  # in gpt-oss, this one ends a message, and the answer goes on
-        by_text.pop("<|end|>", None)
-    if "<eos>" in by_text:  # in Gemma, this one is a tag of HTML
-        by_text.pop("</s>", None)
-    by_role = [token for role in ("eos", "eot", "eom") if (token := token_id(metadata, role)) is not None]
-    return list(dict.fromkeys([*by_role, *by_text.values()]))
+    known = _known_tokens(metadata)
+    found = _roles_by_text(metadata, known)
+    by_role = [token for role in _ENDING_ROLES if (token := found.get(role, token_id(metadata, role))) is not None]
+    ends = dict.fromkeys([*by_role, *_ends_by_text(metadata, known)])
+    return [token for token in ends if token != _end_of_message(known)]
 
 
 def chat_templates(metadata: Metadata) -> dict[str, str]:
@@ -61,11 +78,28 @@ def chat_templates(metadata: Metadata) -> dict[str, str]:
     return {name: source for name, key in keys.items() if isinstance(source := metadata.get(key), str) and source}
 
 
-def generation_config(metadata: Metadata) -> dict[str, Any]:
-    """What the converter kept of generation_config.json. It drops `do_sample`, which the sampling keys imply."""
-    keys = _SAMPLING | {"repetition_penalty": "penalty_repeat"}
-    stored = {name: metadata.get(f"general.sampling.{key}") for name, key in keys.items()}
-    values = {name: round(value, 6) for name, value in stored.items() if isinstance(value, int | float)}  # of float32
-    start = metadata.get(f"{metadata.get('general.architecture')}.decoder_start_token_id")
-    values |= {} if start is None else {"decoder_start_token_id": start}
-    return values | ({"do_sample": True} if values.keys() & _SAMPLING.keys() else {})
+def _stored_types(metadata: Metadata) -> list[int]:
+    return listed(metadata, "token_type", int, fallback=[NORMAL] * len(listed(metadata, "tokens", str)))
+
+
+def _known_tokens(metadata: Metadata) -> dict[str, int]:
+    return {text: token for token, text in enumerate(listed(metadata, "tokens", str)) if text in _KNOWN_TEXTS}
+
+
+def _ends_by_text(metadata: Metadata, known: dict[str, int]) -> list[int]:
+    ends = {text: token for text, token in known.items() if text in _END_TEXTS}
+    is_gemma = "<eos>" in ends and "</s>" in ends and _stored_types(metadata)[ends["</s>"]] != CONTROL
+    if is_gemma or "<|tool_response>" in ends:  # where this is a tag of HTML
+        ends.pop("</s>", None)
+    return list(ends.values())
+
+
+def _end_of_message(known: dict[str, int]) -> int | None:
+    """In gpt-oss's format and Solar's, the answer goes on after it."""
+    has_channels = known.keys() & {"<|call|>", "<|calls|>"} and known.keys() & {"<|return|>", "<|flush|>"}
+    return known.get("<|end|>") if has_channels else None
+
+
+def _roles_by_text(metadata: Metadata, known: dict[str, int]) -> dict[str, int]:
+    found = {role: [known[text] for text in texts.split() if text in known] for role, texts in _INFILL_TEXTS.items()}
+    return {role: tokens[0] for role, tokens in found.items() if tokens and token_id(metadata, role) is None}

@@ -9,6 +9,7 @@ from logitry.contract.errors import LogitryError
 from logitry.models.files.gguf_header import Entry
 
 _MOST_LAYERS = 10_000
+_ORIGINAL = "rope.scaling.original_context_length"
 # The tensors' shapes repeat the first two. The rest concern training, images or embeddings.
 _NO_EFFECT = (
     *("vocab_size", "attention.value_length", "rope.scaling.finetuned", "rope.dimension_sections"),
@@ -36,12 +37,20 @@ class Settings:
     def head_width(self) -> int:
         return self.size("attention.key_length", self.size("embedding_length") // self.size("attention.head_count"))
 
+    @property
+    def original_context(self) -> int:
+        return self.size(_ORIGINAL if self.get(_ORIGINAL) else "context_length")
+
     def get(self, key: str, fallback: Any = None) -> Any:
         self._known.add(key)
         return self._values.get(key, fallback)
 
     def size(self, key: str, fallback: int | None = None) -> int:
         return checks.integer(self._prefix + key, self.get(key, fallback), low=1)
+
+    def require(self, key: str, implemented: Any) -> None:
+        if (value := self.get(key, implemented)) != implemented:
+            raise LogitryError(f"it sets {self._prefix}{key} to {value!r:.100}, which is not implemented")
 
     def by_layer(self, key: str) -> list[Any]:
         """Such a key holds one value for all layers, or one for each."""
