@@ -42,6 +42,12 @@ def test_what_shares_no_cache_shares_no_marks(name):
     assert one == again and one and not one & other
 
 
+@pytest.mark.parametrize("as_sent", [str, lambda text: [{"type": "text", "text": text}]])
+def test_a_changing_billing_line_changes_no_mark(as_sent):
+    systems = [as_sent(f"x-anthropic-billing-header: cch={number};\n{LONG}") for number in (1, 2)]
+    assert marks(system=systems[0]) == marks(system=systems[1]) != []
+
+
 def test_a_lone_surrogate_is_left_for_the_replica_to_refuse():
     assert marks(prompt=LONG + "\ud800") == []
 

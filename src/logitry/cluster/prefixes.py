@@ -10,12 +10,12 @@ from typing import Any, Generic, TypeVar
 import pydantic_core
 
 from logitry.server import wire
+from logitry.server.dialects.messages_input import without_billing_line
 
 BLOCK_BYTES = 256  # about 60 tokens; a shorter prefix is not worth following
 _MOST_BLOCKS = 256
 _MOST_REMEMBERED = 2**17
 _OVERLOAD_FACTOR, _OVERLOAD_MARGIN = 1.25, 4
-_BEFORE_THE_TURNS = ("tools", "system", "instructions")
 _APART_BY = ("model", "cache_salt", "prompt_cache_key")
 Replica = TypeVar("Replica", bound=Hashable)
 
@@ -43,7 +43,18 @@ def _prompt_text(request: dict[str, Any]) -> bytes:
     if isinstance(prompt, str | list):
         prompt = prompt[: _MOST_BLOCKS * BLOCK_BYTES]
     turns = prompt or request.get("messages") or request.get("input")
-    return pydantic_core.to_json([*map(request.get, _BEFORE_THE_TURNS), turns])
+    system = _steady(request.get("system"))
+    return pydantic_core.to_json([request.get("tools"), system, request.get("instructions"), turns])
+
+
+def _steady(system: Any) -> Any:
+    """Anthropic's `system`, less what changes with each request and never reaches the model."""
+    match system:
+        case str():
+            return without_billing_line(system)
+        case [{"text": str(first)}, *others]:
+            return [without_billing_line(first), *others]
+    return system
 
 
 class Affinity(Generic[Replica]):
