@@ -44,6 +44,7 @@ def server(long_model):
 
 @pytest.mark.parametrize("fields", [{}, {"n": 2, "best_of": 3, "temperature": 1}, {"beam_width": 4}])
 def test_a_timeout_ends_a_request_with_what_it_has(server, fields):
+    server.answer(CHAT, guided_regex="[a-z ]{99999}")  # or a busy machine spends the timeout on compiling it
     choices = server.answer(CHAT, timeout=1, guided_regex="[a-z ]{99999}", max_tokens=100_000, **fields)["choices"]
     assert [(choice["finish_reason"], bool(choice["message"]["content"])) for choice in choices] == [
         ("length", True)

@@ -285,6 +285,8 @@ def test_a_stream_goes_on_after_its_keep_alives(team):
     chunks = team.client.chat.completions.create(model="chatty", messages=HELLO, stream=True, extra_body=fields)
     text = "".join(chunk.choices[0].delta.content or "" for chunk in chunks)
     assert text == team.answer(CHAT, **fields)["choices"][0]["message"]["content"]
+    with team.client.responses.stream(model="chatty", input=HELLO, extra_body=fields) as events:
+        assert sum(event.type == "response.in_progress" for event in events) > 1
 
 
 def test_the_description_is_valid_and_has_every_route(team):
@@ -302,6 +304,7 @@ def test_the_description_is_valid_and_has_every_route(team):
         ({"logit_bias": {"5": 1}, "stop": "a", "logprobs": True, "top_k": None, "sequence_bias": [[[5], 1]]}, True),
         ({"logit_bias": [[5, 1]], "beam_width": 2, "early_stopping": "never", "guided_choice": ["a"]}, True),
         *((bad, False) for bad in ({"top_p": 2}, {"n": 0}, {"stop": 3}, {"ignore_eos": "yes"}, {"topk": 1})),
+        ({"audio": {}}, False),
     ],
 )
 def test_the_description_agrees_with_the_server(team, fields, is_good):

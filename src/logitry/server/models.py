@@ -95,6 +95,6 @@ def _naming(name: str, sources: Mapping[str, str]) -> Iterator[None]:
     try:
         yield
     except LogitryError as error:
-        if len(sources) > 1 and name not in str(error):
+        if len(sources) > 1:
             error.args = (f"{name}: {error}",)
         raise
