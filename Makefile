@@ -4,7 +4,7 @@ MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet
 
-.PHONY: run serve test test-slow test-models test-gguf test-seq2seq test-clients test-arm soak lint bench test-gpu bench-gpu
+.PHONY: run serve test test-slow test-models test-gguf test-seq2seq test-clients test-agents test-arm soak lint bench test-gpu bench-gpu
 
 run: .venv/has-base
 	$(BIN)/python examples/tour.py
@@ -44,6 +44,13 @@ test-clients: .venv/has-base
 	.venv/clients/bin/python -m pip install --quiet -r tests/clients/requirements.txt
 	$(BIN)/logitry generate $(MODEL) Hello --max-tokens 1
 	tests/clients/run.sh $(BIN)/logitry .venv/clients/bin/python $(MODEL) $(ARGS)
+
+# Claude Code and Codex themselves, through a turn with a tool. This needs npm.
+test-agents: MODEL = ibm-granite/granite-4.0-350m
+test-agents: .venv/has-tests
+	npm install --prefix .venv/agents --ignore-scripts @anthropic-ai/claude-code @openai/codex
+	$(BIN)/logitry generate $(MODEL) Hello --max-tokens 1
+	AGENTS=.venv/agents CHECKS=coding_agents.py tests/clients/run.sh $(BIN)/logitry $(BIN)/python $(MODEL) $(ARGS)
 
 # The CPU kernels on an emulated Arm processor. This needs Debian with qemu-user, and takes most of an hour.
 test-arm: .venv/has-tests

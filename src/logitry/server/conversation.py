@@ -52,4 +52,5 @@ class Conversation:
         if not self.tools.callable:
             return Turn(None)
         markers = self._runtime.markers
-        return Turn(self._calling.parser(), markers and Thinking.after(self._prompt, markers, self._thinks_apart))
+        thinking = Thinking.after(self._prompt, markers, self._thinks_apart) if markers else None
+        return Turn(self._calling.parser(), thinking)

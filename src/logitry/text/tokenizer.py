@@ -14,7 +14,7 @@ from logitry.models import Checkpoint
 from logitry.text.gguf_tokenizer import gguf_tokenizer, has_tokenizer
 from logitry.text.literal import MARK, LiteralText
 from logitry.text.tokenizer_loading import decoder_kinds, load_tokenizer, without_added_space
-from logitry.text.tokenizer_spaces import cleans_spaces
+from logitry.text.tokenizer_spaces import SpaceCleaner, cleans_spaces
 from logitry.text.vocabulary import Vocabulary
 
 _CHARACTERS_PER_TOKEN = 8  # more than in any ordinary text
@@ -76,7 +76,8 @@ class Tokenizer:
         return self.spell(texts, param)
 
     def decode(self, ids: list[int]) -> str:
-        return "" if self._loaded is None else self._loaded.decode(ids, skip_special_tokens=False)
+        text = "" if self._loaded is None else self._loaded.decode(ids, skip_special_tokens=False)
+        return SpaceCleaner().add(text, final=True) if self.vocabulary.cleans_spaces else text
 
     @cached_property
     def literal(self) -> LiteralText:
