@@ -67,6 +67,12 @@ def test_calibration_takes_the_template(job, micro_llm, blank):
     assert [(row["answer"], float(row["score"])) for row in rows] == [(one.text, one.score) for one in best]
 
 
+def test_thinking_with_no_answer_is_a_failure(job, source):
+    template = "{% for m in messages %}{{ m.content }}\n{% endfor %}<think>\n{# </think> #}"
+    assert job("--prompt", "Text: {text}", "--chat", "--chat-template", template, "--max-tokens", "5") is None
+    assert all("while thinking" in row["error"] and not row["answer"] for row in read(source.with_name("out.csv")))
+
+
 def test_json_that_was_cut_off_is_a_failure(job, source, capsys):
     flags = ["--prompt", "Text: {text}", "--guided-json", '{"const": {"a": "a long enough text"}}']
     assert job(*flags, "--max-tokens", "3") is None
