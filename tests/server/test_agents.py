@@ -218,6 +218,7 @@ def test_a_stored_response_is_read_listed_referred_to_and_deleted(server):
     assert counted.input_tokens == first.usage.input_tokens
     referring = [*turns, {"type": "item_reference", "id": first.output[0].id}, *HELLO]
     assert prompt(server, RESPONSES, input=referring) == prompt(server, RESPONSES, previous_response_id=first.id)
+    assert "a second time" in server.post(RESPONSES, input=referring * 2).json()["error"]["message"]
     responses.delete(first.id)
     for use in (responses.retrieve, responses.delete, responses.input_items.list):
         with pytest.raises(openai.NotFoundError):

@@ -8,7 +8,6 @@ from typing import Any
 from logitry.contract import checks
 from logitry.contract.errors import InvalidRequest, LogitryError
 from logitry.contract.outputs import Delta
-from logitry.contract.tenants import acting_for, current_tenant
 from logitry.server import wire
 from logitry.server.dialects.parts import Part, Parts
 from logitry.server.dialects.responses_input import CONVERSATION_FIELDS, read_conversation, read_items
@@ -49,7 +48,6 @@ class Responses(Parts):
         builder = _controls(served, fields)
         items = read_items(served, fields)
         self._given = _repeatable("input", [item for _, item in items])
-        self._tenant = current_tenant()  # which is set only while the request is prepared
         self._histories = served.histories if fields.flag("store", True) else None
         conversation = read_conversation(served, fields, items)
         if "effort" in fields.given.get("reasoning", ()):
@@ -149,8 +147,7 @@ class Responses(Parts):
             },
         }
         if self._histories is not None:
-            with acting_for(self._tenant):
-                keep(self._histories, self._given, response)
+            keep(self._histories, self._given, response)
         return response | self._report()
 
     def _take_logprobs(self) -> list[Json]:

@@ -60,6 +60,7 @@ class Lookup:
     def __init__(self, served: Served) -> None:
         self._served = served
         self._items: dict[str, Json] = {}
+        self._taken: set[str] = set()
 
     def items_through(self, response_id: str) -> list[Json]:
         if (record := _found(self._served, f"response {response_id}")) is None:
@@ -67,6 +68,9 @@ class Lookup:
         return [*record["input"], *record["response"]["output"]]
 
     def item(self, where: str, item_id: str) -> Json:
+        if item_id in self._taken:  # or a short body could stand for a prompt of any length
+            raise InvalidRequest(f"{where} refers to {item_id!r} a second time", where)
+        self._taken.add(item_id)
         if item_id not in self._items:
             response_id = _found(self._served, f"item {item_id}")
             if (record := _found(self._served, f"response {response_id}")) is None:
@@ -100,7 +104,8 @@ def _cause(served: Served, key: str) -> str:
 
 def _as_listed(item: Json) -> Json:
     """With what a client may leave out, and its types require of a listed item."""
-    item = item | {"id": item.get("id") or new_item_id(item["type"]), "status": item.get("status") or "completed"}
+    item_id = str(item.get("id") or new_item_id(item["type"]))
+    item = item | {"id": item_id, "status": item.get("status") or "completed"}
     if item["type"] == "message" and isinstance(text := item["content"], str):
         is_output = item["role"] == "assistant"
         part = {"type": "output_text", "annotations": []} if is_output else {"type": "input_text"}
