@@ -7,6 +7,8 @@ from hypothesis import strategies as st
 from logitry import SamplingParams
 from logitry.constraints import grammar, guards
 from logitry.constraints.compiler import ConstraintCompiler
+from logitry.models import open_checkpoint
+from logitry.text.tokenizer import Tokenizer
 from tests.checkpoints import EOS
 from tests.constraints.strategies import SCHEMAS
 from tests.refusals import refused
@@ -34,6 +36,25 @@ def test_flags_and_forced_tokens_agree_with_the_masks(compiled, look, micro_toke
         assert matcher.allows(tokens[-1]) or not constraint.grammar.is_quick
         matcher.copy().advance(random.choice(allowed))
         matcher.advance(tokens[-1])
+
+
+def test_a_line_break_may_end_a_number_and_takes_no_step_after_a_bracket(micro_model, look):
+    tokenizer = Tokenizer(open_checkpoint(micro_model))
+    pieces = tokenizer.vocabulary.pieces
+    pieces[-1] = b"]\n"  # as larger vocabularies have
+    compiler, numbers = ConstraintCompiler(tokenizer), {"type": "array", "items": {"type": "integer"}}
+
+    def after(written, schema=numbers, **fields):
+        matcher = compiler.compile(SamplingParams(guided_json=schema, **fields), 1).start()
+        for piece in written:
+            matcher.advance(pieces.index(piece))
+        allowed, _, exhausted, _ = look(matcher)
+        return {pieces[token] for token in allowed if b"\n" in pieces[token]}, exhausted
+
+    assert after([b"[", b"5"]) == ({b"]\n"}, False)
+    assert after([b"[", b"5", b"]"]) == after([b"[", b"5", b"]\n"]) == (set(), True)
+    assert after([b"[", b"5"], beam_width=2) == after([b"[", b"5"], guided_whitespace_pattern="") == (set(), False)
+    assert b"\n" in after([b"5"], numbers["items"])[0] and after([b"5", b"\n"], numbers["items"]) == (set(), True)
 
 
 @pytest.mark.parametrize(

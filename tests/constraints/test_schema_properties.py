@@ -77,7 +77,7 @@ def check_outputs(seed):
     schema = random_schema(draw, 2, usual=False) | draw.choice([{}, {"type": "object"}, {"type": "array"}])
     schema |= draw.choice([{}, {}, *({"$schema": draft} for draft in DRAFTS)])
     try:
-        language = Language(schema, disable_additional_properties=draw.random() < 0.2)
+        language = Language(schema, disable_additional_properties=draw.random() < 0.5)
     except InvalidRequest:
         return 0
     texts = language.texts(draw, 12, longest=60)
@@ -93,7 +93,7 @@ def check_usual_values(seed):
     values = SCALARS + [{key: draw.choice(SCALARS) for key in keys} for keys in subsets * 4]
     valid = list(filter(validator(schema).is_valid, values))
     try:
-        language = Language(schema)
+        language = Language(schema, disable_additional_properties=False)
     except InvalidRequest:
         language = []
     assert json.dumps([value for value in values if value in language]) == json.dumps(valid), schema

@@ -67,6 +67,7 @@ class _Tokens:
         for token in self.special_token_ids:
             self.text_pieces[token] = b""
         self._byte_tokens = {piece[0]: token for token, piece in enumerate(self.text_pieces) if len(piece) == 1}
+        self.line_breaks = [token for token, piece in enumerate(self.text_pieces) if piece in (b"\n", b"\n\n")]
         self._tokenizer = tokenizer
         self._cached_spelling = tenant_cache(4096)(self._spelling)
         self.has_tenants = False
@@ -120,6 +121,12 @@ class GrammarCompiler:
         return GrammarConstraint(self, grammar, source, digest)
 
 
+def _forbid(words: np.ndarray, tokens: list[int]) -> np.ndarray:
+    for token in tokens:
+        words.view(np.uint8)[token // 8] &= 255 - (1 << token % 8)
+    return words
+
+
 def _lexer_gave_out(matcher: LLMatcher) -> bool:
     return matcher.get_error().startswith("lexer error")
 
@@ -133,6 +140,7 @@ class GrammarConstraint:
         self.compiler, self.grammar, self.digest = compiler, grammar, digest
         self.field, self.any_spelling = source.field, source.any_spelling
         self.tenant = current_tenant()
+        self.may_end_line = isinstance(source.text, SchemaSource) and source.text.may_end_line
         self._origins, self._dealt = {0: self._compiled()}, 0
         if self._origins[0].is_error():
             raise refusal(self.field, self._origins[0].get_error())
@@ -250,8 +258,9 @@ class GrammarMatcher:
         matcher = self._matcher
         satisfied = guidance.satisfied[row] = matcher.is_accepting()
         if satisfied:
-            eos = constraint.compiler.tokens.eos_token_id
-            words.view(np.uint8)[eos // 8] &= 255 - (1 << eos % 8)
+            _forbid(words, [constraint.compiler.tokens.eos_token_id])
+            if constraint.may_end_line and not _forbid(words.copy(), constraint.compiler.tokens.line_breaks).any():
+                words[:] = 0  # the value is over, so a line break would only cost a step
         exhausted = guidance.exhausted[row] = satisfied and not words.any()
         if not satisfied and matcher.is_stopped():
             words[:] = 0

@@ -37,11 +37,15 @@ class SchemaSource(NamedTuple):
     text: str
     closing: Closing = Closing.NONE
     whitespace: str | None = None
+    # Many tokenizers have "}\n" as one token. A model that may not end a number with it writes another digit instead.
+    may_end_line: bool = False
 
     @classmethod
     def of(cls, params: SamplingParams) -> "SchemaSource":
         closing = _closing(params.disable_additional_properties, isinstance(params.guided_json, TypeSchema))
-        return cls(str(params.guided_json), closing, params.guided_whitespace_pattern)
+        whitespace = params.guided_whitespace_pattern
+        # Beams would be spent on one value with several endings.
+        return cls(str(params.guided_json), closing, whitespace, whitespace is None and params.beam_width is None)
 
 
 def schema_grammar(source: SchemaSource, syntax: Syntax | None = None) -> str:
@@ -51,7 +55,7 @@ def schema_grammar(source: SchemaSource, syntax: Syntax | None = None) -> str:
     writer = Writer(None if source.whitespace is None else _whitespace(source.whitespace), source.closing)
     writer = writer if syntax is None else ArgumentsWriter(syntax, writer)
     try:
-        return writer.grammar.text(writer.top(read(schema)))
+        return writer.grammar.text(writer.top(read(schema)), r" /\n{1,2}/?" * source.may_end_line)
     except RecursionError:
         raise unenforceable("it is nested too deeply") from None
 

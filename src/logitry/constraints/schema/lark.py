@@ -57,13 +57,13 @@ class Grammar:
             self._unwritten.append((name, functools.partial(write, *arguments)))
         return name
 
-    def text(self, start: str) -> str:
+    def text(self, start: str, ending: str = "") -> str:
         while self._unwritten:
             name, write = self._unwritten.pop()
             self._rules[name] = [Alternative(each) if isinstance(each, str) else each for each in write()]
         live = self._pruned(start)
         bodies = {name: expression for expression, name in self._terminals.items()}
-        lines, pending, seen = [f"start: {start}", *self._lines], [start], {start}
+        lines, pending, seen = [f"start: {start}{ending}", *self._lines], [start], {start}
         while pending:
             name = pending.pop()
             if name in bodies:
