@@ -246,6 +246,23 @@ def test_a_replica_that_cannot_load_gives_its_own_message(model, free_cluster):
     assert message == "logitry: error: max_model_len (1000000) exceeds the model's 65536 positions"
 
 
+def test_replicas_keep_keys_and_models_apart(model, free_cluster):
+    def cached(key, name):
+        body = {"model": name, "prompt": list(range(1000, 1257)), "max_tokens": 1}
+        reply = server.http.post(COMPLETIONS, json=body, headers={"Authorization": f"Bearer {key}"}).json()
+        assert reply["model"] == name
+        return reply["usage"]["prompt_tokens_details"]["cached_tokens"]
+
+    flags = ["--api-key", KEY, "--api-key", "other", "--replicas", 1, *free_cluster]
+    with serving([f"a={model}", f"b={model}"], *flags, key=KEY) as server:
+        assert [cached(KEY, "a"), cached("other", "a"), cached(KEY, "b"), cached(KEY, "a")] == [0, 0, 0, 256]
+        stored = f"/v1/responses/{server.answer('/v1/responses')['id']}"
+        assert server.http.get(stored, headers={"Authorization": "Bearer other"}).status_code == 404
+        assert server.http.delete(stored).status_code == 200
+        assert 'logitry_generation_tokens_total{model="b"} 1.0' in server.http.get("/metrics").text
+        stop(server)
+
+
 class Job:
     """Long enough to be caught in the middle, with few rows at once."""
 
@@ -353,23 +370,6 @@ def test_a_killed_driver_takes_its_local_ray_along_and_one_machine_finishes(mode
     wait_until(lambda: not any(map(psutil.Process.is_running, local_ray)))
     job.run_here()
     assert job.answers() == expected_answers
-
-
-def test_replicas_keep_keys_and_models_apart(model, free_cluster):
-    def cached(key, name):
-        body = {"model": name, "prompt": list(range(1000, 1257)), "max_tokens": 1}
-        reply = server.http.post(COMPLETIONS, json=body, headers={"Authorization": f"Bearer {key}"}).json()
-        assert reply["model"] == name
-        return reply["usage"]["prompt_tokens_details"]["cached_tokens"]
-
-    flags = ["--api-key", KEY, "--api-key", "other", "--replicas", 1, *free_cluster]
-    with serving([f"a={model}", f"b={model}"], *flags, key=KEY) as server:
-        assert [cached(KEY, "a"), cached("other", "a"), cached(KEY, "b"), cached(KEY, "a")] == [0, 0, 0, 256]
-        stored = f"/v1/responses/{server.answer('/v1/responses')['id']}"
-        assert server.http.get(stored, headers={"Authorization": "Bearer other"}).status_code == 404
-        assert server.http.delete(stored).status_code == 200
-        assert 'logitry_generation_tokens_total{model="b"} 1.0' in server.http.get("/metrics").text
-        stop(server)
 
 
 def test_a_local_ray_listens_on_loopback_and_stops_with_the_server(model):
