@@ -21,6 +21,7 @@ with llm:
         terms = [german for english, german in GLOSSARY.items() if english in sentence]
         print(sentence)
         for title, required in ("Free", []), (", ".join(terms), terms):
-            params = SamplingParams(beam_width=12, required_strings=required)
+            # With no limit, a beam may put the terms off and fill the gap with repetition.
+            params = SamplingParams(beam_width=12, required_strings=required, max_tokens=60)
             [result] = llm.generate(f"translate English to German: {sentence}", params)
             print(f"  {title}: {result.outputs[0].text}")
