@@ -14,6 +14,7 @@ import subprocess
 import sys
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
@@ -115,7 +116,7 @@ class Workers:
     def _forget_processes(self) -> None:
         self._all: set[_Worker] = set()
         self._idle: queue.SimpleQueue[_Worker] = queue.SimpleQueue()
-        self._line = _Line()
+        self._lines: defaultdict[str, _Line] = defaultdict(_Line)  # by tenant, so none waits behind another's jobs
 
     def hold(self) -> Callable[[], None]:
         """Keep the workers until the returned function is called."""
@@ -156,7 +157,7 @@ class Workers:
     def _take(self, size: int) -> _Worker:
         most = _MOST_WORKERS + _SPARE_WORKERS * (size < _SMALL_BYTES)
         waited = 0.0
-        with self._line.joined(size) as is_first:
+        with self._lines[current_tenant()].joined(size) as is_first:
             while True:
                 check_wanted()
                 if not is_first():
