@@ -5,7 +5,7 @@ import heapq
 import itertools
 from unittest import mock
 
-from logitry.backends.native.constants import STRETCH
+from logitry.backends.native.constants import SPLIT
 from logitry.backends.native.records import ops
 
 from . import report
@@ -17,12 +17,12 @@ _WORK = {"One row at 4,096 tokens": (4096, 1), "64 beams after 64 tokens": (64, 
 _NEW_TOKENS = 8
 
 
-def task_sizes(attention: ops.Attention, context: int) -> list[int]:
+def task_sizes(attention: ops.AttentionRecord, context: int) -> list[int]:
     """Those of the last step, in their order: each task's rows times its positions."""
-    stretches, slices = (int(attention.field(name)[0]) for name in ("stretches", "slices"))
+    splits, slices = (int(attention.field(name)[0]) for name in ("splits", "slices"))
     batch = attention.heads.batch
     sets = (ctypes.c_int64 * 3 * int(batch.field("set_count")[0])).from_address(int(batch.field("query_sets")[0]))
-    parts = [context] if stretches == 1 else [min(STRETCH, context - start) for start in range(0, context, STRETCH)]
+    parts = [context] if splits == 1 else [min(SPLIT, context - start) for start in range(0, context, SPLIT)]
     tasks = itertools.product(range(attention.heads.kv_heads), sets, range(slices), parts)
     return [((part + 1) * rows // slices - part * rows // slices) * span for _, (_, rows, _), part, span in tasks]
 
@@ -39,7 +39,7 @@ def main() -> None:
     rows = []
     for model, (heads, kv_heads, width) in _HEADS.items():
         shape = {"num_attention_heads": heads, "num_key_value_heads": kv_heads, "head_dim": width}
-        with mock.patch.object(ops.Attention, "set", autospec=True, side_effect=ops.Attention.set) as made:
+        with mock.patch.object(ops.AttentionRecord, "set", autospec=True, side_effect=ops.AttentionRecord.set) as made:
             llm = tiny_llm(shape | {"max_position_embeddings": 8192}, threads=CORES)
         with llm:
             for work, (length, beams) in _WORK.items():

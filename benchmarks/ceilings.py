@@ -11,8 +11,8 @@ import llvmlite.binding as llvm
 import numpy as np
 
 from logitry import LLM
+from logitry.backends.native.compiler.target import host_target
 from logitry.backends.native.memory import allocate
-from logitry.backends.native.target import host_target
 from logitry.backends.native.workers import Workers
 
 _STREAMED_BYTES = 1 << 29  # far more than any cache

@@ -14,10 +14,10 @@ import numpy as np
 
 from logitry import LLM, SamplingParams
 from logitry.backends.native.backend import NativeBackend
-from logitry.backends.protocol import Guidance
 from logitry.backends.torch.backend import TorchBackend
 from logitry.backends.torch.memory import Memory
 from logitry.constraints import masks as masks_module
+from logitry.contract.guidance import Guidance
 from logitry.engine.scheduler import Scheduler
 
 from . import report

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from logitry.backends.controls import has_bits
-from logitry.backends.protocol import Guidance
+from logitry.contract.arrays import has_bits
+from logitry.contract.guidance import Guidance
 from logitry.contract.outputs import RequestOutput
 from logitry.engine.output import Output
 from logitry.engine.request import Update

@@ -6,6 +6,7 @@ import pytest
 from logitry import SamplingParams
 from logitry.api.admission import Admission
 from logitry.api.inputs import Inputs
+from logitry.backends.capacity import Capacity
 from logitry.constraints.compiler import ConstraintCompiler
 from logitry.models import open_checkpoint
 from logitry.text.tokenizer import Tokenizer
@@ -13,7 +14,9 @@ from tests.refusals import refused
 
 
 def admitter(tokenizer):
-    admission = Admission(tokenizer, ConstraintCompiler(tokenizer), Inputs(tokenizer, 100, 200, None), None, 64, 0)
+    admission = Admission(
+        tokenizer, ConstraintCompiler(tokenizer), Inputs(tokenizer, 100, Capacity(200), None), None, 64, 0
+    )
     return lambda *prompts, **fields: admission.requests(prompts, SamplingParams(**fields), False, True)
 
 

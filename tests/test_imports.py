@@ -9,7 +9,7 @@ ROOT = Path(logitry.__file__).parent
 # From the top: a module may import its own package, and whatever comes later.
 LAYERS = [
     *("cli", "cluster", "batch", "server", "tables", "__init__", "api", "engine"),
-    *("steering", "constraints", "text", "backends", "models", "resources", "contract"),
+    *("backends", "steering", "constraints", "text", "models", "resources", "contract"),
 ]
 HOMES = {
     "numba": ("backends/native/kernels",),

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from logitry import LLM, SamplingParams
-from logitry.backends.native.target import host_target
+from logitry.backends.native.compiler.target import host_target
 
 CASES = Path(os.environ["ARM_CASES"])
 EXPECTED = json.loads((CASES / "expected.json").read_text())

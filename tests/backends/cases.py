@@ -6,8 +6,10 @@ from types import SimpleNamespace
 import numpy as np
 
 from logitry import SamplingParams
-from logitry.backends.controls import Automaton, Bias, Controls, Dry, Edges, Sequences, TokenBytes, Trie, bit_mask
+from logitry.contract.arrays import bit_mask
+from logitry.contract.controls import Automaton, Bias, Controls, Dry, Sequences, TokenBytes
 from logitry.contract.limits import MAX_LOGPROBS
+from logitry.contract.trie import Edges, Trie
 from logitry.steering.banned import ban
 from logitry.steering.required import Requirer
 from logitry.text.vocabulary import Vocabulary

@@ -7,20 +7,11 @@ import numpy as np
 from numpy.testing import assert_allclose
 from scipy.special import log_softmax
 
-from logitry.backends.controls import Controls
-from logitry.backends.protocol import (
-    GROUP,
-    NO_TOKEN,
-    PROGRESS,
-    SPAN,
-    Changes,
-    Extent,
-    Guidance,
-    Processing,
-    Progress,
-    Writes,
-    ranges,
-)
+from logitry.backends.protocol import GROUP, PROGRESS, SPAN, Changes, Extent, Processing, Progress, SlotMap, Writes
+from logitry.contract.arrays import ranges
+from logitry.contract.controls import NO_TOKEN, Controls
+from logitry.contract.guidance import Guidance
+from logitry.models.spec import DECODER
 from tests.backends import plain
 from tests.backends.plain import Constraint, Row
 
@@ -60,8 +51,8 @@ def _targets(group, position):
 
 def _retiring(window, groups, steps):
     """Changes that leave all other rows as the backend has advanced them."""
-    lists = "groups", "controls", "progress", "spans", "targets"
-    none = {name: getattr(window, name)[:0] for name in lists}
+    lists = "groups", "controls", "progress", "targets"
+    none = {name: getattr(window, name)[:0] for name in lists} | {"spans": {DECODER: window.spans[DECODER][:0]}}
     none |= {"writes": Writes(*(part[:0] for part in window.writes)), "first_target": window.first_target[:1]}
     return replace(window, **none, steps=steps, retired=ranges(groups["first_row"], groups["width"]))
 
@@ -77,14 +68,14 @@ class Driver:
         self.backend, self.subject, self.check = backend, subject, check
         self.rng = np.random.default_rng(seed)
         self.seen = Counter()  # of the rarer events, so that a test can tell that they happened
-        self._free_slots = self.rng.permutation(backend.num_slots).tolist()
+        self._free_slots = self.rng.permutation(backend.capacity.slots).tolist()
 
     def run(self, groups, steps, stop_after=None, retire=0.0):
         """One window over the groups that have not ended."""
         if not (groups := [group for group in groups if group.rows]):
             return
         window, fresh = self.window(groups, steps)
-        layout, spans = window.groups.copy(), window.spans.copy()
+        layout, spans = window.groups.copy(), window.spans[DECODER].copy()
         running = {index for index, place in enumerate(layout) if place["live"]}
         self.backend.update(replace(window, retired=vars(self.backend).get("rows_of_last_window", window.retired)))
         self.backend.rows_of_last_window = window.rows
@@ -163,13 +154,15 @@ class Driver:
         targets = [_targets(group, position) for group, position in positions]
         layout["own_start"] += len(prompt_tokens)
         written = np.array([prompt_tokens + own_tokens, prompt_slots + own_slots], np.int32)
+        used, capacity = np.unique(written[1]), self.backend.capacity
         window = Changes(
             steps=steps,
             extent=Extent(len(rows), candidates, len(written[0])),
             retired=np.zeros(0, np.int64),
             groups=layout,
             controls=[group.controls for group in groups],
-            spans=np.array(spans, SPAN),
+            spans={DECODER: np.array(spans, SPAN)},
+            sliding=SlotMap(used, capacity.slots - used) if capacity.sliding else None,
             writes=Writes.of([range(len(written[0]))], *written),
             progress=np.array([tuple(getattr(row, name) for name in Progress._fields) for row in rows], PROGRESS),
             targets=np.array([token for tokens in targets for token in tokens], np.int32),
@@ -231,13 +224,13 @@ class Driver:
             assert log.ended[index] == ended
             progress = Progress(*log.progress[index].item())
             assert not controls.trie or progress.node == child.node
-            assert not controls.automaton or ended or progress[3:6] == (child.scan, child.found, child.hurried)
+            assert not controls.automaton or ended or progress[3:6] == (child.scan, child.found, child.wanted_to_end)
             if controls.normalise and self.check:
                 self._check_report(logits[parent], token, log.logprobs[index], log.ranks[index], controls.logprobs)
                 row = place["first_row"] + parent
                 self._check_alternatives(logits[parent], log.alternatives, row, controls.logprobs)
             if controls.beams:
-                child.sum, child.priority, child.team = progress.sum, progress.priority, progress.team
+                child.sum, child.priority, child.beam_group = progress.sum, progress.priority, progress.beam_group
             survivors += [child] * (not ended)
             self.seen["forced"] += bool(constraints[parent] and constraints[parent].exhausted)
             self.seen["stopped"] += bool(controls.stops and ended and token not in controls.end_ids)
@@ -255,13 +248,13 @@ class Driver:
                 for row, base, constraint in zip(group.rows, bases, constraints, strict=True)
             ]
         )
-        if controls.shortlists:
-            expected = plain.shortlist(group.rows, scores.reshape(len(logits), -1), constraints, controls, group.width)
-            logged = list(zip(progress["team"], parents, tokens, strict=True))[: (tokens != NO_TOKEN).sum()]
+        if controls.custom_pruning:
+            expected = plain.pruned(group.rows, scores.reshape(len(logits), -1), constraints, controls, group.width)
+            logged = list(zip(progress["beam_group"], parents, tokens, strict=True))[: (tokens != NO_TOKEN).sum()]
             if expected is not None:
                 assert logged == [candidate[:3] for candidate in expected]
                 self._check_close(sums[: len(logged)], [candidate[3] for candidate in expected])
-                self.seen["shortlisted"] += len(logged)
+                self.seen["pruned"] += len(logged)
             return
         count = min(len(tokens), np.isfinite(scores).sum())
         assert (tokens[count:] == NO_TOKEN).all()

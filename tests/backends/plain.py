@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import softmax
 
-from logitry.backends.controls import NO_TOKEN
+from logitry.contract.controls import NO_TOKEN
 from tests.backends import plain_steering as steering
 
 
@@ -19,8 +19,8 @@ class Row:
     node: int = 0
     scan: int = 0
     found: int = 0
-    hurried: int = 0
-    team: int = 0
+    wanted_to_end: int = 0
+    beam_group: int = 0
 
 
 class Constraint(NamedTuple):
@@ -154,19 +154,21 @@ def extended(row, token, controls, constraint):
     return child, ended
 
 
-def shortlist(rows, scores, constraints, controls, width):
-    """(team, beam, token, sum) of the candidates of a diverse search, or of one with required strings.
+def pruned(rows, scores, constraints, controls, width):
+    """(beam group, beam, token, sum) of the candidates of a diverse search, or of one with required strings.
 
     `scores` is [rows, vocabulary], with the running sums. None if rounding could decide the order.
     """
-    teams, generated, chosen, taken = controls.num_beam_groups, len(rows[0].tokens), [], np.zeros(scores.shape[1])
+    beam_groups, generated, chosen, taken = controls.num_beam_groups, len(rows[0].tokens), [], np.zeros(scores.shape[1])
     penalty = controls.diversity_penalty * (forced_token(controls, generated) == NO_TOKEN)
-    for team in range(teams):
-        sums = np.where([[row.team == team or not generated] for row in rows], scores - penalty * taken, -np.inf)
+    for beam_group in range(beam_groups):
+        sums = np.where(
+            [[row.beam_group == beam_group or not generated] for row in rows], scores - penalty * taken, -np.inf
+        )
         order = [divmod(index, sums.shape[1]) for index in best_first(sums.ravel())[: np.isfinite(sums).sum()]]
         if (np.diff([sums[candidate] for candidate in order[: 4 * controls.candidates]]) > -1e-5).any():
             return None
-        ranked = order[: controls.candidates // teams]
+        ranked = order[: controls.candidates // beam_groups]
         if required := controls.required:
             routes = [
                 steering.on_routes(required, row.tokens, row.found, c) for row, c in zip(rows, constraints, strict=True)
@@ -180,11 +182,11 @@ def shortlist(rows, scores, constraints, controls, width):
         going_on = []
         for place, (beam, token) in enumerate(ranked):
             _, ended = extended(rows[beam], token, controls, constraints[beam])
-            if len(going_on) < width // teams and (not ended or place < width // teams):
-                chosen.append((team, beam, token, sums[beam, token]))
+            if len(going_on) < width // beam_groups and (not ended or place < width // beam_groups):
+                chosen.append((beam_group, beam, token, sums[beam, token]))
                 going_on += [token] * (not ended)
         if generated + 1 == controls.max_tokens:  # what is cut off counts as going on
-            going_on = [token for owner, _, token, _ in chosen if owner == team and token not in controls.end_ids]
+            going_on = [token for owner, _, token, _ in chosen if owner == beam_group and token not in controls.end_ids]
         taken += np.bincount(going_on, minlength=len(taken))
     return chosen
 

@@ -4,7 +4,8 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from logitry.backends.controls import NO_TOKEN, has_bits
+from logitry.contract.arrays import has_bits
+from logitry.contract.controls import NO_TOKEN
 
 BANNED_TEXTS = WeakKeyDictionary()  # the strings from which each BannedStrings was made, and the end ids
 
@@ -76,17 +77,17 @@ def on_routes(required, output, found, constraint):
 
 
 def in_time(scores, controls, row, constraint):
-    """The legal tokens. It also notes in the row whether that is in a hurry."""
+    """The legal tokens. It also notes in the row whether that has wanted to end."""
     required, legal = controls.required, scores > -np.inf
     if not needed(required, row.found):
         return legal
     legal[controls.end_ids] = False
     if constraint and (constraint.exhausted or constraint.thinking):
         return legal & (not constraint.exhausted)
-    row.hurried |= not controls.keeps_banks and scores.max() > scores[legal].max(initial=-np.inf)
+    row.wanted_to_end |= not controls.keeps_banks and scores.max() > scores[legal].max(initial=-np.inf)
     room = controls.max_tokens - len(row.tokens) - 1 - (controls.last_token != NO_TOKEN)
     routes = on_routes(required, row.tokens, row.found, constraint)
     needs = {token: count for token, count in routes.items() if legal[token] and count <= room}
-    if (required.is_eager or row.hurried) and needs:
+    if (required.is_eager or row.wanted_to_end) and needs:
         return np.isin(np.arange(len(legal)), [token for token in needs if needs[token] == min(needs.values())])
     return np.isin(np.arange(len(legal)), list(needs)) if needed(required, row.found) > room else legal

@@ -9,8 +9,7 @@ import torch
 from scipy.stats import chisquare
 
 from logitry.backends import load_backend
-from logitry.backends.controls import Bias
-from logitry.backends.protocol import NO_TOKEN
+from logitry.contract.controls import NO_TOKEN, Bias
 from logitry.contract.options import EngineOptions
 from tests.backends import plain
 from tests.backends.cases import beams, ints, random_request, samples, steered_request
@@ -65,7 +64,7 @@ def test_random_combinations_with_steering(drive, size):
             groups += [group for _ in range(2) for group in steered_request(driver.rng, subject)]
             driver.run(groups, steps=4, stop_after=driver.rng.integers(2, 5))
         seen += driver.seen
-    assert seen["shortlisted"] > 100 and seen["no token"]
+    assert seen["pruned"] > 100 and seen["no token"]
 
 
 @pytest.mark.parametrize("family", FAMILIES)

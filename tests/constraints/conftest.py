@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from logitry import SamplingParams
-from logitry.backends.protocol import Guidance
 from logitry.constraints.compiler import ConstraintCompiler
+from logitry.contract.guidance import Guidance
 
 # Under RUST_BACKTRACE, each text that a grammar rejects would cost a stack trace, and these tests try thousands.
 os.environ["RUST_LIB_BACKTRACE"] = "0"

@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from logitry.backends.controls import has_bits
 from logitry.constraints import trie
 from logitry.constraints.catalogs.catalog import Catalog
 from logitry.constraints.catalogs.spelling import Spelling
+from logitry.contract.arrays import has_bits
 from logitry.contract.items import CatalogFilter
 from tests.refusals import refused
 

@@ -79,7 +79,7 @@ def test_t5_has_transformers_buckets(count, reach):
     family, settings = ENCODER_DECODERS["t5"]
     changes = {"model_type": family, "relative_attention_num_buckets": count, "relative_attention_max_distance": reach}
     model, distances = families.describe(Config(settings | changes)), torch.arange(-2 * reach, 2 * reach)
-    for stack in model.encoder.stack, model.decoder:
+    for stack in model.stacks:
         expected = T5Attention._relative_position_bucket(distances, stack is not model.decoder, count, reach)
         buckets = np.array(stack.attentions[0].relative_bias.buckets)
         assert buckets[distances.clamp(-reach, reach) + reach].tolist() == expected.tolist()

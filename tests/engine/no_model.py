@@ -8,9 +8,11 @@ import random
 import numpy as np
 
 from logitry import SamplingParams
-from logitry.backends.controls import Controls
-from logitry.backends.protocol import GROUP, NO_TOKEN, PROGRESS, Alternatives, PromptScores, StepLog
+from logitry.backends.capacity import Capacity
+from logitry.backends.protocol import GROUP, PROGRESS, Alternatives, PromptScores, StepLog
+from logitry.contract.controls import NO_TOKEN, Controls
 from logitry.engine.request import Request
+from logitry.models.spec import DECODER
 from logitry.text.vocabulary import Vocabulary
 
 END = 0
@@ -50,8 +52,9 @@ def next_token(sample, proposed):
 
 
 class NoModel:
-    def __init__(self, num_slots, on_step=lambda: None, num_states=0):
-        self.num_slots, self.num_states, self.state_bytes = num_slots, num_states, 1000 if num_states else 0
+    def __init__(self, num_slots, on_step=lambda: None, num_states=0, sliding=None):
+        self.capacity = Capacity(num_slots, sliding, num_states, 1000 if num_states else 0)
+        self.sliding_kv, self._slot_map = {}, {}
         self.on_step = on_step
         self.history = []  # of the Changes
         self.most_rows = 0  # in use at a time, but for those of proposed tokens
@@ -72,10 +75,12 @@ class NoModel:
         self._sums[changes.rows] = changes.progress["sum"]
         if changes.states:
             self._reads[changes.rows], self._writes[changes.rows] = changes.states.reads, changes.states.writes
+        if changes.sliding:
+            self._slot_map.update(zip(*(part.tolist() for part in changes.sliding), strict=True))
         places, tokens, slots = changes.writes
         assert len(set(places)) == len(places) and (places < changes.extent.places).all()
         self._tokens[places], self._slots[places] = tokens, slots
-        self._changes, self._spans, self._steps = changes, changes.spans, changes.steps
+        self._changes, self._spans, self._steps = changes, changes.spans[DECODER], changes.steps
         self.most_rows = max(self.most_rows, sum(g["width"] for g in self._groups.values() if g["verifies"] < 2))
 
     def _own(self, array, group):
@@ -100,19 +105,31 @@ class NoModel:
         for group in self._live():
             length = group["prompt_length"] + group["generated"]
             if group["follows"]:
-                assert not self.num_states
+                assert not self.capacity.states
                 assert next(self._row(group, 0)) == next(self._row(self._groups[group["first_row"] - 1], 0))
             runs += [(*self._row(group, beam), length - 1 + group["follows"], length) for beam in range(group["live"])]
             group["follows"] = 0
         for tokens, slots, start, stop in runs:
             for position in range(start, stop):
-                assert 0 <= slots[position] < self.num_slots
+                assert 0 <= slots[position] < self.capacity.slots
                 self._kv[slots[position]] = tokens[: position + 1]
         for tokens, slots, _, stop in runs:
             for position in range(stop):
                 assert self._kv.get(slots[position]) == tokens[: position + 1], "a slot holds another sequence's KV"
-        if self.num_states:
+        if self.capacity.sliding:
+            self._slide(runs, self.capacity.sliding)
+        if self.capacity.states:
             self._recur(runs)
+
+    def _slide(self, runs, sliding):
+        for tokens, slots, start, stop in runs:
+            for position in range(start, stop):
+                assert 0 < self._slot_map[slots[position]] <= sliding.slots
+                self.sliding_kv[self._slot_map[slots[position]]] = tokens[: position + 1]
+        for tokens, slots, start, stop in runs:
+            for position in range(stop if start < stop else 0):
+                if (place := self._slot_map.get(slots[position])) or position > start - sliding.window:
+                    assert self.sliding_kv.get(place) == tokens[: position + 1], "a sliding slot holds another's KV"
 
     def _recur(self, runs):
         ids = [(read, write, True) for read, write in self._changes.states.spans[: len(self._spans)].tolist()]
@@ -121,7 +138,7 @@ class NoModel:
         ids += [(self._reads[row], self._writes[row], group["verifies"]) for row, group in rows.items()]
         written = {}
         for (tokens, _, start, stop), (read, write, is_in_order) in zip(runs, ids, strict=True):
-            assert 0 <= write < self.num_states
+            assert 0 <= write < self.capacity.states
             assert start == 0 or self._states.get(read) == tokens[:start], "a state follows another sequence"
             (self._states if is_in_order else written)[write] = tokens[:stop]
         for group in self._live():

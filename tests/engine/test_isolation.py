@@ -13,6 +13,7 @@ from logitry.constraints.grammar import GrammarMatcher
 from logitry.contract.options import EngineOptions
 from logitry.engine.core import Engine
 from logitry.engine.output import Output
+from logitry.models.spec import DECODER
 from tests.engine.no_model import NoModel, make_request
 from tests.engine.test_scheduler import alone, run
 
@@ -47,7 +48,7 @@ def test_the_step_that_answers_a_newcomer_is_short():
     backend = NoModel(2000, on_step)
     with contextlib.closing(engine := Engine(backend, EngineOptions(max_num_batched_tokens=128))):
         run(engine, [make_request([2] * 900, max_tokens=1)])
-    chunks = [(each.spans["stop"] - each.spans["start"]).tolist() for each in backend.history]
+    chunks = [(each.spans[DECODER]["stop"] - each.spans[DECODER]["start"]).tolist() for each in backend.history]
     assert chunks[:4] == [[128], [128], [1, 32], [128]]
 
 
@@ -59,7 +60,7 @@ def test_a_prompt_comes_in_smaller_chunks_beside_a_stream():
             while running.first_token_at is None:
                 os.sched_yield()
             run(engine, [make_request([2] * 500, max_tokens=1)])
-        return max((each.spans["stop"] - each.spans["start"]).sum() for each in backend.history)
+        return max((each.spans[DECODER]["stop"] - each.spans[DECODER]["start"]).sum() for each in backend.history)
 
     assert (largest_chunk(stream=True), largest_chunk(stream=False)) == (32, 128)
 

@@ -12,6 +12,7 @@ from logitry import LogitryError
 from logitry.api.feed import Feed
 from logitry.contract.options import EngineOptions
 from logitry.engine.core import Engine
+from logitry.models.spec import DECODER
 from tests.engine.no_model import NoModel, make_request, next_token
 from tests.engine.speculation.liar import lying
 
@@ -102,7 +103,9 @@ def test_arrivals_cancellations_and_memory_pressure_change_no_answer(script, opt
             assert not request.stream or all(texts[request, out.index] == out.text for out in result.outputs)
     assert backend.most_rows <= options.max_num_seqs
     for changes in backend.history:
-        extra = (changes.spans["stop"] - changes.spans["start"]).sum() + (changes.groups["verifies"] > 1).sum()
+        extra = (changes.spans[DECODER]["stop"] - changes.spans[DECODER]["start"]).sum() + (
+            changes.groups["verifies"] > 1
+        ).sum()
         assert extra <= options.max_num_batched_tokens
 
 
@@ -113,7 +116,9 @@ def test_a_preempted_search_recomputes_its_shared_tokens_once():
         results = run(engine, [make_request([2] * 55, max_tokens=45, ignore_eos=True), make_request(**search)])
         assert engine.stats()["preemptions_total"] > 0
     assert results[1].outputs == alone(search).outputs
-    groups, spans = next((each.groups, each.spans) for each in backend.history if each.spans["beam"].any())
+    groups, spans = next(
+        (each.groups, each.spans[DECODER]) for each in backend.history if each.spans[DECODER]["beam"].any()
+    )
     own = spans[spans["start"] >= 4]
     assert 0 < (own["stop"] - own["start"]).sum() < 4 * (groups["generated"][-1] - 1)
 

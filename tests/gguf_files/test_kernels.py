@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from logitry import LLM, SamplingParams
+from logitry.backends.native.compiler.target import host_target
 from logitry.backends.native.formats import BlockFormat, formats_for
-from logitry.backends.native.target import host_target
 from logitry.models.files.weights import PACKED_TYPES
 from tests.checkpoints import save_tiny_model
 from tests.gguf_files.writing import write_gguf

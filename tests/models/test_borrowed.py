@@ -64,8 +64,9 @@ def configured(folder, family, **config):
 def test_a_model_is_sized_from_its_config_alone(tmp_path):
     transformers.MixtralConfig(num_hidden_layers=2).save_pretrained(tmp_path)
     ours, borrowed = (open_checkpoint(tmp_path, model_impl=impl).model for impl in ("logitry", "transformers"))
-    for name in "vocab_size", "max_positions", "parameters", "token_state":
+    for name in "vocab_size", "max_positions", "parameters":
         assert getattr(borrowed, name) == getattr(ours, name)
+    assert borrowed.cache_sizes(512) == ours.cache_sizes(512)
 
 
 @pytest.mark.parametrize(

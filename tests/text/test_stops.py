@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from logitry.backends.controls import TokenBytes
+from logitry.contract.controls import TokenBytes
 from logitry.text.stops import StopStrings
 
 WORDS = st.text("abé", min_size=1, max_size=4)

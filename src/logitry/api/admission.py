@@ -10,9 +10,9 @@ import numpy as np
 from logitry.api.controls import ControlsCompiler
 from logitry.api.inputs import Input, Inputs
 from logitry.api.prompts import Prompt, one_of_many
-from logitry.backends.controls import NO_TOKEN, Controls, Sequences
 from logitry.constraints.compiler import ConstraintCompiler
 from logitry.constraints.protocol import Constraint
+from logitry.contract.controls import NO_TOKEN, Controls, Sequences
 from logitry.contract.deadlines import check_wanted
 from logitry.contract.errors import InvalidRequest
 from logitry.contract.params import SamplingParams

@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from logitry.api.inputs import Inputs
-from logitry.backends.controls import NO_TOKEN, Bias, Controls, Sequences, bit_mask
 from logitry.contract import checks
+from logitry.contract.arrays import bit_mask
 from logitry.contract.bias import LogitBias, bias_arrays
+from logitry.contract.controls import NO_TOKEN, Bias, Controls, Sequences
 from logitry.contract.params import SamplingParams, constraint_field
 from logitry.resources.lru import ByteLimitedCache
 from logitry.steering import words
@@ -64,6 +65,7 @@ class ControlsCompiler:
             "bad_words": Sequences.of(bad_words) if bad_words else None,
             "banned": banned and banned.strings,
             "temperature": params.temperature if draws else 0.0,
+            "top_n_sigma": max(params.top_n_sigma, 0.0),
             "top_k": params.top_k if 0 < params.top_k < vocabulary.size else 0,
             "xtc_probability": params.xtc_probability if has_choices else 0.0,
             "seed": (params.seed or 0) % 2**64,

@@ -116,6 +116,6 @@ def _in_effect(checkpoint: Checkpoint) -> Values:
     idle |= set() if "num_beams" in active else _ONLY_WITH_BEAMS
     if checkpoint.decoder_tokens:  # these are part of the model
         idle |= {"forced_bos_token_id", "forced_eos_token_id"}
-    if isinstance(checkpoint.model, Model) and checkpoint.model.absent_tokens:
+    if isinstance(checkpoint.model, Model) and checkpoint.model.logits.absent_tokens:
         idle |= {"renormalize_logits", "bad_words_ids"}
     return {key: value for key, value in active.items() if key not in idle}

@@ -5,8 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from logitry.api.prompts import Prompt
-from logitry.backends.controls import NO_TOKEN
+from logitry.backends.capacity import Capacity
 from logitry.contract import checks
+from logitry.contract.controls import NO_TOKEN
 from logitry.contract.errors import ContextOverflow, InvalidRequest
 from logitry.contract.marks import Cap
 from logitry.contract.params import SamplingParams, constraint_field
@@ -26,10 +27,10 @@ class Input(NamedTuple):
 class Inputs:
     """An encoder and its decoder have `max_model_len` positions each."""
 
-    def __init__(self, tokenizer: Tokenizer, max_model_len: int, num_slots: int, bos_id: int | None) -> None:
+    def __init__(self, tokenizer: Tokenizer, max_model_len: int, capacity: Capacity, bos_id: int | None) -> None:
         self._tokenizer, self._bos_id = tokenizer, bos_id
         self.max_model_len = max_model_len
-        self._num_slots = num_slots
+        self._capacity, self._num_slots = capacity, capacity.slots
         self._two_sided = tokenizer if isinstance(tokenizer, TwoSidedTokenizer) else None
         self.has_encoder = self._two_sided is not None
 
@@ -112,7 +113,7 @@ class Inputs:
 
     def _max_tokens(self, source_length: int, length: int, params: SamplingParams) -> int:
         width, held = params.beam_width or 1, source_length + length
-        in_context, in_cache = self.max_model_len - length, (self._num_slots - held) // width
+        in_context, in_cache = self.max_model_len - length, self._capacity.most_tokens(held, width)
         room, wanted = max(min(in_context, in_cache), 1), params.max_tokens
         param = "prompt" if wanted is None or isinstance(wanted, Cap) else "max_tokens"
         if wanted is None or (isinstance(wanted, Cap) and wanted > room):
@@ -125,6 +126,8 @@ class Inputs:
             raise ContextOverflow(f"{asked} exceed the maximum context length of {self.max_model_len}", param)
         if wanted > in_cache:
             cause = f"can never fit the KV cache: kv_cache_tokens is {self._num_slots}"
+            if held + wanted * width <= self._num_slots:
+                cause = f"can never fit the sliding layers' cache, unless kv_cache_tokens is set: {in_cache} can"
             if width > 1 and held + wanted <= self._num_slots:
                 raise InvalidRequest(f"{asked} times beam_width ({width}) {cause}", "beam_width")
             raise ContextOverflow(f"{asked} {cause}", param)

@@ -18,7 +18,7 @@ from logitry.contract.errors import InvalidRequest, unknown_name
 from logitry.contract.outputs import Ranked
 from logitry.contract.params import SamplingParams
 from logitry.engine.request import Request
-from logitry.engine.token_tree import TokenTree
+from logitry.engine.tasks.token_tree import TokenTree
 from logitry.text.messages import checked_messages
 
 Conversation = Sequence[Mapping[str, Any]]

@@ -10,10 +10,10 @@ import numpy as np
 from logitry.api.answering import line_ends, spelling_after
 from logitry.api.ranking import bare_requests, probabilities
 from logitry.api.runtime import Runtime
-from logitry.backends.controls import NO_TOKEN
 from logitry.constraints.catalogs.selection import Selection
 from logitry.constraints.catalogs.spelling import Spelling
 from logitry.contract import checks, limits
+from logitry.contract.controls import NO_TOKEN
 from logitry.contract.errors import InvalidRequest
 from logitry.contract.items import CatalogFilter
 from logitry.contract.outputs import Ranked

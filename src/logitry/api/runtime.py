@@ -56,17 +56,17 @@ class Runtime:
         draft = load_draft(options, checkpoint, self.tokenizer.vocabulary, self.max_model_len)
         backend = load_backend(setup, options, draft.backend if draft else None)
         self._constraints = ConstraintCompiler(self.tokenizer)
-        self.inputs = Inputs(self.tokenizer, self.max_model_len, backend.num_slots, checkpoint.bos_id)
+        self.inputs = Inputs(self.tokenizer, self.max_model_len, backend.capacity, checkpoint.bos_id)
         self.defaults = Defaults(config, self.inputs, options.max_num_seqs)
         convention = self.chat_template.reasoning
         self.markers = Markers(convention, self.tokenizer) if convention else None
         self._admission = Admission(
-            self.tokenizer, self._constraints, self.inputs, self.markers, options.max_num_seqs, backend.num_states
+            self.tokenizer, self._constraints, self.inputs, self.markers, options.max_num_seqs, backend.capacity.states
         )
         self.catalogs = self._constraints.catalogs
-        self.num_slots, self.max_num_seqs = backend.num_slots, options.max_num_seqs
+        self.num_slots, self.max_num_seqs = backend.capacity.slots, options.max_num_seqs
         self._captured_rows = backend.captured_rows
-        self.is_recurrent = backend.num_states > 0
+        self.is_recurrent = not backend.capacity.rows_can_branch
         self.engine = Engine(backend, options, make_speculator(options, draft))
         self.close = weakref.finalize(self, _close, self.engine, self._constraints)  # also when dropped, and at exit
 

@@ -9,17 +9,13 @@ from logitry.contract.errors import LogitryError
 from logitry.contract.options import EngineOptions
 from logitry.models.borrowed import BorrowedModel
 from logitry.models.files.weights import FLOAT_TYPES, PACKED_TYPES, stored_bytes
-from logitry.models.spec import Embedding, Model, Tensor, find_all
+from logitry.models.spec import CacheSizes, Embedding, Model, Tensor, find_all
 from logitry.resources.machine import free_memory
-
-_STATE_SHARE = 0.25  # of the memory that the weights leave free
-_FEWEST_STATES = 8
 
 
 class Footprint(NamedTuple):
     weights: int  # bytes
-    per_token: int  # of the KV cache
-    per_row: int  # of recurrent state
+    caches: CacheSizes  # likewise
     free: int  # on the device
 
 
@@ -37,7 +33,8 @@ def footprint(model: Model | BorrowedModel, options: EngineOptions) -> Footprint
         if isinstance(model, Model) and backend == "native"
         else model.parameters * item
     )
-    return Footprint(weights, model.token_state * item, 4 * model.row_state, free)
+    full, sliding, recurrent, window = model.cache_sizes(options.max_model_len or model.max_positions)
+    return Footprint(weights, CacheSizes(full * item, sliding * item, 4 * recurrent, window), free)
 
 
 def _native_bytes(model: Model, item: int, options: EngineOptions) -> int:
@@ -77,14 +74,6 @@ def widening_notes(model: Model | BorrowedModel, options: EngineOptions) -> list
         f"There is no kernel for {', '.join(sorted(dict(widened)))}, so those weights are widened to 8 bits: they take "
         f"{in_units(held)} instead of {in_units(stored)}, and one row decodes more slowly than from a 4-bit file."
     ]
-
-
-def state_count(state_bytes: int, spare_bytes: int, options: EngineOptions) -> int:
-    """How many recurrent states to hold. A row may need one for its prompt too, and snapshots take what is left."""
-    if not state_bytes:
-        return 0
-    affordable = int(_STATE_SHARE * spare_bytes) // state_bytes
-    return options.recurrent_states or max(min(affordable, 2 * options.max_num_seqs), _FEWEST_STATES)
 
 
 def refuse_unless_it_fits(model: Model | BorrowedModel, options: EngineOptions) -> None:

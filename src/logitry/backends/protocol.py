@@ -4,9 +4,8 @@ A backend keeps a table of rows, and advances them by itself, step after step. T
 changed, and replays each step's log. So the engine always has all lasting state too, but for KV and recurrent states.
 
     for each step:
-        backend.encode(sources)             # if an encoder-decoder model has new ones
         backend.update(changes)             # if there are any
-        backend.forward()                   # starts the decoder on every live row
+        backend.forward()                   # starts each stack on its spans, and the decoder on every live row too
         pending = backend.select(guidance)  # starts the head and the selection
         pending()                           # waits for the step's log
 
@@ -14,14 +13,16 @@ Calls come from one thread. The engine calls `pending` at the latest after the n
 log before the `select` that follows. Every index in these records has been checked.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from logitry.backends.controls import NO_TOKEN as NO_TOKEN
-from logitry.backends.controls import Controls
+from logitry.backends.capacity import Capacity
+from logitry.contract.arrays import ranges
+from logitry.contract.controls import Controls
+from logitry.contract.guidance import Guidance
 from logitry.models.borrowed import BorrowedModel
 from logitry.models.files.weights import Weights
 from logitry.models.spec import Model
@@ -49,7 +50,8 @@ GROUP = np.dtype(
 )
 
 # Positions [start, stop) of a row whose KV the next step computes as well: a prompt's chunk, a ranked candidate, or
-# what preemption dropped. A span may attend to KV that another span of the same step writes.
+# what preemption dropped. A span may attend to KV that another span of the same step writes. For a stack that reads
+# the source, a span is a group's whole source, and all but the last hold fewer than max_num_batched_tokens together.
 SPAN = np.dtype(
     [
         ("group", np.int64),  # in Changes.groups
@@ -69,19 +71,18 @@ class Progress(NamedTuple):
     node: int = 0  # in Controls.trie; an end token stays at its parent's
     scan: int = 0  # the state in Controls.automaton
     found: int = 0  # the bits of the required strings that it has
-    hurried: int = 0  # 1: it has wanted to end without them
-    team: int = 0  # in a diverse search. Before the first token, the one row is in every team
+    wanted_to_end: int = 0  # 1: it has wanted to end without them
+    beam_group: int = 0  # in a diverse search. Before the first token, the one row is in every beam group
 
 
 PROGRESS = np.dtype(list(Progress.__annotations__.items()))
 
 
-class Sources(NamedTuple):
-    """Inputs of the encoder, one after another. All but the last hold fewer than max_num_batched_tokens together."""
+class SlotMap(NamedTuple):
+    """Where sliding layers keep these slots from now on. A slot is at 0 until it is named."""
 
-    tokens: np.ndarray  # int32
-    slots: np.ndarray  # int32: for the keys and values that the decoder's cross-attention reads
-    lengths: np.ndarray  # int64 [sources]
+    slots: np.ndarray  # int32, distinct
+    sliding_slots: np.ndarray  # int32: 0 only where no token will see it, or write to it
 
 
 class StateIds(NamedTuple):
@@ -133,33 +134,18 @@ class Changes:
     groups: np.ndarray  # GROUP [groups]
     controls: list[Controls]  # [groups]
     progress: np.ndarray  # PROGRESS [rows]
-    states: StateIds | None = None  # for a backend that has any
     writes: Writes
+    # Where the backend has such a cache:
+    sliding: SlotMap | None = None
+    states: StateIds | None = None
     # For the next step only:
-    spans: np.ndarray  # SPAN [spans]
+    spans: Mapping[str, np.ndarray]  # SPAN [spans], by stack. The decoder is always among them
     targets: np.ndarray  # int32: the tokens to score after each position of the scored spans, at least one each
     first_target: np.ndarray  # int64 [scored positions + 1]
 
     @property
     def rows(self) -> np.ndarray:
         return ranges(self.groups["first_row"], self.groups["width"])
-
-
-class Guidance(NamedTuple):
-    """What the grammars allow in one step. Only the live rows of groups with Controls.has_grammar are filled in."""
-
-    masks: np.ndarray  # int32 [rows, ceil(vocabulary / 32)]: bit t % 32 of word t // 32 allows token t
-    satisfied: np.ndarray  # bool [rows]: the text so far is complete
-    exhausted: np.ndarray  # bool [rows]: complete, and with no continuation
-    thinking: np.ndarray  # bool [rows]: the answer is still to come, so Controls.required only bans the end
-
-    @classmethod
-    def of(cls, rows: int, words: int) -> "Guidance":
-        return cls(np.zeros((rows, words), np.int32), *np.zeros((3, rows), bool))
-
-    @classmethod
-    def of_one_row(cls, words: int) -> "Guidance":
-        return cls.of(1, words)
 
 
 class Processing(NamedTuple):
@@ -190,10 +176,11 @@ class StepLog(NamedTuple):
 
     A sample has one candidate. The first `width` that have not ended are the group's rows in the next step.
 
-    Under Controls.shortlists they come team by team, and are only those that go on or have a place in their team's
-    pool. A team of w beams ranks its best candidates // teams, and under Controls.keeps_banks also each row's best and
-    those on a route. With banks, the very best comes first, and then the best of each bank from the one that needs
-    least, then the second best of each, and so on. It keeps the first w that go on, and the ended among its first w.
+    Under Controls.custom_pruning they come by beam group, and are only those that go on or have a place in their beam
+    group's pool. One of w beams ranks its best candidates // num_beam_groups, and under Controls.keeps_banks also each
+    row's best and those on a route. With banks, the very best comes first, and then the best of each bank from the one
+    that needs least, then the second best of each, and so on. It keeps the first w that go on, and the ended among its
+    first w.
     """
 
     tokens: np.ndarray  # int32 [candidates]
@@ -214,13 +201,8 @@ class ModelSetup(NamedTuple):
 
 
 class Backend(Protocol):
-    num_slots: int
-    num_states: int  # 0 unless the model is recurrent
-    state_bytes: int  # of each
+    capacity: Capacity
     captured_rows: Sequence[int]  # the numbers of rows whose first step is slow, the largest first
-
-    def encode(self, sources: Sources) -> None:
-        """Start the encoder, just before `update`."""
 
     def update(self, changes: Changes) -> None: ...
 
@@ -231,8 +213,3 @@ class Backend(Protocol):
         """Start the step's selection, and return the function that waits for it."""
 
     def close(self) -> None: ...
-
-
-def ranges(starts: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """Each range(start, start + count), joined."""
-    return np.arange(counts.sum()) + (starts - counts.cumsum() + counts).repeat(counts)

@@ -4,6 +4,7 @@ import math
 from collections import Counter
 
 from logitry.api.runtime import context_length, open_model
+from logitry.backends.capacity import SlidingCapacity
 from logitry.backends.choice import choose_backend
 from logitry.backends.footprint import footprint, in_units, refuse_unless_it_fits, widening_notes
 from logitry.contract.errors import LogitryError
@@ -11,7 +12,7 @@ from logitry.contract.options import EngineOptions
 from logitry.models.borrowed import BorrowedModel
 from logitry.models.checkpoint import read_config
 from logitry.models.files.hub import is_gguf, model_folder
-from logitry.models.spec import Model, Tensor, find_all
+from logitry.models.spec import CacheSizes, Model, Tensor, find_all
 from logitry.text.chat import ChatTemplate
 from logitry.text.conventions import reasoning_convention, tool_convention
 from logitry.text.tokenizer import Tokenizer
@@ -31,11 +32,9 @@ def inspect(model: str, options: EngineOptions) -> None:
         _show("Parameters", f"{checkpoint.model.parameters:,}")
         if shares := _stored_types(checkpoint.model):
             _show("Stored as", shares)
-        _show("Context", f"{context_length(checkpoint, options):,} tokens")
+        _show("Context", f"{(length := context_length(checkpoint, options)):,} tokens")
         _show("Weights", f"{in_units(needs.weights)}, of {in_units(needs.free)} free")
-        _show("Per token", f"{in_units(needs.per_token)} of KV cache")
-        if needs.per_row:
-            _show("Per row", f"{in_units(needs.per_row)} of recurrent state")
+        _show_caches(needs.caches, length, options)
         missing = "none" if template.source else "none, as there is no chat template"
         _show("Tool calls", tool_convention(template.tool_source or "") or missing)
         _show("Reasoning", reasoning_convention(template.source or "") or missing)
@@ -47,6 +46,15 @@ def inspect(model: str, options: EngineOptions) -> None:
     _show("Runs", f"yes: {code} model code, on the {backend} backend, on {device}")
     for note in (*checkpoint.notes, *widening_notes(checkpoint.model, options)):
         _show("Note", note)
+
+
+def _show_caches(sizes: CacheSizes, length: int, options: EngineOptions) -> None:
+    sliding = f", and {in_units(sizes.sliding)} more within a sliding window of {sizes.window:,} tokens"
+    _show("Per token", f"{in_units(sizes.full)} of KV cache{sliding if sizes.sliding else ''}")
+    if sizes.recurrent:
+        _show("Per row", f"{in_units(sizes.recurrent)} of recurrent state")
+    held = SlidingCapacity(sizes.window, length, options.max_num_batched_tokens).touched_by_one_prompt
+    _show("KV cache", f"{in_units(sizes.full * length + sizes.sliding * held)} for a prompt that fills the context")
 
 
 def _stored_types(model: Model | BorrowedModel) -> str:

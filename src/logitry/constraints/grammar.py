@@ -14,7 +14,6 @@ from typing import NamedTuple
 import numpy as np
 from llguidance import LLExecutor, LLMatcher, LLTokenizer, TokenizerWrapper
 
-from logitry.backends.protocol import Guidance
 from logitry.constraints.guards import brief, new_matcher
 from logitry.constraints.places import Place
 from logitry.constraints.protocol import Found
@@ -23,6 +22,7 @@ from logitry.constraints.schema.catalogs import MARKERS
 from logitry.constraints.translation import Grammar, Source, TokenNames, refusal, translated
 from logitry.constraints.workers import WORKERS
 from logitry.contract.errors import InvalidRequest
+from logitry.contract.guidance import Guidance
 from logitry.contract.params import SamplingParams
 from logitry.contract.tenants import acting_for, current_tenant
 from logitry.resources.lru import ByteLimitedCache

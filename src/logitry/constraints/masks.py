@@ -4,8 +4,8 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from logitry.backends.protocol import Guidance
 from logitry.constraints.protocol import Matcher
+from logitry.contract.guidance import Guidance
 
 # Most masks take a few microseconds, which is less than handing one to another thread.
 _SLOW_SECONDS = 100e-6

@@ -6,9 +6,9 @@ A row's state is a node of `trie`, which the backend advances, or else a Matcher
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
-from logitry.backends.controls import Trie
-from logitry.backends.protocol import Guidance
+from logitry.contract.guidance import Guidance
 from logitry.contract.items import ItemId
+from logitry.contract.trie import Trie
 
 
 class Found(NamedTuple):

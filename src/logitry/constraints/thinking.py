@@ -4,9 +4,10 @@ import copy
 
 import numpy as np
 
-from logitry.backends.controls import Trie, has_bits
-from logitry.backends.protocol import Guidance
 from logitry.constraints.protocol import Constraint, Matcher
+from logitry.contract.arrays import has_bits
+from logitry.contract.guidance import Guidance
+from logitry.contract.trie import Trie
 from logitry.text.reasoning import Phase, Reasoning
 
 

@@ -12,8 +12,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from logitry.backends.controls import Edges, Trie, bit_mask
+from logitry.contract.arrays import bit_mask
 from logitry.contract.deadlines import check_wanted
+from logitry.contract.trie import Edges, Trie
 
 _CHUNK = 1 << 15  # items whose levels are built together, which then fit the processor's cache
 

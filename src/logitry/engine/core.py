@@ -15,15 +15,15 @@ from logitry.backends.protocol import Backend
 from logitry.contract.errors import LogitryError
 from logitry.contract.options import EngineOptions
 from logitry.contract.outputs import RequestOutput
-from logitry.engine.beams import BeamSearch
+from logitry.engine.caches.prefix_key import PrefixKey
 from logitry.engine.driver import Driver
 from logitry.engine.group import Call, Job
 from logitry.engine.metrics import Metrics
-from logitry.engine.prefix_key import PrefixKey
 from logitry.engine.request import Listener, Request, Update
-from logitry.engine.sample import Sample
 from logitry.engine.speculation.speculator import Speculator
-from logitry.engine.tree_scoring import TreeScoring
+from logitry.engine.tasks.beams import BeamSearch
+from logitry.engine.tasks.sample import Sample
+from logitry.engine.tasks.tree_scoring import TreeScoring
 
 _log = logging.getLogger("logitry")
 _CLOSED = "the engine is closed"
@@ -37,7 +37,7 @@ class Engine:
     def __init__(self, backend: Backend, options: EngineOptions, speculator: Speculator | None = None) -> None:
         self.failure: str | None = None  # why it takes no more requests
         self.most_cached_tokens: int | None = None  # in prefixes that no request uses. None: as many as fit
-        self._metrics = Metrics(backend.state_bytes)
+        self._metrics = Metrics(backend.capacity.state_bytes)
         self._outbox: defaultdict[Listener, list[Update]] = defaultdict(list)
         self._changed = threading.Condition()  # guards `failure` and the three below
         self._jobs: dict[Request, Job] = {}
@@ -112,7 +112,7 @@ class Engine:
             )
             requests, self._cancelled = self._cancelled, []
         if self.most_cached_tokens is not None:
-            driver.scheduler.store.most_idle = self.most_cached_tokens
+            driver.scheduler.caches.store.most_idle = self.most_cached_tokens
         self._take_arrivals(driver)
         if requests:
             with self._changed:

@@ -11,21 +11,22 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
-from logitry.backends.protocol import Backend, Changes, Guidance, PromptScores, StepLog
+from logitry.backends.protocol import Backend, Changes, PromptScores, StepLog
 from logitry.constraints.masks import fill_masks
 from logitry.constraints.protocol import Matcher
 from logitry.contract.errors import LogitryError, OutOfTime
+from logitry.contract.guidance import Guidance
 from logitry.contract.options import EngineOptions
 from logitry.contract.outputs import FinishReason
-from logitry.engine.group import Group, Job, Span, Step
+from logitry.engine.group import Group, Job, Span, StepResult
+from logitry.engine.layout import Proposals, TableLayout
 from logitry.engine.metrics import Metrics
 from logitry.engine.output import fail_missing_outputs, token_logprobs
 from logitry.engine.processors import processing
 from logitry.engine.scheduler import Plan, Scheduler
 from logitry.engine.speculation.proposal import Proposal
 from logitry.engine.speculation.speculator import Speculator
-from logitry.engine.table import Proposals, Table, lay_out_sources
-from logitry.engine.tree_scoring import TreeScoring
+from logitry.engine.tasks.tree_scoring import TreeScoring
 
 _log = logging.getLogger("logitry")
 
@@ -51,10 +52,10 @@ class Driver:
         report: Callable[[dict[Job, None]], None],
     ) -> None:
         """`report` is told the jobs that a step has advanced, once what has finished has been freed."""
-        self.scheduler = Scheduler(backend.num_slots, backend.num_states, options, metrics)
+        self.scheduler = Scheduler(backend.capacity, options, metrics)
         self._backend, self._speculator, self._metrics, self._report = backend, speculator, metrics, report
         self._options = options
-        self._table = Table()
+        self._layout = TableLayout(self.scheduler.caches, backend.capacity.rows_can_branch)
         self._active: dict[Group, None] = {}  # those that select, as of the step in flight
         self._guided: dict[Group, None] = {}  # those of them that have a grammar
         self._processed: dict[Group, None] = {}  # and those that have logits processors
@@ -77,7 +78,7 @@ class Driver:
                 break
         self._commit()
         for group in self._active:
-            group.settle(self.scheduler.store)
+            group.settle(self.scheduler.caches.store)
 
     def cancel(self, jobs: list[Job]) -> None:
         self.scheduler.cancel(jobs)
@@ -111,9 +112,7 @@ class Driver:
         backend = self._backend
         proposals = {} if self._flight or plan.spans else self._propose(plan)
         started_at = time.perf_counter()
-        if plan.sources:
-            backend.encode(lay_out_sources(plan))
-        if changes := self._table.changes(plan, proposals):
+        if changes := self._layout.changes(plan, proposals):
             backend.update(changes)
             self._rows = changes.extent.rows
         backend.forward()
@@ -138,10 +137,7 @@ class Driver:
             return {}
         scheduler = self.scheduler
         proposals = self._speculator.propose(self._active, scheduler.rows, scheduler.room_to_speculate)
-        spares = iter(scheduler.states.spares if scheduler.states else ())
         granted = [each for each in proposals if scheduler.extend(each.sample, plan.steps + len(each.tokens))]
-        for proposal in granted:
-            proposal.states = [state for _, state in zip(proposal.tokens, spares, strict=False)]
         return {proposal.sample: proposal for proposal in granted}
 
     def _expects_proposals(self) -> bool:
@@ -174,7 +170,7 @@ class Driver:
     def _commit(self) -> None:
         if (flight := self._flight) is None:
             return
-        self._flight, step = None, Step(flight.wait(), flight.grammar_errors)
+        self._flight, step = None, StepResult(flight.wait(), flight.grammar_errors)
         self._note(flight)
         self._end_failed()
         groups = dict(self._active)
@@ -204,13 +200,13 @@ class Driver:
         self._report({group.job: None for group in groups if group.job not in self._failures})
         self._end_failed()
 
-    def _commit_proposal(self, proposal: Proposal, step: Step) -> None:
+    def _commit_proposal(self, proposal: Proposal, step: StepResult) -> None:
         accepted = proposal.commit(step)
         self._metrics.tokens_proposed_total += len(proposal.tokens)
         self._metrics.tokens_accepted_total += accepted
         self._metrics.generation_tokens_total += accepted
-        if accepted and self.scheduler.states:
-            self.scheduler.states.go_on_in(proposal.states[accepted - 1], proposal.sample)
+        if accepted:
+            self.scheduler.caches.accept(proposal.sample, accepted)
 
     def _end_failed(self) -> None:
         while self._failures:
@@ -235,7 +231,7 @@ class Driver:
         self._active.pop(group, None)
         self._guided.pop(group, None)
         self._processed.pop(group, None)
-        self._table.remove(group)
+        self._layout.remove(group)
 
 
 def _fault(error: Exception) -> str:

@@ -12,9 +12,10 @@ from logitry.backends.protocol import Progress, StepLog
 from logitry.constraints.protocol import Matcher
 from logitry.contract.errors import LogitryError
 from logitry.contract.outputs import FinishReason
-from logitry.engine.prefix_key import PrefixKey
+from logitry.engine.caches.prefix_key import PrefixKey
+from logitry.engine.caches.slots import Ints, Prefix, SlotStore, ints
 from logitry.engine.request import Listener, Request
-from logitry.engine.slots import Ints, Prefix, SlotStore, ints
+from logitry.models.spec import DECODER
 
 
 @dataclass(eq=False)
@@ -41,11 +42,7 @@ class Job:
     prompt: Prefix | None = None  # while it holds slots
     started: bool = False
     failure: LogitryError | None = None  # in place of a result
-    is_encoded: bool = True  # false from when its source gets new slots until a plan fills them
-    # On a recurrent model, while it holds slots:
-    state: int = 0  # after the prompt's computed tokens but the last
-    marks: list[int] = field(default_factory=list)  # the positions at which the prompt leaves snapshots
-    answered: np.ndarray | None = None  # the prompt and its answer, once `state` has followed both to the end
+    answered: np.ndarray | None = None  # the prompt and a lone sample's answer, if the backend has run nothing beyond
 
 
 class Span(NamedTuple):
@@ -53,12 +50,13 @@ class Span(NamedTuple):
     beam: int
     start: int
     stop: int
-    scored: bool
+    scored: bool = False
+    stack: str = DECODER
     read: int = 0  # recurrent states
     write: int = 0
 
 
-class Step:
+class StepResult:
     """A step's log, with what every sample reads as lists, which are quicker to index."""
 
     def __init__(self, log: StepLog, grammar_errors: dict[int, str]) -> None:
@@ -99,16 +97,15 @@ class Group(ABC):
         self.is_ready = False  # it is running, and has all the KV that it needs to select
         self.reach = 0  # how many tokens it can come to have with the slots that it holds
         self.first_row = self.first_candidate = 0  # in the backend's table
-        self.states: list[int] = []  # recurrent ones, while it is running
-        self.parents: Sequence[int] = (0,)  # the row whose state each live one goes on from
+        self.parents: Sequence[int] = (0,)  # the row that each live one goes on from
 
     @property
-    def state_count(self) -> int:
-        """How many recurrent states it needs beside the prompt's. With none, it goes on in that one."""
+    def diverging_rows(self) -> int:
+        """How many sequences that go on from the prompt it has at a time. None, if it is the prompt's only one."""
         return self.width
 
-    def lose_states(self) -> None:
-        """A state cannot be shared or taken back, so each row runs all its tokens again from the prompt's last."""
+    def run_again(self) -> None:
+        """Have each row run all its tokens again, from the prompt's last."""
         self.missing = deque((beam, -1, self.generated - 1) for beam in range(self.live))
         self.parents = range(self.live)
 
@@ -124,6 +121,11 @@ class Group(ABC):
         return own + len(request.prompt) + (len(request.source) if prompt is None else -prompt.computed)
 
     @property
+    def runs_last_prompt_token(self) -> bool:
+        """For when its prompt is not complete."""
+        return not self.generated or bool(self.missing and self.missing[0][1] < 0)
+
+    @property
     def may_reach_further(self) -> bool:
         return self.reach < self.request.controls.max_tokens
 
@@ -136,9 +138,22 @@ class Group(ABC):
         """The tokens to score after a scored span's positions, and how many each position has."""
         return self.request.prompt[start + 1 : stop + 1], np.ones(stop - start, np.int64)
 
-    def _tokens_run(self, steps: int) -> int:
+    def tokens_run(self, steps: int) -> int:
         """How many of a row's own tokens have been run after `steps` more. An output's last token never is."""
         return max(self.generated + min(steps, self.steps_left) - 1, 0)
+
+    def slots_to_start(self, prompt: Prefix) -> int:
+        """For its first step, and for what `prompt` lacks of the request's prompt and source."""
+        given = len(self.request.prompt) + len(self.request.source)
+        return given - len(prompt.slots) - len(prompt.source_slots) + self.slots_needed(1)
+
+    @property
+    @abstractmethod
+    def slots_held(self) -> int: ...
+
+    @abstractmethod
+    def own_slots(self, start: int, stop: int) -> np.ndarray:
+        """int32 [width, tokens]: those of its rows' own tokens in this range, as far as it has any."""
 
     @abstractmethod
     def slots_needed(self, steps: int) -> int:
@@ -161,7 +176,7 @@ class Group(ABC):
         """Those of the live rows, under a grammar."""
 
     @abstractmethod
-    def commit(self, step: Step) -> bool:
+    def commit(self, step: StepResult) -> bool:
         """Replay a step. False if the rows that the backend goes on with are of no use to the group."""
 
     @abstractmethod

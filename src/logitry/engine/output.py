@@ -4,8 +4,9 @@ import codecs
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from logitry.backends.protocol import NO_TOKEN, Alternatives
+from logitry.backends.protocol import Alternatives
 from logitry.constraints.protocol import Found
+from logitry.contract.controls import NO_TOKEN
 from logitry.contract.outputs import CompletionOutput, Delta, FinishReason, Logprob, TokenLogprobs, set_type
 from logitry.contract.params import banning_fields
 from logitry.contract.values import alternatives

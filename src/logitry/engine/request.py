@@ -7,14 +7,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from logitry.backends.controls import NO_TOKEN, Controls
 from logitry.constraints.protocol import Constraint, Matcher
 from logitry.constraints.thinking import ThinkingMatcher
+from logitry.contract.controls import NO_TOKEN, Controls
 from logitry.contract.errors import LogitryError
 from logitry.contract.outputs import CompletionOutput, Delta, RequestOutput, TokenLogprobs
 from logitry.contract.params import SamplingParams
 from logitry.contract.tenants import current_tenant
-from logitry.engine.token_tree import TokenTree
+from logitry.engine.tasks.token_tree import TokenTree
 from logitry.text.reasoning import Reasoning
 from logitry.text.stops import StopStrings
 from logitry.text.vocabulary import Vocabulary

@@ -8,11 +8,11 @@ preempted only there.
 from collections import deque
 from dataclasses import dataclass, field
 
+from logitry.backends.capacity import Capacity
 from logitry.contract.options import EngineOptions
+from logitry.engine.caches.manager import CacheManager
 from logitry.engine.group import Call, Group, Job, Span
 from logitry.engine.metrics import Metrics
-from logitry.engine.slots import SlotStore
-from logitry.engine.states import StateStore
 from logitry.engine.turns import Turns
 
 _MOST_REFUSALS = 8  # calls whose next group does not fit, before no more are asked
@@ -29,18 +29,15 @@ class Plan:
     steps: int  # left in the window, with this one
     opens_window: bool
     budget: int  # how many more tokens the spans may hold
-    is_recurrent: bool
     groups: list[Group] = field(default_factory=list)  # those that have spans, have become ready, or have more slots
     spans: list[Span] = field(default_factory=list)
-    sources: list[Job] = field(default_factory=list)  # those whose source the encoder takes before the step
 
 
 class Scheduler:
     """`plan` is for when no step is in flight."""
 
-    def __init__(self, num_slots: int, num_states: int, options: EngineOptions, metrics: Metrics) -> None:
-        self.store = SlotStore(num_slots, options.enable_prefix_caching)
-        self.states = StateStore(num_states, self.store, options.enable_prefix_caching) if num_states else None
+    def __init__(self, capacity: Capacity, options: EngineOptions, metrics: Metrics) -> None:
+        self.caches = CacheManager(capacity, options.enable_prefix_caching)
         self.running: dict[Group, None] = {}
         self.released: list[Group] = []  # for the driver to take, and retire from the backend
         self.rows = 0  # of the running groups
@@ -49,6 +46,7 @@ class Scheduler:
         self._may_admit = False  # since the waiting groups were last refused
         self._claimants: dict[Call, None] = {}  # those for which the next window preempts
         self._parked: dict[Job, None] = {}  # those that hold a prompt which no running group reads
+        self._small = capacity.slots // _SMALL_SHARE
         self._options = options
         self._metrics = metrics
 
@@ -63,8 +61,7 @@ class Scheduler:
     @property
     def room_to_speculate(self) -> int:
         """How many tokens a step that has no spans may propose."""
-        most = self._options.max_num_batched_tokens
-        return min(most, len(self.states.spares)) if self.states else most
+        return int(min(self._options.max_num_batched_tokens, self.caches.most_proposed()))
 
     def add(self, job: Job) -> None:
         call = job.call
@@ -95,13 +92,14 @@ class Scheduler:
 
     def extend(self, group: Group, steps: int) -> bool:
         """Give a group the slots for these steps, if they are free."""
-        if has_room := group.slots_needed(steps) <= self.store.available:
-            self._reserve(group, steps)
-            self._note_memory()
+        if has_room := self.caches.spare([group], steps) >= 0:
+            self.caches.reserve(group, steps)
+            self.caches.note(self._metrics)
         return has_room
 
     def place_again(self, group: Group) -> None:
-        """For a group that the backend no longer has."""
+        """For a search whose beams in the backend are not those that it keeps."""
+        self.caches.rewind(group)
         group.is_ready, self._unready[group] = False, None
 
     def sweep(self, done: list[Group]) -> None:
@@ -111,7 +109,7 @@ class Scheduler:
             if not group.job.unfinished:
                 self._unpin(group.job)
         self._may_admit = True
-        self._note_memory()
+        self.caches.note(self._metrics)
 
     def cancel(self, jobs: list[Job]) -> None:
         for job in jobs:
@@ -124,10 +122,10 @@ class Scheduler:
             call.waiting = deque(group for group in call.waiting if not group.done)
             self._turns.note(call)
         self._may_admit = True
-        self._note_memory()
+        self.caches.note(self._metrics)
 
     def _new_plan(self, steps: int, opens_window: bool) -> Plan:
-        return Plan(steps, opens_window, self._options.max_num_batched_tokens, self.states is not None)
+        return Plan(steps, opens_window, self._options.max_num_batched_tokens)
 
     def _fill(self, plan: Plan) -> None:
         if self._turns.are_several:
@@ -143,7 +141,7 @@ class Scheduler:
                 refusals += 1
                 self._may_admit = refusals < _MOST_REFUSALS and self._turns.next(refusals) is not None
         self._lengthen(plan)
-        self._note_memory()
+        self.caches.note(self._metrics)
 
     def _share_budget(self, plan: Plan) -> None:
         """Other calls' prompts that are shorter than what is left of the one in turn get up to half of the step."""
@@ -185,7 +183,7 @@ class Scheduler:
             parked = (job for job in self._parked if job is not call.waiting[0].job)
             return next(parked, self._turns.victim() if self.running else None)
         group = call.waiting[0]
-        is_small = group.lacking + group.slots_needed(1) <= self.store.size // _SMALL_SHARE
+        is_small = group.lacking + group.slots_needed(1) <= self._small
         return self._turns.victim_for(call) if is_small else None
 
     def _serve_claimants(self) -> None:
@@ -198,24 +196,15 @@ class Scheduler:
                         break
                     self._preempt(victim)
 
-    def _note_memory(self) -> None:
-        self._metrics.note_kv(self.store.used)
-        if self.states:
-            self._metrics.note_states(self.states.used, self.states.cached)
-
-    def _reserve(self, group: Group, steps: int) -> None:
-        group.reserve(steps, self.store)
-        group.reach = max(group.reach, group.generated + min(steps, group.steps_left))
-
     def _reserve_one_step(self, groups: list[Group]) -> bool:
         """False if that took a preemption."""
         had_room = True
         for group in groups:
-            while group in self.running and group.slots_needed(1) > self.store.available:
+            while group in self.running and self.caches.spare([group], 1) < 0:
                 had_room = False
                 self._preempt(next(iter(self._parked), None) or self._turns.victim())
             if group in self.running and group.reach == group.generated:
-                self._reserve(group, 1)
+                self.caches.reserve(group, 1)
         return had_room
 
     def _preempt(self, victim: Group | Job) -> None:
@@ -224,21 +213,19 @@ class Scheduler:
             return
         victim.job.call.waiting.appendleft(victim)
         self._release(victim)
-        if self.states and not victim.state_count:  # it has used up the prompt's state
+        if self.caches.uses_up_prompt(victim):
             self._unpin(victim.job)
         self._metrics.preemptions_total += 1
 
     def _release(self, group: Group) -> None:
-        group.release(self.store)
-        if self.states:
-            self.states.release(group)
+        self.caches.release(group)
         job, call = group.job, group.job.call
         del self.running[group], call.running[group]
         self._unready.pop(group, None)
         self.released.append(group)
         self.rows, call.rows = self.rows - group.width, call.rows - group.width
         self._turns.note(call)
-        group.is_ready, group.reach = False, 0
+        group.is_ready = False
         job.running -= 1
         if not job.running:
             self._metrics.requests_running -= 1
@@ -247,41 +234,27 @@ class Scheduler:
     def _unpin(self, job: Job) -> None:
         self._parked.pop(job, None)
         if job.prompt is not None:
-            if self.states:
-                self.states.finish(job, job.prompt)
-            self.store.release(job.prompt)
-            job.prompt = None
+            self.caches.finish(job, job.prompt)
 
     def _admit(self, group: Group) -> bool:
-        job, request, store, rows = group.job, group.request, self.store, self.rows + group.width
-        if rows > self._options.max_num_seqs or (self.states and not self.states.has_room(group)):
+        job, request, caches, rows = group.job, group.request, self.caches, self.rows + group.width
+        if rows > self._options.max_num_seqs:
             return False
-        reusable = request.prompt[:0] if request.needs_prompt_scores else request.prompt
-        prompt = job.prompt or (self.states.find(job, reusable) if self.states else store.find(reusable, job.key))
-        lacking, unencoded = len(request.prompt) - len(prompt.slots), len(request.source) - len(prompt.source_slots)
+        prompt = job.prompt or caches.find(job, request.prompt[:0] if request.needs_prompt_scores else request.prompt)
         # Some room to grow into, or the newcomer would be preempted at once.
-        headroom = min(rows * self._options.num_scheduler_steps, store.size // 16) if self.running else 0
-        if lacking + unencoded + group.slots_needed(1) + headroom > store.available:
+        if not caches.admits(group, prompt, rows * self._options.num_scheduler_steps if self.running else 0):
             if job.prompt is None:
-                store.release(prompt)
+                caches.store.release(prompt)
             return False
+        found_source = len(prompt.source_slots)
         if job.prompt is None:
-            job.prompt = prompt
-            if self.states:
-                self.states.start(job, prompt)
-            if unencoded:
-                store.add_source(prompt, request.source)
-                job.is_encoded = False
-            prompt.slots += store.take(lacking)
-            prompt.computed = min(prompt.computed, len(request.prompt) - 1)  # the last token's logits are needed
+            caches.start(job, prompt)
             request.restart_prompt_scores()
         if not job.started:
             job.started = True
-            request.num_cached_tokens = len(request.source) - unencoded if prompt.source else prompt.computed
+            request.num_cached_tokens = found_source if prompt.source else prompt.computed
             self._metrics.prompt_tokens_cached_total += request.num_cached_tokens
-        self._reserve(group, 1)
-        if self.states:
-            self.states.reserve(group)
+        caches.reserve(group, 1)
         self._metrics.requests_running += not job.running
         job.running += 1
         self._parked.pop(job, None)
@@ -292,53 +265,53 @@ class Scheduler:
 
     def _place(self, group: Group, plan: Plan) -> None:
         """Give the group what the budget allows of the KV that it lacks, and make it ready if that is all of it."""
-        request, prompt, spans_before = group.request, group.job.prompt, len(plan.spans)
+        request, prompt = group.request, group.job.prompt
         assert prompt is not None
-        length = len(request.prompt)
-        if (start := prompt.computed) < length:
-            # A live row runs its last token itself, and every row with a recurrent state runs the prompt's last.
-            needed = length if group.generated and not self.states else length - 1
-            prompt.computed = _add_span(plan, Span(group, 0, start, needed, request.needs_prompt_scores))
+        length, before, spans = len(request.prompt), prompt.computed, list[Span]()
+        if before < length:
+            if plan.budget <= 0:
+                return
+            needed = length - group.runs_last_prompt_token
+            prompt.computed = _add_span(plan, spans, Span(group, 0, before, needed, request.needs_prompt_scores))
             if prompt.computed == needed and group.steps_left:
                 plan.budget -= 0 if group.generated else 1
                 prompt.computed = length
-            self._metrics.prompt_tokens_computed_total += prompt.computed - start
-            self.store.publish(prompt, request.prompt)
+            self._metrics.prompt_tokens_computed_total += prompt.computed - before
         while group.missing and plan.budget > 0:
             beam, start, stop = group.missing.popleft()
             span = Span(group, beam, length + start, length + stop, group.scores_own_tokens)
-            reached = _add_span(plan, span) - length
+            reached = _add_span(plan, spans, span) - length
             if reached < stop:
                 group.missing.appendleft((beam, reached, stop))
-        if self.states:
-            plan.spans[spans_before:] = self.states.route(plan.spans[spans_before:])
         if prompt.computed == length and not group.missing:
             group.is_ready = True
             del self._unready[group]
-        if not group.is_ready and len(plan.spans) == spans_before:
-            return
-        plan.groups.append(group)
-        if not group.job.is_encoded:  # every token of a source sees every other, so it goes whole, whatever the budget
-            group.job.is_encoded = True
-            plan.sources.append(group.job)
-            plan.budget -= len(request.source)
-            self._metrics.prompt_tokens_computed_total += len(request.source)
+        if group.is_ready or spans:
+            plan.groups.append(group)
+            plan.spans += (routed := self.caches.route(group, slice(before, prompt.computed), spans))
+            added = _tokens(routed) - _tokens(spans)  # for another stack
+            plan.budget -= added
+            self._metrics.prompt_tokens_computed_total += added
 
     def _lengthen(self, plan: Plan) -> None:
         """Give the plan's ready groups the slots for the rest of the window, or else shorten that."""
-        groups, store = [group for group in plan.groups if group.is_ready], self.store
-        while plan.steps > 1 and sum(group.slots_needed(plan.steps) for group in groups) > store.available:
-            plan.steps //= 2
+        groups, caches = [group for group in plan.groups if group.is_ready], self.caches
         ahead = _WINDOWS_AHEAD * self._options.num_scheduler_steps
-        is_plentiful = store.available - ahead * sum(group.width for group in groups) > store.size // 2
+        is_plentiful = caches.spare(groups, ahead) > 0.5
+        while not is_plentiful and plan.steps > 1 and caches.spare(groups, plan.steps) < 0:
+            plan.steps //= 2
         for group in groups:
-            self._reserve(group, ahead if is_plentiful and not group.request.controls.beams else plan.steps)
+            caches.reserve(group, ahead if is_plentiful and not group.request.controls.beams else plan.steps)
 
 
-def _add_span(plan: Plan, span: Span) -> int:
-    """Add as much of the span as the budget allows, and return where that ends."""
+def _add_span(plan: Plan, spans: list[Span], span: Span) -> int:
+    """Add as much of the span as the plan's budget allows, and return where that ends."""
     count = min(span.stop - span.start, max(plan.budget, 0))
     if count:
-        plan.spans.append(span._replace(stop=span.start + count))
+        spans.append(span._replace(stop=span.start + count))
         plan.budget -= count
     return span.start + count
+
+
+def _tokens(spans: list[Span]) -> int:
+    return sum(span.stop - span.start for span in spans)

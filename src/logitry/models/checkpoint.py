@@ -48,7 +48,7 @@ class Checkpoint(ABC):
     @property
     def decoder_tokens(self) -> encoder_decoder.DecoderTokens | None:
         """None unless the model has an encoder."""
-        has_encoder = isinstance(self.model, Model) and self.model.encoder
+        has_encoder = isinstance(self.model, Model) and self.model.source_stack
         return encoder_decoder.decoder_tokens(self.generation_config, self.vocab_size) if has_encoder else None
 
     def fetch_weights(self) -> tuple[Model | BorrowedModel, Weights]:
@@ -69,7 +69,7 @@ class _Safetensors(Checkpoint):
         weights = PickledWeights(files) if files[0].suffix == ".bin" else StoredWeights(files)
         if isinstance(self.model, BorrowedModel):
             return self.model, weights
-        model = encoder_decoder.as_stored(self.model, weights) if self.model.encoder else self.model
+        model = encoder_decoder.as_stored(self.model, weights) if self.model.source_stack else self.model
         if unused := _unused_layer(model, weights):
             logging.getLogger("logitry").warning(
                 "config.json has fewer layers than the weights: %s is not used.", unused
@@ -104,7 +104,7 @@ def _open_safetensors(
     config = Config(values, max_model_len)
     model = _describe(config, folder, model_impl)
     generation_config = generation_settings(values, read_json(folder / "generation_config.json"))
-    if isinstance(model, Model) and model.encoder:
+    if isinstance(model, Model) and model.source_stack:
         model = encoder_decoder.without_unused_padding(model, generation_config)
     bos, eos = generation_config.get("bos_token_id"), generation_config.get("eos_token_id")
     listed = eos if isinstance(eos, list) else [eos]
@@ -160,13 +160,13 @@ def _unused_layer(model: Model, weights: StoredWeights) -> str | None:
 
 def _with_stored_head(model: Model, weights: StoredWeights) -> Model:
     """Whatever the config says of tying, a stored head is the head, as in transformers."""
-    embedding = model.decoder.embedding.table
+    embedding = model.decoder.inputs.embedding.table
     if not model.is_tied or HEAD not in weights:
         weights.check(stored_shapes(model))
         return model
     if embedding.name not in weights:
         weights.alias(embedding.name, HEAD)
-    untied = replace(model, head=replace(model.head, weight=replace(embedding, name=HEAD)))
+    untied = model.with_logits(head=replace(model.head, weight=replace(embedding, name=HEAD)))
     weights.check(stored_shapes(untied))
     return model if _are_equal(weights, embedding, untied.head.weight) else untied
 

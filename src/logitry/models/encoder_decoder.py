@@ -38,14 +38,14 @@ def without_unused_padding(model: Model, settings: Mapping[str, Any]) -> Model:
     pad = settings.get("pad_token_id")
     is_taken_out = settings.get("renormalize_logits") and settings.get("bad_words_ids") == [[pad]]
     is_possible = model.head.bias and pad in range(model.vocab_size)
-    return replace(model, absent_tokens=(settings["pad_token_id"],)) if is_taken_out and is_possible else model
+    return model.with_logits(absent_tokens=(settings["pad_token_id"],)) if is_taken_out and is_possible else model
 
 
 def as_stored(model: Model, weights: StoredWeights) -> Model:
     """A checkpoint keeps the shared embedding under any of its names, and may leave out a head's bias of zeros."""
-    shared = model.decoder.embedding.table.name
+    shared = model.decoder.inputs.embedding.table.name
     names = shared, "decoder.embed_tokens.weight", "encoder.embed_tokens.weight", HEAD
     weights.alias(shared, next((name for name in names if name in weights), shared))
-    if HEAD_BIAS not in weights and not model.absent_tokens:
-        return replace(model, head=replace(model.head, bias=None))
+    if HEAD_BIAS not in weights and not model.logits.absent_tokens:
+        return model.with_logits(head=replace(model.head, bias=None))
     return model

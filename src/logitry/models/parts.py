@@ -13,8 +13,9 @@ from logitry.models.spec import (
     Attention,
     Block,
     Embedding,
+    KeysAndValues,
     Linear,
-    Memory,
+    Logits,
     Mlp,
     Model,
     Norm,
@@ -22,6 +23,7 @@ from logitry.models.spec import (
     Rope,
     Stack,
     Tensor,
+    Tokens,
 )
 
 HEAD, HEAD_BIAS = "lm_head.weight", "final_logits_bias"
@@ -106,10 +108,10 @@ def attention(config: Config, layer: int, *, biased: bool = False, **fields: Any
     return replace(plain, **fields)
 
 
-def cross_attention(op: Attention) -> tuple[Attention, Memory]:
+def cross_attention(op: Attention) -> tuple[Attention, KeysAndValues]:
     """The op's keys and values become those of the encoder's output."""
     assert op.key and op.value
-    return replace(op, key=None, value=None, over_source=True), Memory(op.key, op.value, op.store)
+    return replace(op, key=None, value=None, over_source=True), KeysAndValues(op.key, op.value, op.store)
 
 
 def with_head_norms(config: Config, op: Attention, offset: float = 0.0) -> Attention:
@@ -156,5 +158,6 @@ def head(config: Config, embedding: Embedding) -> Linear:
 def language_model(config: Config, blocks: Iterable[Block], embedding_scale: float = 1.0, offset: float = 0.0) -> Model:
     table = Tensor("embed_tokens.weight", (config.size("vocab_size"), config.size("hidden_size")))
     embedding, positions = Embedding(table, embedding_scale), config.size("max_position_embeddings")
-    decoder = Stack(embedding=embedding, blocks=tuple(blocks), norm=rms_norm(config, "norm", offset=offset))
-    return Model(decoder=decoder, head=head(config, embedding), max_positions=config.max_positions or positions)
+    norm, logits = rms_norm(config, "norm", offset=offset), Logits(head(config, embedding))
+    decoder = Stack(inputs=Tokens(embedding), blocks=tuple(blocks), norm=norm, output=logits)
+    return Model((decoder,), config.max_positions or positions)

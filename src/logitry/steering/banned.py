@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from logitry.backends.controls import BannedStrings, TokenBytes
-from logitry.backends.protocol import ranges
+from logitry.contract.arrays import ranges
+from logitry.contract.controls import BannedStrings, TokenBytes
 from logitry.contract.deadlines import check_wanted
 from logitry.text.vocabulary import Vocabulary
 

@@ -4,7 +4,7 @@ from collections import defaultdict
 
 import numpy as np
 
-from logitry.backends.controls import RequiredStrings, Sequences
+from logitry.contract.controls import RequiredStrings, Sequences
 from logitry.contract.errors import InvalidRequest
 from logitry.contract.params import SamplingParams
 from logitry.contract.values import alternatives

@@ -7,8 +7,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from logitry.backends.controls import Dry, Sequences, bit_mask
 from logitry.contract import checks
+from logitry.contract.arrays import bit_mask
+from logitry.contract.controls import Dry, Sequences
 from logitry.contract.deadlines import check_wanted
 from logitry.contract.params import SamplingParams
 from logitry.text.tokenizer import Tokenizer

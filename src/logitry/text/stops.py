@@ -7,7 +7,7 @@ from operator import or_
 
 import numpy as np
 
-from logitry.backends.controls import Automaton, TokenBytes
+from logitry.contract.controls import Automaton, TokenBytes
 
 
 class StopStrings:

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from logitry.backends.controls import TokenBytes
+from logitry.contract.controls import TokenBytes
 
 
 class Vocabulary:

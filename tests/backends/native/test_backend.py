@@ -9,9 +9,9 @@ import psutil
 import pytest
 
 from logitry import LLM, LogitryError, SamplingParams
-from logitry.backends.native import library
+from logitry.backends.native.compiler import library
+from logitry.backends.native.compiler.target import host_target
 from logitry.backends.native.memory import allocate
-from logitry.backends.native.target import host_target
 from tests.checkpoints import save_tiny_model
 
 PRECISIONS = [{"dtype": "float32"}, {"dtype": "bfloat16"}, {"quantization": "int8"}]
@@ -54,7 +54,7 @@ def test_threads_and_rows_change_no_bit(tmp_path, precision):
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 def test_dividing_attention_among_many_threads_changes_no_bit(model, dtype):
-    """With 12 threads, tasks take single stretches and slices of the beams or of a chunk."""
+    """With 12 threads, tasks take single splits and slices of the beams or of a chunk."""
     answers = []
     for threads in (1, 12):
         with load(model, threads=threads, dtype=dtype, max_num_batched_tokens=110) as llm:

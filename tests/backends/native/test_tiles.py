@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 from scipy.linalg import hadamard
 
+from logitry.backends.native.compiler.target import Target, host_target
 from logitry.backends.native.constants import BFLOAT16, BLOCK_INT8, ENCODED_BYTES, INT8, PANEL, TILE_ROWS
 from logitry.backends.native.formats import BlockFormat, formats_for
-from logitry.backends.native.target import Target, host_target
 
 HOST = host_target()
 AVX2 = "+avx,+avx2,+fma,+f16c,+ssse3"

@@ -22,6 +22,7 @@ from logitry.models.config import Config
 from logitry.models.families import describe
 from logitry.models.files.weights import DummyWeights
 from logitry.models.rope import FULL, SLIDING
+from logitry.models.spec import DECODER
 from tests.backends.cases import beams
 from tests.backends.driver import Driver
 from tests.backends.subjects import table_subject, tied_table
@@ -46,7 +47,8 @@ class OneStateDriver(Driver):
     def window(self, groups, steps):
         window, fresh = super().window(groups, steps)
         ids = (
-            np.zeros(shape, np.int32) for shape in ((len(window.spans), 2), len(window.progress), len(window.progress))
+            np.zeros(shape, np.int32)
+            for shape in ((len(window.spans[DECODER]), 2), len(window.progress), len(window.progress))
         )
         return replace(window, states=StateIds(*ids)), fresh
 

@@ -16,18 +16,27 @@ from torch.testing import assert_close
 from triton.runtime import interpreter
 
 from logitry import LLM, SamplingParams
-from logitry.backends.controls import Bias, Sequences
-from logitry.backends.torch import fused, portable
+from logitry.backends.capacity import Capacity
 from logitry.backends.torch.backend import TorchBackend
 from logitry.backends.torch.check.__main__ import main as check
 from logitry.backends.torch.check.verdict import Mode
 from logitry.backends.torch.memory import Memory
-from logitry.backends.torch.operands import HeadLayout, HeadNorms, Matrix, Norm, Rotation, Scoring, Store
-from logitry.backends.torch.queries import Queries
+from logitry.backends.torch.model import fused, portable
+from logitry.backends.torch.model.operands import (
+    DeviceMatrix,
+    DeviceNorm,
+    HeadLayout,
+    HeadNorms,
+    KvStore,
+    Rotation,
+    Scoring,
+)
+from logitry.backends.torch.model.queries import Queries
 from logitry.backends.torch.selection.portable.selector import PortableSelector
 from logitry.backends.torch.table import DeviceTable
+from logitry.contract.controls import Bias, Sequences
 from logitry.contract.options import EngineOptions
-from logitry.models.spec import Activation
+from logitry.models.spec import DECODER, Activation
 from tests.backends.cases import beams, ints, random_request, samples, steered_request, trie_of
 from tests.backends.driver import Driver
 from tests.backends.plain import Row
@@ -74,7 +83,7 @@ def noise(dtype, *size):
 @pytest.mark.parametrize("centred", [False, True])
 def test_norms(centred, dtype, tolerance):
     stream, factors = noise(dtype, 3, 72) + 1, noise(torch.float32, 72)
-    norm = Norm(factors, factors / 2 if centred else None, 1e-5, centred)
+    norm = DeviceNorm(factors, factors / 2 if centred else None, 1e-5, centred)
     for update in None, stream.flip(0):
         results = [each.add_and_norm(stream, update, norm) for each in (fused, portable)]
         assert_close(*results, rtol=tolerance, atol=tolerance)
@@ -99,7 +108,7 @@ def test_rotation_and_storing(normed, pairs, grows, kv_heads, dtype, tolerance):
     slots, results = torch.tensor([2, 5, 1], device=DEVICE), []
     for each in fused, portable:
         cache = noise(dtype, 2, 6, 2, 20)
-        arguments = norms, rotation if pairs else None, Store(*cache) if kv_heads else None, slots
+        arguments = norms, rotation if pairs else None, KvStore(*cache) if kv_heads else None, slots
         results.append((each.rotate_and_store(noise(dtype, 3, 8, 20), *arguments), cache))
     assert_close(*results, rtol=tolerance, atol=tolerance)
 
@@ -115,14 +124,16 @@ def test_attention(computed, sliding_window, value_width, softcap, has_sinks, dt
     (search,), (sample,) = beams([0] * 150, 12), samples([0] * 300)
     search.generated, search.rows = 70, [Row([0] * 70, list(range(beam, 900, 13))[:69]) for beam in range(12)]
     search.prompt.computed, sample.prompt.computed = 150, computed
-    window = Driver(Mock(num_slots=1000), None).window([search, sample], steps=1)[0]
+    window = Driver(Mock(capacity=Capacity(1000)), None).window([search, sample], steps=1)[0]
     batch = DeviceTable(memory, np.ones(37, bool)).apply(window, 0)
     queries = Queries(batch, memory, window)
     positions = queries.inputs(batch, spare_slot=0).positions
-    store = Store(noise(dtype, 1000, 2, 24), noise(dtype, 1000, 2, value_width).flip(0))
+    store = KvStore(noise(dtype, 1000, 2, 24), noise(dtype, 1000, 2, value_width).flip(0))
     scoring = Scoring(0.3, softcap, noise(torch.float32, 12) + 4 if has_sinks else None)
     arguments = noise(dtype, len(positions), 12, 24), store, scoring
-    results = [each.Attention(batch, queries, memory, layout).at(positions)(*arguments) for each in (fused, portable)]
+    slot_map = torch.arange(1000, device=DEVICE).flip(0) if sliding_window else None
+    plans = [each.Attention(batch, queries, memory, layout) for each in (fused, portable)]
+    results = [plan.at(positions, slot_map)(*arguments) for plan in plans]
     assert_close(*results, rtol=tolerance, atol=tolerance)
 
 
@@ -133,7 +144,9 @@ def test_grouped_products_read_only_the_chosen_experts(plain, dtype, tolerance):
     experts = torch.tensor([0] * 3 + [2] * 40 + [5] + [6] * 2, device=DEVICE)
     weights, x = noise(dtype, 6, 70, 100) / 10, noise(dtype, len(experts), 100)
     weights[[1, 3, 4]] = torch.nan
-    matrices = Matrix(weights, *([None] * 2 if plain else [noise(dtype, 6, 70), noise(torch.float32, 6, 70).flip(0)]))
+    matrices = DeviceMatrix(
+        weights, *([None] * 2 if plain else [noise(dtype, 6, 70), noise(torch.float32, 6, 70).flip(0)])
+    )
     expected = [matrices.of_expert(expert)(row) for expert, row in zip(experts[:-2].tolist(), x, strict=False)]
     expected = torch.cat([torch.stack(expected), x.new_zeros(2, 70)])
     for each in fused, portable:
@@ -222,7 +235,7 @@ def test_controls_longer_than_one_turn_of_their_loops():
         return groups
 
     for with_kernels in True, False:
-        for part in backend_for(4500, with_kernels)._stores[0]:
+        for part in backend_for(4500, with_kernels)._caches[DECODER].stores[0]:
             part.zero_()
     run_both(4500, requests, steps=2)
 

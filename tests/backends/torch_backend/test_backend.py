@@ -6,13 +6,13 @@ import torch
 
 from logitry import LLM, InvalidRequest, SamplingParams
 from logitry.backends import load_backend
-from logitry.backends.controls import Bias
 from logitry.backends.torch import arena
 from logitry.backends.torch.backend import TorchBackend
 from logitry.backends.torch.devices import runs_triton
 from logitry.backends.torch.memory import Memory, bucket
 from logitry.backends.torch.runners import Replayer
 from logitry.backends.torch.selection.portable.drawing import philox
+from logitry.contract.controls import Bias
 from logitry.contract.options import EngineOptions
 from tests.backends.cases import ints, samples
 from tests.backends.driver import Driver

@@ -7,10 +7,10 @@ from unittest.mock import Mock
 import pytest
 
 from logitry import LLM, SamplingParams
-from logitry.backends.torch import portable
 from logitry.backends.torch.backend import TorchBackend
 from logitry.backends.torch.check.verdict import Mode
 from logitry.backends.torch.memory import Memory
+from logitry.backends.torch.model import portable
 from logitry.backends.torch.selection.portable.selector import PortableSelector
 from logitry.contract.options import EngineOptions
 from tests.backends.cases import random_request, steered_request
@@ -30,7 +30,7 @@ def select_as_the_kernels_do(batch, logits):
 def stand_in_for_the_kernels(monkeypatch):
     stand_ins = SimpleNamespace(**{name: getattr(portable, name) for name in portable.__all__})
     stand_ins.select = select_as_the_kernels_do
-    for name in "fused", "selection.fused.selector":
+    for name in "model.fused", "selection.fused.selector":
         monkeypatch.setitem(sys.modules, f"logitry.backends.torch.{name}", stand_ins)
     return stand_ins
 

@@ -8,12 +8,13 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from logitry.backends.controls import Bias
 from logitry.backends.torch.backend import TorchBackend
+from logitry.contract.controls import Bias
 from logitry.contract.options import EngineOptions
 from logitry.models.config import Config
 from logitry.models.families import describe
 from logitry.models.files.weights import DummyWeights
+from logitry.models.spec import DECODER
 from tests.backends.cases import beams, ints, random_request, samples
 from tests.backends.driver import Driver
 from tests.backends.subjects import tied
@@ -140,7 +141,7 @@ def dummy_backend(family, **config):
 def test_a_sliding_window_gathers_no_more_keys_in_a_long_context(uncomputed):
     def gathered(length):
         backend, groups = dummy_backend("mistral", sliding_window=64), samples([5] * length)
-        groups[0].prompt.computed, keys = length - uncomputed, backend._stores[0].keys
+        groups[0].prompt.computed, keys = length - uncomputed, backend._caches[DECODER].stores[0].keys
         calls = named(record(groups, steps=1, backend=backend)[1], "index_select")
         return sum(len(call.tensors[1]) for call in calls if call.tensors[0] is keys)
 

@@ -20,8 +20,8 @@ UNGATED, NEXT_PANEL, OTHER_ROWS = range(3)
 
 PAGE_SLOTS = 64  # the KV cache is [page, store, kv head, key or value, slot in page, head width]
 QUERY_ROWS = 96  # attention takes about this many queries to each key that it gathers
-STRETCH = 128  # and this many positions at a time
-STRETCH_SCORES = STRETCH + PANEL + 16  # a row of scores, with room for a last tile and off its neighbours' cache sets
+SPLIT = 128  # and this many positions at a time
+SPLIT_SCORES = SPLIT + PANEL + 16  # a row of scores, with room for a last tile and off its neighbours' cache sets
 KEYS_AHEAD = 48  # how far ahead it prefetches
 
 COUNT_TASKS = -1  # a phase's kernel, given this for its task, returns how many tasks it has

@@ -4,34 +4,43 @@ from dataclasses import dataclass
 
 import psutil
 
-from logitry.backends.footprint import footprint, state_count
+from logitry.backends.capacity import Capacity, divide_slots, state_count
+from logitry.backends.footprint import footprint
 from logitry.backends.native.constants import BFLOAT16, FLOAT32, QUERY_ROWS
-from logitry.backends.native.kv_cache import store_bytes
+from logitry.backends.native.model.kv_cache import store_bytes
 from logitry.contract.errors import InvalidRequest
 from logitry.contract.options import EngineOptions
-from logitry.models.spec import Model
+from logitry.models.spec import Model, Stack
 from logitry.resources.machine import usable_cores
 
 _KV_SHARE = 0.25  # of the memory that the weights and any recurrent states leave free
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings:
+class NativeSettings:
     threads: int
     weight_format: str
     dtype: str  # of what is not quantised: the KV cache, the embeddings and the routers
     encoding: int  # the same, for the kernels
-    max_length: int
-    num_slots: int
-    num_states: int
-    token_capacity: int  # the most tokens in a step
+    max_model_len: int
+    capacity: Capacity
+    step_tokens: int  # the most in a step's spans and rows
     set_tokens: int  # the most in a QuerySet
 
+    @property
+    def max_length(self) -> int:
+        return min(self.max_model_len, self.capacity.slots)
 
-def choose_settings(model: Model, max_model_len: int, options: EngineOptions) -> Settings:
+    def most_tokens(self, stack: Stack) -> int:
+        """That it runs in a step. The last source goes whole."""
+        return self.step_tokens + (self.max_length if stack.inputs.of_source else 0)
+
+
+def choose_settings(model: Model, max_model_len: int, options: EngineOptions) -> NativeSettings:
     dtype, encoding = ("float32", FLOAT32) if options.dtype == "float32" else ("bfloat16", BFLOAT16)
     slot_bytes, total = sum(store_bytes(model.decoder, encoding).values()), psutil.virtual_memory().total
-    weight_bytes, _, state_bytes, free = footprint(model, options)
+    (weight_bytes, _, free), sizes = footprint(model, options), model.cache_sizes(max_model_len)
+    state_bytes = 4 * sizes.recurrent
     num_states = state_count(state_bytes, free - weight_bytes, options)
     if (beside_states := total - num_states * state_bytes) < 0:
         message = f"recurrent_states exceeds this machine's memory, which could hold {total // state_bytes} at most"
@@ -40,15 +49,14 @@ def choose_settings(model: Model, max_model_len: int, options: EngineOptions) ->
         message = f"kv_cache_tokens exceeds this machine's memory, which could hold {most} at most"
         raise InvalidRequest(message, "kv_cache_tokens")
     affordable = int(_KV_SHARE * (free - weight_bytes - num_states * state_bytes)) // slot_bytes
-    num_slots = options.kv_cache_tokens or min(max(affordable, 1024), 2**31 - 1)
-    return Settings(
+    slots, sliding = divide_slots(sizes, max(affordable, 1024), 2**31 - 1, options)
+    return NativeSettings(
         threads=options.threads or usable_cores(),
         weight_format=options.quantization or dtype,
         dtype=dtype,
         encoding=encoding,
-        max_length=min(max_model_len, num_slots),
-        num_slots=num_slots,
-        num_states=num_states,
-        token_capacity=min(options.max_num_batched_tokens, num_slots) + options.max_num_seqs,
+        max_model_len=max_model_len,
+        capacity=Capacity(slots, sliding, num_states, state_bytes, model.source_stack),
+        step_tokens=min(options.max_num_batched_tokens, slots) + options.max_num_seqs,
         set_tokens=max(QUERY_ROWS // max(op.heads // op.kv_heads for op in model.decoder.attentions), 1),
     )

@@ -5,12 +5,12 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from numpy.typing import DTypeLike
 
-from logitry.backends.controls import Controls
 from logitry.backends.native.memory import Record
-from logitry.backends.native.records.batch import Offer, Offers, TableRecord
+from logitry.backends.native.records.batch import Extension, Extensions, TableRecord
 from logitry.backends.native.records.controls import ControlsRecord
 from logitry.backends.native.records.states import States
 from logitry.backends.protocol import GROUP, PROGRESS, Changes
+from logitry.contract.controls import Controls
 
 
 def _packed(record: type[Record]) -> np.dtype:
@@ -22,14 +22,14 @@ _BY_ROW: dict[str, DTypeLike] = {
     "groups": GROUP,
     "controls": _PACKED_CONTROLS,
     "progress": PROGRESS,
-    "offers": _packed(Offers),
+    "extensions": _packed(Extensions),
 }
 _BY_ROW |= {"kept": np.int64, "locks": np.int64, "reads": np.int32, "writes": np.int32}
 # The arrays by what their length is, in the order of Extent.
 _ARRAYS = _BY_ROW, {"keys": np.int64}, dict.fromkeys(["tokens", "slots", "spare"], np.int32)
 
 
-class Table:
+class NativeTable:
     def __init__(self, states: States) -> None:
         self.record, self._states = TableRecord(), states
         self._arrays = {name: np.zeros(0, dtype) for kinds in _ARRAYS for name, dtype in kinds.items()}
@@ -37,34 +37,34 @@ class Table:
         self._records: WeakKeyDictionary[Controls, ControlsRecord] = WeakKeyDictionary()
         # By row, what the table points into:
         self._in_use: dict[int, Controls] = {}
-        self._shortlists: dict[int, list[Offers]] = {}
+        self._extensions: dict[int, list[Extensions]] = {}
 
     def apply(self, changes: Changes) -> None:
         """No step may be reading the table."""
         for index, size in enumerate(changes.extent):
             if size > self._capacities[index]:
                 self._grow(index, 2 * size)
-        arrays, first_rows, spans = self._arrays, changes.groups["first_row"], changes.spans.copy()
+        arrays = self._arrays
         arrays["groups"]["live"][changes.retired] = 0
         for row in changes.retired.tolist():
             self._in_use.pop(row, None)
-            self._shortlists.pop(row, None)
-        if len(first_rows):
+            self._extensions.pop(row, None)
+        if len(changes.groups):
             self._place(changes)
         places, tokens, slots = changes.writes
         arrays["tokens"][places], arrays["slots"][places] = tokens, slots
-        spans["group"] = first_rows[spans["group"]]
-        self.record.set(row_count=changes.extent.rows, spans=spans, span_count=len(spans))
-        self.record.set(targets=changes.targets, first_target=changes.first_target)
+        self.record.set(row_count=changes.extent.rows, targets=changes.targets, first_target=changes.first_target)
 
     def _place(self, changes: Changes) -> None:
         arrays, first_rows, rows = self._arrays, changes.groups["first_row"], changes.rows
         for place, (row, controls) in enumerate(zip(first_rows.tolist(), changes.controls, strict=True)):
             if controls not in self._records:
                 self._records[controls] = ControlsRecord.of(controls)
-            if controls.shortlists and row not in self._shortlists:
-                self._shortlists[row] = offers = _offers(controls, int(changes.groups["width"][place]))
-                arrays["offers"][row : row + len(offers)] = Offers.array_of(offers).view(_packed(Offers))[:, 0]
+            if controls.custom_pruning and row not in self._extensions:
+                self._extensions[row] = extensions = _extensions(controls, int(changes.groups["width"][place]))
+                arrays["extensions"][row : row + len(extensions)] = Extensions.array_of(extensions).view(
+                    _packed(Extensions)
+                )[:, 0]
             self._in_use[row] = controls
         packed = b"".join(self._records[controls].packed() for controls in changes.controls)
         arrays["groups"][first_rows], arrays["progress"][rows] = changes.groups, changes.progress
@@ -81,9 +81,9 @@ class Table:
             (self._states if name in ("reads", "writes") else self.record).set(**{name: self._arrays[name]})
 
 
-def _offers(controls: Controls, width: int) -> list[Offers]:
+def _extensions(controls: Controls, width: int) -> list[Extensions]:
     required = controls.required
     spacing = controls.candidates // controls.num_beam_groups + width + (required.routes.count if required else 0)
-    entries = np.empty((width, spacing, len(Offer.layout())), np.int64)
+    entries = np.empty((width, spacing, len(Extension.layout())), np.int64)
     keys = np.empty(width * spacing + (required.most_needed + 1 if required else 0), np.int64)
-    return [Offers(entries=part, spacing=spacing, keys=keys) for part in entries]
+    return [Extensions(entries=part, spacing=spacing, keys=keys) for part in entries]

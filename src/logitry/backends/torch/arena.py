@@ -1,5 +1,6 @@
 """Controls as numbers. Their arrays are uploaded once, into one int32 buffer that every request shares."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -8,12 +9,22 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from logitry.backends.controls import Automaton, Bias, Controls, Edges, Sequences, TokenBytes, Trie, bit_mask
 from logitry.backends.torch.memory import Memory, padded_vocabulary
+from logitry.contract.arrays import bit_mask
+from logitry.contract.controls import Automaton, Bias, Controls, Sequences, TokenBytes
+from logitry.contract.trie import Edges, Trie
 
-Fields = dict[str, float]  # by their names in batch.Rows; those left out are 0
+Fields = dict[str, float]  # by their names in batch.RowColumns; those left out are 0
 _LEAST_LIMIT = 1 << 24  # words
 _TINY = 1e-30  # stands for what would be zero in float32
+# The fields of Controls that the kernels apply, or that do nothing alone. Any other needs the portable selector.
+_WITH_KERNEL = {
+    *("max_tokens", "min_tokens", "end_ids", "eos_ids", "stops", "first_token", "last_token", "bias", "sequence_bias"),
+    *("repetition_penalty", "frequency_penalty", "presence_penalty", "allowed", "bad_words", "no_repeat_ngram_size"),
+    *("trie", "has_grammar", "temperature", "top_k", "top_p", "min_p", "xtc_threshold", "seed", "beams", "candidates"),
+    *("num_beam_groups", "diversity_penalty", "normalise", "logprobs", "prompt_logprobs"),
+}
+_WITHOUT_KERNEL = {it.name: it.default for it in dataclasses.fields(Controls) if it.name not in _WITH_KERNEL}
 
 
 class Arena:
@@ -76,7 +87,7 @@ class Arena:
             "min_p": controls.min_p if draws else 0,
             "seed_low": controls.seed & 0xFFFFFFFF,
             "seed_high": controls.seed >> 32 & 0xFFFFFFFF,
-            "is_reranked": controls.shortlists,
+            "custom_pruning": controls.custom_pruning,
             "requires": controls.required is not None,
             "lacks_kernel": _lacks_kernel(controls),
             "normalise": controls.normalise or controls.beams,
@@ -141,5 +152,4 @@ class Arena:
 
 def _lacks_kernel(controls: Controls) -> bool:
     """Whether it has a control for which there is no Triton kernel."""
-    records = controls.favoured, controls.dry, controls.banned, controls.required
-    return any(records) or controls.shortlists or controls.top_n_sigma > 0 or controls.xtc_probability > 0
+    return controls.custom_pruning or any(getattr(controls, name) != off for name, off in _WITHOUT_KERNEL.items())

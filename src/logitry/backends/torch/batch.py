@@ -6,16 +6,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from logitry.backends.controls import Controls
-from logitry.backends.protocol import Guidance, ranges
 from logitry.backends.torch.memory import Memory, bucket, power_of_two
+from logitry.contract.arrays import ranges
+from logitry.contract.controls import Controls
+from logitry.contract.guidance import Guidance
 from logitry.contract.limits import MAX_LOGPROBS
 
 Column = TypeVar("Column", Tensor, np.ndarray)
-NOWHERE = 0  # the spare place in Batch.tokens and Batch.slots
+NOWHERE = 0  # the spare place in DeviceBatch.tokens and DeviceBatch.slots
 
 
-class Rows(NamedTuple, Generic[Column]):
+class RowColumns(NamedTuple, Generic[Column]):
     """One entry per row in each field. A row repeats its group's fields, so that nothing is looked up by group."""
 
     # What a step changes.
@@ -29,7 +30,7 @@ class Rows(NamedTuple, Generic[Column]):
     wanted_to_end: Column
     beam_groups: Column
     # Where the row is.
-    prompt_start: Column  # into Batch.tokens and Batch.slots
+    prompt_start: Column  # into DeviceBatch.tokens and DeviceBatch.slots
     prompt_length: Column
     own_start: Column  # likewise
     source_length: Column  # its slots lie just before prompt_start
@@ -58,13 +59,13 @@ class Rows(NamedTuple, Generic[Column]):
     seed_low: Column
     seed_high: Column
     beams: Column
-    is_reranked: Column
+    custom_pruning: Column
     requires: Column
     lacks_kernel: Column  # for one of them
     candidates: Column
     normalise: Column
     logprobs: Column
-    # The offsets of their arrays in Batch.arena, and their sizes.
+    # The offsets of their arrays in DeviceBatch.arena, and their sizes.
     end_ids: Column
     end_count: Column
     eos_ids: Column
@@ -93,7 +94,7 @@ class Rows(NamedTuple, Generic[Column]):
     longest_token: Column
 
 
-# Progress's fields, in Rows and in Log.
+# Progress's fields, in RowColumns and in DeviceLog.
 PROGRESS_COLUMNS = "sums", "priorities", "nodes", "scans", "found", "wanted_to_end", "beam_groups"
 FLOATS = (
     "sums",
@@ -110,7 +111,7 @@ FLOATS = (
 )
 
 
-class Log(NamedTuple):
+class DeviceLog(NamedTuple):
     """StepLog's arrays, as parts of one int32 buffer. The last candidate is a spare."""
 
     tokens: Tensor
@@ -129,7 +130,7 @@ class Log(NamedTuple):
     likeliest_logprobs: Tensor
 
     @classmethod
-    def within(cls, words: Tensor, rows: int) -> "Log":
+    def within(cls, words: Tensor, rows: int) -> "DeviceLog":
         by_row = rows * MAX_LOGPROBS
         by_candidate = (len(words) - 2 * by_row) // CANDIDATE_COLUMNS
         *parts, likeliest, likeliest_logprobs = words.split([by_candidate] * CANDIDATE_COLUMNS + [by_row] * 2)
@@ -139,17 +140,17 @@ class Log(NamedTuple):
         )
 
 
-CANDIDATE_COLUMNS = len(Log._fields) - 2  # the others go by row
+CANDIDATE_COLUMNS = len(DeviceLog._fields) - 2  # the others go by row
 
 
-class Batch:
+class DeviceBatch:
     def __init__(
         self,
         steps: int,
         candidates: int,
         controls: dict[int, Controls],
-        host: Rows[np.ndarray],
-        rows: Rows[Tensor],
+        host: RowColumns[np.ndarray],
+        rows: RowColumns[Tensor],
         tokens: Tensor,
         slots: Tensor,
         arena: Tensor,
@@ -170,7 +171,7 @@ class Batch:
         self.owners = memory.static("owners", owners)  # the first row of each candidate's group
         words = CANDIDATE_COLUMNS * candidates + 2 * self.size * MAX_LOGPROBS
         self.log_words = memory.buffer("log", words, torch.int32)[:words]
-        self.log = Log.within(self.log_words, self.size)
+        self.log = DeviceLog.within(self.log_words, self.size)
 
         # Each row's grammar mask, whether it is satisfied and whether it is exhausted. Then which rows think.
         self._memory, words = memory, self.size * (mask_words + 2)

@@ -5,13 +5,13 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from logitry.backends.controls import Controls
 from logitry.backends.protocol import Changes, Progress
 from logitry.backends.torch.arena import Arena
-from logitry.backends.torch.batch import FLOATS, PROGRESS_COLUMNS, Batch, Rows
+from logitry.backends.torch.batch import FLOATS, PROGRESS_COLUMNS, DeviceBatch, RowColumns
 from logitry.backends.torch.memory import Memory, bucket, power_of_two, repeat_last
+from logitry.contract.controls import Controls
 
-_INDEX = {name: index for index, name in enumerate(Rows._fields)}
+_INDEX = {name: index for index, name in enumerate(RowColumns._fields)}
 _FIRST_CONTROL = _INDEX["max_tokens"]
 _FIELDS = {
     np.int64: np.array([index for name, index in _INDEX.items() if name not in FLOATS]),
@@ -19,7 +19,7 @@ _FIELDS = {
 }
 _COPIED = "generated", "live", "prompt_length", "source_length", "width", "sample_index", "verifies"
 # A row that no group has is never live, and runs the token at NOWHERE.
-_EMPTY = np.array([[name == "prompt_length"] for name in Rows._fields], np.float64)
+_EMPTY = np.array([[name == "prompt_length"] for name in RowColumns._fields], np.float64)
 
 
 class DeviceTable:
@@ -27,10 +27,10 @@ class DeviceTable:
         self._memory, self._arena = memory, Arena(memory, known_tokens)
         self._host = _EMPTY[:, :0]  # [fields, capacity]
         self._device = {dtype: memory.upload(self._host[fields].astype(dtype)) for dtype, fields in _FIELDS.items()}
-        self._views: dict[int, Rows[Tensor]] = {}  # by size
+        self._views: dict[int, RowColumns[Tensor]] = {}  # by size
         self._controls: dict[int, Controls] = {}  # by row
 
-    def apply(self, changes: Changes, steps_since: int) -> Batch:
+    def apply(self, changes: Changes, steps_since: int) -> DeviceBatch:
         size, rows, retired, memory = bucket(max(changes.extent.rows, 1)), changes.rows, changes.retired, self._memory
         if size > self._host.shape[1]:
             self._grow(max(power_of_two(size), 4))
@@ -58,11 +58,11 @@ class DeviceTable:
             for sequence, value in zip(sequences, values, strict=True):
                 sequence.index_copy_(0, 1 + places, value)
         columns = (c if name in FLOATS else c.astype(np.int64) for name, c in zip(_INDEX, host[:, :size], strict=True))
-        return Batch(
+        return DeviceBatch(
             changes.steps,
             changes.extent.candidates,
             self._controls,
-            Rows(*columns),
+            RowColumns(*columns),
             self._view(size),
             tokens,
             slots,
@@ -77,7 +77,7 @@ class DeviceTable:
         distinct = {each: index for index, each in enumerate(dict.fromkeys(controls))}
         fields, arena = self._arena.place(list(distinct))
         if controls:
-            values = np.array([[each.get(name, 0) for name in Rows._fields[_FIRST_CONTROL:]] for each in fields])
+            values = np.array([[each.get(name, 0) for name in RowColumns._fields[_FIRST_CONTROL:]] for each in fields])
             self._host[_FIRST_CONTROL:, rows] = values[[distinct[each] for each in controls]].T
         return arena
 
@@ -92,7 +92,7 @@ class DeviceTable:
         columns |= {
             column: changes.progress[name] for column, name in zip(PROGRESS_COLUMNS, Progress._fields, strict=True)
         }
-        host[:_FIRST_CONTROL, rows] = [columns[name] for name in Rows._fields[:_FIRST_CONTROL]]
+        host[:_FIRST_CONTROL, rows] = [columns[name] for name in RowColumns._fields[:_FIRST_CONTROL]]
 
     def _send(self, rows: np.ndarray, first_field: int) -> None:
         if len(rows):
@@ -103,12 +103,12 @@ class DeviceTable:
                 values = self._host[np.ix_(fields[skipped:], rows)].astype(dtype)
                 self._device[dtype][skipped:].index_copy_(1, where, self._memory.upload(values))
 
-    def _view(self, size: int) -> Rows[Tensor]:
+    def _view(self, size: int) -> RowColumns[Tensor]:
         if size not in self._views:
             columns: dict[int, Tensor] = {}
             for dtype, fields in _FIELDS.items():
                 columns.update(zip(fields.tolist(), self._device[dtype][:, :size], strict=True))
-            self._views[size] = Rows._make(column for _, column in sorted(columns.items()))
+            self._views[size] = RowColumns._make(column for _, column in sorted(columns.items()))
         return self._views[size]
 
     def _grow(self, capacity: int) -> None:

@@ -10,11 +10,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from logitry.backends.controls import Trie, bit_mask, has_bits
-from logitry.backends.protocol import Guidance
 from logitry.constraints.grammar import GrammarConstraint, GrammarMatcher
 from logitry.constraints.protocol import Found
 from logitry.constraints.schema.catalogs import ANOTHER, FIRST_CATALOG
+from logitry.contract.arrays import bit_mask, has_bits
+from logitry.contract.guidance import Guidance
+from logitry.contract.trie import Trie
 from logitry.resources.lru import ByteLimitedCache
 
 _MASK_CACHE_BYTES = 4 << 20

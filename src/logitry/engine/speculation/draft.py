@@ -7,11 +7,12 @@ from statistics import median
 
 import numpy as np
 
-from logitry.backends.controls import NO_TOKEN, Controls
-from logitry.backends.protocol import GROUP, PROGRESS, SPAN, Backend, Changes, Extent, Writes
-from logitry.engine.sample import Sample
+from logitry.backends.protocol import GROUP, PROGRESS, SPAN, Backend, Changes, Extent, SlotMap, Writes
+from logitry.contract.controls import NO_TOKEN, Controls
 from logitry.engine.speculation.proposal import Proposal, Proposer
 from logitry.engine.speculation.throttle import Evidence
+from logitry.engine.tasks.sample import Sample
+from logitry.models.spec import DECODER
 
 LANES = 4  # samples that it drafts for at a time
 CHUNK = 256  # tokens that a lane catches up with in one step
@@ -31,7 +32,7 @@ class _Lane:
 class DraftModel(Proposer):
     def __init__(self, backend: Backend, vocabulary_size: int) -> None:
         self.backend, self._vocabulary_size = backend, vocabulary_size
-        self._length = backend.num_slots // LANES
+        self._length = backend.capacity.slots // LANES
         self._lanes = [_Lane(row) for row in range(LANES)]
         self._last_rows = np.zeros(0, np.int64)
         self._seconds = deque([0.0], maxlen=9)  # of its last steps
@@ -96,13 +97,14 @@ class DraftModel(Proposer):
         rows = int(self._last_rows.max()) + 1
         changes = Changes(
             steps=1,
-            extent=Extent(rows, rows, self.backend.num_slots),
+            extent=Extent(rows, rows, self.backend.capacity.slots),
             retired=retired,
             groups=groups,
             controls=[lane.controls for lane in lanes.values() if lane.controls],
             progress=np.array([proposal.progress[-1] for proposal in lanes], PROGRESS),
             writes=writes._replace(slots=writes.places),
-            spans=np.array(spans, SPAN),
+            sliding=SlotMap(writes.places, writes.places + 1) if self.backend.capacity.sliding else None,
+            spans={DECODER: np.array(spans, SPAN)},
             targets=_NONE,
             first_target=np.zeros(1, np.int64),
         )

@@ -2,13 +2,13 @@
 
 from abc import ABC, abstractmethod
 
-from logitry.backends.controls import has_bits
-from logitry.backends.protocol import Guidance
 from logitry.constraints.protocol import Matcher
 from logitry.constraints.thinking import is_thinking
-from logitry.engine.group import RowArrays, Step
-from logitry.engine.sample import Sample
+from logitry.contract.arrays import has_bits
+from logitry.contract.guidance import Guidance
+from logitry.engine.group import RowArrays, StepResult
 from logitry.engine.speculation.throttle import Bargain, Evidence, Throttle
+from logitry.engine.tasks.sample import Sample
 
 
 class Proposal:
@@ -22,7 +22,6 @@ class Proposal:
         self.tokens: list[int] = []
         self.room = most
         self.progress = [sample.progress]  # before each token and after the last
-        self.states: list[int] = []  # recurrent ones, after each token
         # A guess is likelier to be right in some searches than in others.
         self.search = sample.request.controls.temperature > 0, sample.request.constraint is not None
         self._matcher = sample.matcher  # after the tokens
@@ -80,7 +79,7 @@ class Proposal:
             matcher.advance(token)
         return errors
 
-    def commit(self, step: Step) -> int:
+    def commit(self, step: StepResult) -> int:
         """Replay the rows up to the first that selected another token. Returns how many tokens were right."""
         sample, offset = self.sample, 0
         while sample.commit(step, offset) and self.tokens[offset : offset + 1] == sample.tokens[-1:]:

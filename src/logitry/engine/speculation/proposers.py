@@ -2,10 +2,10 @@
 
 from weakref import WeakKeyDictionary
 
-from logitry.engine.sample import Sample
 from logitry.engine.speculation.proposal import Proposal, Proposer
 from logitry.engine.speculation.suffixes import LONGEST_MATCH, EarlierOutputs, as_text, match_within
 from logitry.engine.speculation.throttle import Evidence
+from logitry.engine.tasks.sample import Sample
 
 _FORCED = Evidence("forced", 1.0)  # though a ban may still leave no token
 

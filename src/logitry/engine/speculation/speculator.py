@@ -4,9 +4,9 @@ import logging
 from collections.abc import Collection, Sequence
 
 from logitry.engine.group import Group
-from logitry.engine.sample import Sample
 from logitry.engine.speculation.proposal import Proposal, Proposer
 from logitry.engine.speculation.throttle import Throttle
+from logitry.engine.tasks.sample import Sample
 
 MOST_PER_SAMPLE, MOST_PER_STEP = 31, 128
 _PATIENCE = 8  # steps for which proposals are expected again, after one that paid

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from logitry.models.spec import CacheSizes, Store
+
 
 class BorrowedAttention(NamedTuple):
     heads: int
@@ -21,12 +23,16 @@ class BorrowedModel:
     parameters: int
     width: int  # of the head's input
     attentions: tuple[BorrowedAttention, ...]  # in the order in which a forward pass calls them
-    row_state: int = 0  # a recurrent model is refused
+    source_stack: None = None  # a model with an encoder is refused, as is a recurrent one
 
-    @property
-    def token_state(self) -> int:
-        """How many numbers the KV cache keeps for each token."""
-        return sum(each.kv_heads * (each.key_width + each.value_width) for each in self.attentions)
+    def stores(self, max_length: int) -> dict[int, Store]:
+        return {
+            number: Store.of_tokens(op.kv_heads * (op.key_width + op.value_width), [op.sliding_window], max_length)
+            for number, op in enumerate(self.attentions)
+        }
+
+    def cache_sizes(self, max_length: int) -> CacheSizes:
+        return CacheSizes.of(self.stores(max_length).values())
 
 
 def describe_borrowed(folder: Path) -> BorrowedModel:

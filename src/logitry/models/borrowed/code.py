@@ -28,7 +28,7 @@ class Mask(NamedTuple):
     sliding_window: int
 
 
-class Call(NamedTuple):
+class AttentionCall(NamedTuple):
     """One layer's call of attention. The heads are [tokens, heads, width]."""
 
     queries: Tensor
@@ -38,7 +38,7 @@ class Call(NamedTuple):
     options: dict[str, Any]
 
 
-Attend = Callable[[Call], Tensor]
+Attend = Callable[[AttentionCall], Tensor]
 _attend: ContextVar[Attend] = ContextVar("attend")
 
 
@@ -140,7 +140,7 @@ def _attention(
 ) -> tuple[Tensor, None]:
     """From [sequences, heads, length, width] to [sequences, length, heads, width]."""
     queries, keys, values = (part.transpose(1, 2).flatten(0, 1) for part in (query, key, value))
-    attended = _attend.get()(Call(queries, keys, values, attention_mask, options))
+    attended = _attend.get()(AttentionCall(queries, keys, values, attention_mask, options))
     return attended.to(value.dtype).unflatten(0, (len(query), -1)), None
 
 

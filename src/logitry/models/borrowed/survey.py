@@ -11,7 +11,16 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from logitry.models.borrowed import BorrowedAttention, BorrowedModel
-from logitry.models.borrowed.code import Attend, Call, Mask, ModelCode, Unsupported, random_model, read_config, refusing
+from logitry.models.borrowed.code import (
+    Attend,
+    AttentionCall,
+    Mask,
+    ModelCode,
+    Unsupported,
+    random_model,
+    read_config,
+    refusing,
+)
 
 _BYPASSES = "its attention bypasses transformers' AttentionInterface"
 _REFUSED_KEYS = {
@@ -103,7 +112,7 @@ def _max_positions(text: Any) -> int:
     return min([positions, *(each["original_max_position_embeddings"] for each in long_ropes)])
 
 
-def _attention(call: Call, positions: int) -> BorrowedAttention:
+def _attention(call: AttentionCall, positions: int) -> BorrowedAttention:
     given = {name for name, value in call.options.items() if value is not None}
     if unknown := given - _HONOURED_OPTIONS - _IDLE_OPTIONS:
         raise Unsupported(f"its attention takes {min(unknown)}, which is not implemented")
@@ -123,9 +132,9 @@ class _Recorder:
     """An attention in which a token sees only itself."""
 
     def __init__(self) -> None:
-        self.calls: list[Call] = []
+        self.calls: list[AttentionCall] = []
 
-    def __call__(self, call: Call) -> Tensor:
+    def __call__(self, call: AttentionCall) -> Tensor:
         self.calls.append(call)
         return call.values.repeat_interleave(call.queries.shape[1] // call.values.shape[1], 1)
 

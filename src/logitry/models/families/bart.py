@@ -10,11 +10,13 @@ from logitry.contract import checks
 from logitry.models import parts
 from logitry.models.config import Config
 from logitry.models.spec import (
+    DECODER,
     Attention,
     Block,
     Embedding,
-    Encoder,
+    IntoCache,
     Linear,
+    Logits,
     Mlp,
     Model,
     Norm,
@@ -22,6 +24,7 @@ from logitry.models.spec import (
     Sinusoids,
     Stack,
     Tensor,
+    Tokens,
 )
 
 _SKIPPED_POSITIONS = 2
@@ -44,7 +47,7 @@ def model(config: Config, *, pre_norm: bool, sinusoids: Sinusoids | None = None,
     )
     memories = []
 
-    def stack(name: str) -> Stack:
+    def stack(name: str, output: IntoCache | Logits) -> Stack:
         ops: list[tuple[Op, Norm]] = []
         for layer in parts.layers(config, f"{name}_layers"):
             path = f"{name}.layers.{layer}"
@@ -61,17 +64,17 @@ def model(config: Config, *, pre_norm: bool, sinusoids: Sinusoids | None = None,
             befores, last = [None, *(norm for _, norm in ops)], ops[-1][1]
             blocks = [Block(op, before=norm, keeps_norm=True) for (op, _), norm in zip(ops, befores, strict=False)]
         learned = Tensor(f"{name}.embed_positions.weight", (_SKIPPED_POSITIONS + positions, width))
-        return Stack(
-            embedding=embedding,
+        inputs = Tokens(
+            embedding,
             positions=sinusoids or Embedding(learned.rows(_SKIPPED_POSITIONS, _SKIPPED_POSITIONS + positions)),
-            first_norm=None if sinusoids else _norm(config, f"{name}.layernorm_embedding"),
-            blocks=tuple(blocks),
-            norm=last,
+            norm=None if sinusoids else _norm(config, f"{name}.layernorm_embedding"),
+            of_source=name == "encoder",
         )
+        return Stack(name=name, inputs=inputs, blocks=tuple(blocks), norm=last, output=output)
 
-    encoder, decoder = stack("encoder"), stack("decoder")
     head = Linear(embedding.table, Tensor(parts.HEAD_BIAS, (1, size)).at(0) if head_bias else None)
-    return Model(encoder=Encoder(encoder, tuple(memories)), decoder=decoder, head=head, max_positions=positions)
+    decoder = stack(DECODER, Logits(head))
+    return Model((stack("encoder", IntoCache(DECODER, tuple(memories))), decoder), positions)
 
 
 def even_width(config: Config) -> int:

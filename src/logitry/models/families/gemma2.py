@@ -52,4 +52,4 @@ def sandwich_layer(config: Config, layer: int, attention: Attention, feed_forwar
 
 def language_model(config: Config, blocks: list[Block], offset: float) -> Model:
     model = parts.language_model(config, blocks, math.sqrt(config.size("hidden_size")), offset)
-    return replace(model, logit_softcap=config.amount("final_logit_softcapping"))
+    return model.with_logits(softcap=config.amount("final_logit_softcapping"))

@@ -10,11 +10,13 @@ from logitry.models.spec import (
     Block,
     Embedding,
     Linear,
+    Logits,
     Mlp,
     Model,
     Norm,
     Stack,
     Tensor,
+    Tokens,
 )
 
 
@@ -55,5 +57,5 @@ def describe(config: Config) -> Model:
         blocks += [Block(attention, before=norm(f"h.{layer}.ln_1")), Block(mlp, before=norm(f"h.{layer}.ln_2"))]
     embedding = Embedding(Tensor("wte.weight", (config.size("vocab_size"), width)))
     learned = Embedding(Tensor("wpe.weight", (positions, width)))
-    decoder = Stack(embedding=embedding, positions=learned, blocks=tuple(blocks), norm=norm("ln_f"))
-    return Model(decoder=decoder, head=parts.head(config, embedding), max_positions=positions)
+    inputs, logits = Tokens(embedding, learned), Logits(parts.head(config, embedding))
+    return Model((Stack(inputs=inputs, blocks=tuple(blocks), norm=norm("ln_f"), output=logits),), positions)

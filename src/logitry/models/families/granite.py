@@ -24,4 +24,4 @@ def with_multipliers(config: Config, rope: Rope | None, mlp_of: Callable[[int], 
         attention, mlp = replace(attention, output=replace(attention.output, scale=residual)), mlp_of(layer)
         blocks += parts.pre_norm_layer(config, layer, attention, replace(mlp, down=replace(mlp.down, scale=residual)))
     model = parts.language_model(config, blocks, embedding_scale=config.positive("embedding_multiplier", 1))
-    return replace(model, head=replace(model.head, scale=1 / config.positive("logits_scaling", 1)))
+    return model.with_logits(head=replace(model.head, scale=1 / config.positive("logits_scaling", 1)))

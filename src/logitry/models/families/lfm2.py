@@ -35,11 +35,11 @@ def with_feed_forward(config: Config, feed_forward: Callable[[str, int], Op]) ->
             Block(feed_forward(f"{path}.feed_forward", layer), before=_norm(config, f"{path}.ffn_norm")),
         ]
     model = parts.language_model(config, blocks)
-    model = replace(model, decoder=replace(model.decoder, norm=_norm(config, "embedding_norm")))
+    model = model.with_decoder(norm=_norm(config, "embedding_norm"))
     if (is_tied := config.get("tie_embedding")) is None:  # the older name, which overrules the newer
         return model
-    table = model.decoder.embedding.table
-    return replace(model, head=replace(model.head, weight=table if is_tied else replace(table, name=parts.HEAD)))
+    table = model.decoder.inputs.embedding.table
+    return model.with_logits(head=replace(model.head, weight=table if is_tied else replace(table, name=parts.HEAD)))
 
 
 def mlp(config: Config, path: str, inner: int) -> Mlp:

@@ -9,11 +9,13 @@ from logitry.contract import checks
 from logitry.models import parts
 from logitry.models.config import Config
 from logitry.models.spec import (
+    DECODER,
     Attention,
     Block,
     Embedding,
-    Encoder,
+    IntoCache,
     Linear,
+    Logits,
     Mlp,
     Model,
     Norm,
@@ -21,6 +23,7 @@ from logitry.models.spec import (
     RelativeBias,
     Stack,
     Tensor,
+    Tokens,
 )
 
 
@@ -50,16 +53,15 @@ def model(config: Config, scales_outputs: bool) -> Model:
         memories.append(memory)
         decoder_blocks += _layer(config, path, own, cross, _mlp(config, f"{path}.2.DenseReluDense"))
 
-    def stack(name: str, blocks: list[Block]) -> Stack:
-        return Stack(embedding=embedding, blocks=tuple(blocks), norm=_norm(config, f"{name}.final_layer_norm"))
+    def stack(name: str, blocks: list[Block], output: IntoCache | Logits) -> Stack:
+        inputs, norm = Tokens(embedding, of_source=name == "encoder"), _norm(config, f"{name}.final_layer_norm")
+        return Stack(name=name, inputs=inputs, blocks=tuple(blocks), norm=norm, output=output)
 
-    return Model(
-        encoder=Encoder(stack("encoder", encoder_blocks), tuple(memories)),
-        decoder=stack("decoder", decoder_blocks),
-        head=Linear(embedding.table, scale=config.size("d_model") ** -0.5 if scales_outputs else 1.0),
-        # Distances have no limit, so a longer context than it was trained with is there for the asking.
-        max_positions=max(config.size("n_positions"), config.max_model_len or 0),
-    )
+    head = Linear(embedding.table, scale=config.size("d_model") ** -0.5 if scales_outputs else 1.0)
+    encoder = stack("encoder", encoder_blocks, IntoCache(DECODER, tuple(memories)))
+    # Distances have no limit, so a longer context than it was trained with is there for the asking.
+    max_positions = max(config.size("n_positions"), config.max_model_len or 0)
+    return Model((encoder, stack(DECODER, decoder_blocks, Logits(head))), max_positions)
 
 
 def _layer(config: Config, path: str, *ops: Op) -> list[Block]:

@@ -45,4 +45,4 @@ def _with_each_attention(model: Model, change: Callable[[Attention], Attention])
     blocks = (
         replace(each, op=change(each.op)) if isinstance(each.op, Attention) else each for each in model.decoder.blocks
     )
-    return replace(model, decoder=replace(model.decoder, blocks=tuple(blocks)))
+    return model.with_decoder(blocks=tuple(blocks))

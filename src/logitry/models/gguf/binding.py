@@ -12,11 +12,12 @@ from logitry.models.spec import (
     Attention,
     Block,
     Embedding,
-    Encoder,
     Experts,
     GatedDelta,
+    IntoCache,
+    KeysAndValues,
     Linear,
-    Memory,
+    Logits,
     Mlp,
     Model,
     Op,
@@ -30,31 +31,31 @@ from logitry.models.spec import (
 
 
 def bound_to(file: Tensors, model: Model) -> Model:
-    return replace(
-        model,
-        encoder=model.encoder and _encoder(file, model.encoder),
-        decoder=_stack(file, model.decoder, "dec." if model.encoder else ""),
-        head=file.linear(model.head, file.first_held("output", "token_embd")),
-    )
-
-
-def _encoder(file: Tensors, encoder: Encoder) -> Encoder:
-    def bound(memory: Memory) -> Memory:
-        path = f"dec.blk.{memory.store}.cross_attn_"
-        return replace(memory, key=file.linear(memory.key, f"{path}k"), value=file.linear(memory.value, f"{path}v"))
-
-    return Encoder(_stack(file, encoder.stack, "enc."), tuple(map(bound, encoder.memories)))
+    stacks = (_stack(file, stack, f"{stack.name[:3]}." if model.source_stack else "") for stack in model.stacks)
+    return replace(model, stacks=tuple(stacks))
 
 
 def _stack(file: Tensors, stack: Stack, prefix: str) -> Stack:
-    learned = stack.positions
+    learned = stack.inputs.positions
+    positions = file.table(learned, "position_embd") if isinstance(learned, Embedding) else learned
     return replace(
         stack,
-        embedding=file.table(stack.embedding, "token_embd"),
-        positions=file.table(learned, "position_embd") if isinstance(learned, Embedding) else learned,
+        inputs=replace(stack.inputs, embedding=file.table(stack.inputs.embedding, "token_embd"), positions=positions),
         blocks=tuple(_block(file, block, f"{prefix}blk.{_number(block)}.") for block in stack.blocks),
         norm=file.norm(stack.norm, file.first_held(f"{prefix}output_norm", "token_embd_norm")),  # LFM2's misnomer
+        output=_output(file, stack.output),
     )
+
+
+def _output(file: Tensors, output: Logits | IntoCache) -> Logits | IntoCache:
+    if isinstance(output, Logits):
+        return replace(output, head=file.linear(output.head, file.first_held("output", "token_embd")))
+
+    def bound(part: KeysAndValues) -> KeysAndValues:
+        path = f"dec.blk.{part.store}.cross_attn_"
+        return replace(part, key=file.linear(part.key, f"{path}k"), value=file.linear(part.value, f"{path}v"))
+
+    return replace(output, parts=tuple(map(bound, output.parts)))
 
 
 def _number(block: Block) -> str:

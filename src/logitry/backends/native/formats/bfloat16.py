@@ -5,10 +5,10 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
+from logitry.backends.native.compiler.llvm import BFLOAT, F32, I32, Emitter, filled, vector
 from logitry.backends.native.constants import BFLOAT16, FLOAT32, PANEL
 from logitry.backends.native.formats.format import FloatFormat
-from logitry.backends.native.llvm import BFLOAT, F32, I32, Emitter, filled, vector
-from logitry.backends.native.tiles import FloatTile
+from logitry.backends.native.formats.tiles import FloatTile
 
 
 class _PairedTile(FloatTile):

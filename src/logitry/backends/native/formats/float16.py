@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from logitry.backends.native.compiler.llvm import I16, I64, Emitter, vector
 from logitry.backends.native.constants import FLOAT32, PANEL
 from logitry.backends.native.formats.format import FloatFormat
-from logitry.backends.native.llvm import I16, I64, Emitter, vector
-from logitry.backends.native.tiles import FloatTile
+from logitry.backends.native.formats.tiles import FloatTile
 
 
 class _Float16Tile(FloatTile):

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from logitry.backends.native.compiler.llvm import F32, Emitter, vector
 from logitry.backends.native.constants import FLOAT32, PANEL
 from logitry.backends.native.formats.format import FloatFormat
-from logitry.backends.native.llvm import F32, Emitter, vector
 
 
 class Float32(FloatFormat):

@@ -6,17 +6,17 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
+from logitry.backends.native.compiler.llvm import I8, I64, Emitter, vector
+from logitry.backends.native.compiler.target import Target
 from logitry.backends.native.constants import PANEL, TILE_ROWS
-from logitry.backends.native.llvm import I8, I64, Emitter, vector
-from logitry.backends.native.target import Target
-from logitry.backends.native.tiles import SIGNATURE, FloatTile, Tile
+from logitry.backends.native.formats.tiles import SIGNATURE, FloatTile, Tile
 
 _TILES = [(streaming, rows) for streaming in (False, True) for rows in range(1, TILE_ROWS + 1)]
 # read(panel, square, output, floats) writes one output's weights in that square, for looking up an embedding.
 _READER = ir.FunctionType(ir.VoidType(), [I8.as_pointer(), I64, I64, I8.as_pointer()])
 
 
-class Format(ABC):
+class WeightFormat(ABC):
     name: str
     dtype: Any  # in which `pack` takes the weights
     square_bytes: int  # of PANEL inputs of a panel
@@ -57,7 +57,7 @@ class Format(ABC):
         return module
 
 
-class FloatFormat(Format):
+class FloatFormat(WeightFormat):
     tile_class: type[Tile] = FloatTile
 
     def arrange(self, slab: np.ndarray) -> np.ndarray:

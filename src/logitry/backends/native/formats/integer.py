@@ -18,7 +18,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from llvmlite import ir
 
-from logitry.backends.native.byte_dots import add_products, sum_registers
+from logitry.backends.native.compiler.llvm import F32, I8, I32, I64, Emitter, filled, vector
+from logitry.backends.native.compiler.target import Target
 from logitry.backends.native.constants import (
     CACHE_LINE,
     ENCODED_BYTES,
@@ -27,10 +28,9 @@ from logitry.backends.native.constants import (
     PANEL,
     SCALE_AT,
 )
-from logitry.backends.native.formats.format import Format
-from logitry.backends.native.llvm import F32, I8, I32, I64, Emitter, filled, vector
-from logitry.backends.native.target import Target
-from logitry.backends.native.tiles import Tile
+from logitry.backends.native.formats.byte_dots import add_products, sum_registers
+from logitry.backends.native.formats.format import WeightFormat
+from logitry.backends.native.formats.tiles import Tile
 
 EACH_BYTE = 0x01010101
 Fields = dict[str, np.ndarray]  # each [groups, items, outputs], with the items shared evenly by the blocks
@@ -66,7 +66,7 @@ def _pieces(bits: int, steps: int) -> list[list[_Piece]]:
     return pieces
 
 
-class IntegerFormat(Format):
+class IntegerFormat(WeightFormat):
     bits: int  # of a level. With 8, it is signed
     zero = 0  # a power of two, or 0
     table: tuple[int, ...] = ()  # the signed value that each level of 4 bits stands for

@@ -17,9 +17,9 @@ from numba.core.imputils import lower_builtin, lower_getattr_generic, lower_seta
 from numba.core.typing.templates import AbstractTemplate, AttributeTemplate, infer_getattr, infer_global
 from numba.extending import models, register_model
 
-from logitry.backends.native.llvm import F32, I32, I64, Emitter, vector
+from logitry.backends.native.compiler.llvm import F32, I32, I64, Emitter, vector
+from logitry.backends.native.compiler.target import host_target
 from logitry.backends.native.memory import Bytes, Floats, Ints, Longs, Pointer, Record
-from logitry.backends.native.target import host_target
 
 TARGET = host_target()
 LANES = 16  # on every processor: LLVM splits a Vector over as many registers as it takes

@@ -7,8 +7,8 @@ import numpy as np
 from llvmlite import ir
 from numpy.polynomial import Chebyshev, Polynomial
 
+from logitry.backends.native.compiler.llvm import BFLOAT, F32, I8, I16, I32, I64, Emitter, vector
 from logitry.backends.native.kernels.language import LANES, Anywhere, Vector, primitive
-from logitry.backends.native.llvm import BFLOAT, F32, I8, I16, I32, I64, Emitter, vector
 from logitry.backends.native.memory import Longs
 
 _FLOATS, _WORDS = vector(F32, LANES), vector(I32, LANES)

@@ -8,11 +8,11 @@ from logitry.backends.protocol import GROUP, PROGRESS, SPAN
 SCORED = -1  # a Choice's beam, where it is a position of a scored span
 
 
-class Group(Mirror, dtype=GROUP):
+class GroupRecord(Mirror, dtype=GROUP):
     pass
 
 
-class Span(Mirror, dtype=SPAN):
+class SpanRecord(Mirror, dtype=SPAN):
     pass
 
 
@@ -20,8 +20,8 @@ class ProgressRecord(Mirror, dtype=PROGRESS):
     pass
 
 
-class Offer(Record):
-    """A token that a beam proposes to a search that shortlists."""
+class Extension(Record):
+    """A token that a beam proposes to a search with custom pruning."""
 
     token: int
     sum: float
@@ -32,23 +32,21 @@ class Offer(Record):
     is_ranked: int  # 1: whatever its sum
 
 
-class Offers(Record):
+class Extensions(Record):
     """One row's. Those of a group's rows are evenly spaced."""
 
-    entries: Offer
+    entries: Extension
     count: int
     spacing: int
-    keys: Longs  # for the group: room for a key for each offer, and then for a count for each bank
+    keys: Longs  # for the group: room for a key for each extension, and then for a count for each bank
 
 
 class TableRecord(Record):
     """What the protocol's Changes have built up, its Guidance, and working space. A group's number is its first row."""
 
     row_count: int
-    groups: Group  # [rows], live only where a group starts
+    groups: GroupRecord  # [rows], live only where a group starts
     controls: ControlsRecord  # [rows]
-    spans: Span
-    span_count: int
     tokens: Ints
     slots: Ints
     progress: ProgressRecord  # [rows]
@@ -58,14 +56,14 @@ class TableRecord(Record):
     satisfied: Bytes
     exhausted: Bytes
     thinking: Bytes
-    offers: Offers  # [rows]
+    extensions: Extensions  # [rows]
     spare: Ints  # as large as tokens
-    keys: Longs  # [candidates]: see kernels/ranking.py
+    keys: Longs  # [candidates]: see kernels/selection/ranking.py
     kept: Longs  # [rows]: how many candidates it has so far
     locks: Longs  # [rows]
 
 
-class Token(Record):
+class TokenRecord(Record):
     id: int
     position: int
     slot: int
@@ -93,12 +91,15 @@ class Choice(Record):
 
 
 class Batch(Record):
-    """The tokens of one step. The first `output_count`, in the first `output_set_count` sets, need logits."""
+    """A stack's tokens in one step. The first `output_count`, in the first `output_set_count` sets, need logits."""
 
     table: TableRecord
     states: States
+    spans: SpanRecord
+    span_count: int
+    rows_of_slots: Ints  # for a stack that reads sources: by slot, the row of its token in this step. Otherwise null
     set_tokens: int
-    tokens: Token
+    tokens: TokenRecord
     token_count: int
     output_count: int
     query_sets: QuerySet

@@ -1,106 +1,41 @@
-"""The records of backends/controls.py as the kernels see them. Each field is read from the attribute of its name."""
+"""The records of contract/controls.py as the kernels see them, made from their annotations.
 
-import dataclasses
-from typing import TYPE_CHECKING, Any
+Each has the fields of its dataclass, and its properties too.
+"""
 
-from logitry.backends.controls import Controls
-from logitry.backends.native.memory import Bytes, Floats, Ints, Record
+import functools
+import types
+import typing
+from typing import Annotated, Any
 
+from logitry.backends.native.memory import Pointer, Record
+from logitry.contract.controls import Automaton, BannedStrings, Controls, Dry, RequiredStrings, Sequences
 
-class BiasRecord(Record):
-    ids: Ints
-    values: Floats
-    count: int
-
-
-class SequencesRecord(Record):
-    tokens: Ints
-    starts: Ints
-    keys: Ints
-    values: Floats
-    count: int
-    singles: int
+_POINTERS = {pointer.element: pointer for pointer in Pointer.__subclasses__()}
 
 
-class EdgesRecord(Record):
-    first_child: Ints
-    tokens: Ints
+@functools.cache
+def record_of(source: type) -> Any:
+    hints = typing.get_type_hints(source, include_extras=True)
+    for name, member in vars(source).items():
+        if getter := getattr(member, "fget", None) or getattr(member, "func", None):
+            hints[name] = typing.get_type_hints(getter)["return"]
+    fields = {name: _kernel_type(hint) for name, hint in hints.items()}
+    return type(f"{source.__name__}Record", (Record,), {"__annotations__": fields})
 
 
-class TrieRecord(Record):
-    edges: EdgesRecord
-    satisfied: Ints
-    goes_on: Ints
+def _kernel_type(hint: Any) -> Any:
+    if typing.get_origin(hint) in (typing.Union, types.UnionType):  # None is a null pointer
+        hint = typing.get_args(hint)[0]
+    if typing.get_origin(hint) is Annotated:
+        return _POINTERS[hint.__metadata__[0]]
+    return int if hint in (bool, int) else float if hint is float else record_of(hint)
 
 
-class TokenBytesRecord(Record):
-    data: Bytes
-    starts: Ints
-
-
-class AutomatonRecord(Record):
-    next_state: Ints
-    completes: Ints
-    token_bytes: TokenBytesRecord
-
-
-class BannedRecord(Record):
-    edges: Ints
-    targets: Ints
-    first_edge: Ints
-    first_range: Ints
-    ranges: Ints
-    by_text: Ints
-    longest: int
-    token_bytes: TokenBytesRecord
-
-
-class RequiredRecord(Record):
-    routes: SequencesRecord
-    entries: Ints
-    costs: Ints
-    count: int
-    most_needed: int
-    is_eager: int
-
-
-class DryRecord(Record):
-    multiplier: float
-    base: float
-    allowed_length: int
-    longest: int
-    last_n: int
-    lone_breakers: Ints
-    breakers: SequencesRecord
-
-
-class ControlsRecord(Record):
-    """It also has each plain number of Controls."""
-
-    end_ids: Ints
-    end_count: int
-    eos_ids: Ints
-    eos_count: int
-    automaton: AutomatonRecord
-    bias: BiasRecord
-    sequence_bias: SequencesRecord
-    favoured: SequencesRecord
-    dry: DryRecord
-    allowed: Ints
-    bad_words: SequencesRecord
-    banned: BannedRecord
-    required: RequiredRecord
-    trie: TrieRecord
-    shortlists: int
-    keeps_banks: int
-
-    if TYPE_CHECKING:
-
-        def __getattr__(self, name: str) -> Any: ...
-
-
-ControlsRecord.__annotations__ |= {
-    field.name: float if field.type is float else int
-    for field in dataclasses.fields(Controls)
-    if field.type in (bool, int, float)
-}
+# Those that the kernels' signatures name.
+ControlsRecord: Any = record_of(Controls)
+AutomatonRecord: Any = record_of(Automaton)
+BannedRecord: Any = record_of(BannedStrings)
+DryRecord: Any = record_of(Dry)
+RequiredRecord: Any = record_of(RequiredStrings)
+SequencesRecord: Any = record_of(Sequences)

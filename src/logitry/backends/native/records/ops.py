@@ -1,4 +1,4 @@
-"""The decoder's phases. A `row_count` points into the Batch, so that one list of phases serves every step."""
+"""A stack's phases. A `row_count` points into the Batch, so that one list of phases serves every step."""
 
 from logitry.backends.native.memory import Bytes, Floats, Ints, Longs, Record
 from logitry.backends.native.records.batch import Batch
@@ -6,7 +6,7 @@ from logitry.backends.native.records.batch import Batch
 ACTIVATION_KINDS = ("silu", "gelu", "exact_gelu", "relu")
 
 
-class Step(Record):
+class StepContext(Record):
     """What all phases share."""
 
     batch: Batch
@@ -28,7 +28,7 @@ class Rows(Record):
 
 
 class Normalisation(Record):
-    step: Step
+    step: StepContext
     row_count: Longs
     source: Rows  # of floats
     columns: Ints  # with no factors: the one that each of the target's is copied from, or null for its own
@@ -59,12 +59,13 @@ class Heads(Record):
     query_bytes: int
     query_encoding: int
     cache: Bytes  # this store's part of the first page
+    slot_map: Ints  # from a token's slot to its place in the cache, or null if that is the same
     page_bytes: int
     key_bytes: int
     cache_encoding: int
 
 
-class Activation(Record):
+class ActivationRecord(Record):
     """The spec's Activation."""
 
     kind: int  # its place in ACTIVATION_KINDS
@@ -87,7 +88,7 @@ class Operand(Record):
 
 
 class Matmul(Record):
-    step: Step
+    step: StepContext
     row_count: Longs
     first_row: int  # of the inputs
     most_rows: int
@@ -107,13 +108,13 @@ class Matmul(Record):
     softcap: float
     bias: Floats  # likewise
     epilogue: int
-    activation: Activation
+    activation: ActivationRecord
     heads: Heads
     target: Rows
 
 
-class Lookup(Record):
-    step: Step
+class LookupRecord(Record):
+    step: StepContext
     row_count: Longs
     by_position: int  # or else by the token's id
     table: Bytes  # [entries, table_width]; null if they are the outputs of `matmul`, from `first_square` on
@@ -134,8 +135,8 @@ class WholeProjection(Record):
     head_count: int
 
 
-class Attention(Record):
-    step: Step
+class AttentionRecord(Record):
+    step: StepContext
     set_count: Longs
     heads: Heads
     tiles: Longs  # for the queries' encoding
@@ -147,7 +148,7 @@ class Attention(Record):
     relative_bias: Floats  # [query heads, 2 * bias_reach + 1] over the scale, with ends flat for a vector; or null
     bias_reach: int
     slices: int  # how many tasks share a query set's rows in this step
-    stretches: int  # and its positions
+    splits: int  # and its positions
     partials: Floats  # what the latter leave to be folded
     capacity: int  # of that, in floats
     target: Rows
@@ -165,7 +166,7 @@ class Gating(Record):
 class Routing(Record):
     """A step's rows on their way through a mixture. A pair is a row with one of its chosen experts."""
 
-    step: Step
+    step: StepContext
     row_count: Longs
     logits: Rows
     experts: int

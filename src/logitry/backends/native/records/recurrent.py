@@ -1,14 +1,14 @@
 """The phases of short convolutions and gated delta nets."""
 
 from logitry.backends.native.memory import Bytes, Floats, Longs, Record
-from logitry.backends.native.records.ops import Rows, Step
+from logitry.backends.native.records.ops import Rows, StepContext
 
 COLUMNS = 32  # a delta net's matrices are stored in strips this wide, each of which fits the first-level cache
 BLOCK_TOKENS = 16  # and a strip takes this many tokens of a run at a time
 
 
 class Convolution(Record):
-    step: Step
+    step: StepContext
     row_count: Longs
     projected: Rows  # of floats: the input gates, the values, then the output gates, each `channels` wide
     channels: int  # padded
@@ -27,7 +27,7 @@ class DeltaRule(Record):
     Its part of a state is the last inputs [taps - 1, channels], then [members, strips, key_width, COLUMNS].
     """
 
-    step: Step
+    step: StepContext
     over_spans: int  # or else over the groups' chains
     projected: Rows  # of floats, in which each of these starts a part:
     keys_at: int

@@ -12,26 +12,18 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from logitry.backends.controls import Automaton, Bias, Controls, Edges, Sequences, TokenBytes, Trie, bit_mask
-from logitry.backends.protocol import (
-    GROUP,
-    NO_TOKEN,
-    PROGRESS,
-    SPAN,
-    Changes,
-    Extent,
-    Guidance,
-    ModelSetup,
-    StateIds,
-    Writes,
-)
+from logitry.backends.protocol import GROUP, PROGRESS, SPAN, Changes, Extent, ModelSetup, SlotMap, StateIds, Writes
 from logitry.backends.torch.backend import TorchBackend
 from logitry.backends.torch.check.verdict import Mode
+from logitry.contract.arrays import bit_mask
+from logitry.contract.controls import NO_TOKEN, Automaton, Bias, Controls, Sequences, TokenBytes
+from logitry.contract.guidance import Guidance
 from logitry.contract.options import EngineOptions
+from logitry.contract.trie import Edges, Trie
 from logitry.models.config import Config
 from logitry.models.families import describe
 from logitry.models.files.weights import Weights
-from logitry.models.spec import Model, Norm, Tensor, find_all
+from logitry.models.spec import DECODER, Model, Norm, Tensor, find_all
 
 Results = dict[str, np.ndarray]
 _STEPS = 3  # the first has the prompts, the second is captured, and the third is replayed
@@ -173,7 +165,8 @@ def _window(requests: list[Controls]) -> Changes:
         progress=np.zeros(rows, PROGRESS),
         states=StateIds(np.stack([prompt_states] * 2, 1), prompt_states.repeat(widths), _ints(*range(rows))),
         writes=Writes(places, tokens, places),
-        spans=spans,
+        sliding=SlotMap(places, len(places) - places),
+        spans={DECODER: spans},
         targets=tokens[:scored],
         first_target=np.arange(scored + 1),
     )

@@ -10,32 +10,34 @@ from functools import partial
 import numpy as np
 from torch import Tensor
 
-from logitry.backends.protocol import NO_TOKEN, Guidance, Processing
-from logitry.backends.torch.batch import Batch
+from logitry.backends.protocol import Processing
+from logitry.backends.torch.batch import DeviceBatch
 from logitry.backends.torch.memory import Memory
 from logitry.backends.torch.runners import Runner
 from logitry.backends.torch.selection import ranking
 from logitry.backends.torch.selection.portable.selector import PortableSelector
 from logitry.backends.torch.selection.sub_batch import SubBatch
+from logitry.contract.controls import NO_TOKEN
+from logitry.contract.guidance import Guidance
 
 # Given the logits, it fills in the log's candidates and advances the rows. It returns the rows' logsumexps.
-Select = Callable[[Batch, Tensor], Tensor]
+Select = Callable[[DeviceBatch, Tensor], Tensor]
 
 
-class Selection:
+class TorchSelection:
     def __init__(
         self,
         head: Callable[[Tensor], Tensor],
         kernels: Select | None,
         runner: Runner,
         memory: Memory,
-        after: Callable[[Batch], None],
+        after: Callable[[DeviceBatch], None],
     ) -> None:
         """`after` follows each selection, inside its graph. It may be called twice for one step."""
         self._head, self._kernels, self._runner, self._after = head, kernels, runner, after
         self._portable, self._sub_memory = PortableSelector(memory), Memory(memory.device)
 
-    def begin(self, batch: Batch, hidden: Tensor) -> None:
+    def begin(self, batch: DeviceBatch, hidden: Tensor) -> None:
         """`hidden` is the static buffer in which each step leaves the head's input."""
         self._batch, self._hidden = batch, hidden
         self._sub_batch: SubBatch | None = None
@@ -77,11 +79,11 @@ class Selection:
         assert self._kernels
         self._runner.run(variant, partial(self._select_all, self._kernels, batch, self._hidden))
 
-    def _select_all(self, select: Select, batch: Batch, hidden: Tensor) -> None:
+    def _select_all(self, select: Select, batch: DeviceBatch, hidden: Tensor) -> None:
         self._select(select, batch, hidden)
         self._after(batch)
 
-    def _select(self, select: Select, batch: Batch, hidden: Tensor) -> None:
+    def _select(self, select: Select, batch: DeviceBatch, hidden: Tensor) -> None:
         batch.log_words.zero_()  # a selector writes only the columns that its rows use
         batch.log.tokens.fill_(NO_TOKEN)
         logits = self._head(hidden)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from logitry.backends.torch.batch import Batch
+from logitry.backends.torch.batch import DeviceBatch
 from logitry.backends.torch.memory import BAND
 from logitry.contract.limits import MAX_LOGPROBS
 
@@ -54,7 +54,7 @@ def _ranks(logits: Tensor, chosen: Tensor) -> Tensor:
     return 1 + (logits > chosen[:, None]).sum(1, dtype=torch.int32)
 
 
-def report_candidates(batch: Batch, logits: Tensor, normalisers: Tensor) -> None:
+def report_candidates(batch: DeviceBatch, logits: Tensor, normalisers: Tensor) -> None:
     log = batch.log
     rows = batch.owners + log.parents
     chosen = logits[rows, log.tokens.clamp(min=0).long()]

@@ -3,24 +3,26 @@
 import numpy as np
 from torch import Tensor
 
-from logitry.backends.protocol import Guidance, Processing, ranges
-from logitry.backends.torch.batch import CANDIDATE_COLUMNS, PROGRESS_COLUMNS, Batch, Rows
+from logitry.backends.protocol import Processing
+from logitry.backends.torch.batch import CANDIDATE_COLUMNS, PROGRESS_COLUMNS, DeviceBatch, RowColumns
 from logitry.backends.torch.memory import Memory
+from logitry.contract.arrays import ranges
+from logitry.contract.guidance import Guidance
 from logitry.contract.limits import MAX_LOGPROBS
 
 
 class SubBatch:
     """Its rows and candidates are numbered from 0. It shares the whole batch's tokens, slots and arena."""
 
-    def __init__(self, whole: Batch, rows: np.ndarray, memory: Memory) -> None:
+    def __init__(self, whole: DeviceBatch, rows: np.ndarray, memory: Memory) -> None:
         """`memory` is not the whole batch's, whose buffers have the same names."""
         self._whole, self.rows, self._rows = whole, rows, memory.upload(rows)
-        host = Rows(*(column[rows] for column in whole.host))
+        host = RowColumns(*(column[rows] for column in whole.host))
         counts = np.where(host.beam == 0, host.candidates, 0)
         self._candidates = memory.upload(ranges(host.first_candidate, counts))
         first_candidate = counts.cumsum() - host.candidates
-        columns = Rows(*(column[self._rows] for column in whole.rows))
-        self.batch = Batch(
+        columns = RowColumns(*(column[self._rows] for column in whole.rows))
+        self.batch = DeviceBatch(
             whole.steps,
             len(self._candidates),
             {place: whole.controls[row] for place, row in enumerate(rows.tolist())},

@@ -4,10 +4,6 @@ A score and its index pack into one key, so keys are distinct and ties go to the
 the k bands with the best maxima, and the k-th is found by counting the keys above trial thresholds.
 """
 
-# Triton reads a kernel's annotations as types of its own.
-# ruff: noqa: ANN001, ANN201, ANN202
-# mypy: allow-untyped-defs
-
 import triton
 import triton.language as tl
 

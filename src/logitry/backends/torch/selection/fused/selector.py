@@ -1,15 +1,11 @@
 """From logits to a step's candidates, and from those to the next step's rows."""
 
-# Triton reads a kernel's annotations as types of its own.
-# ruff: noqa: ANN001, ANN202
-# mypy: allow-untyped-defs
-
 import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
-from logitry.backends.torch.batch import Batch
+from logitry.backends.torch.batch import DeviceBatch
 from logitry.backends.torch.memory import BAND
 from logitry.backends.torch.selection.fused.choosing import choose_beams, choose_samples
 from logitry.backends.torch.selection.fused.shaping import (
@@ -24,7 +20,7 @@ from logitry.backends.torch.selection.fused.shaping import (
 _MOVED_AT_ONCE = 2048
 
 
-def select(batch: Batch, logits: Tensor) -> Tensor:
+def select(batch: DeviceBatch, logits: Tensor) -> Tensor:
     rows, log, grid, columns = batch.rows, batch.log, (batch.size,), logits.shape[1]
     scores, marks = torch.empty_like(logits, dtype=torch.float32), torch.empty_like(logits, dtype=torch.int32)
     maxima, band_lists = (like.new_empty(batch.size, columns // BAND) for like in (scores, marks))

@@ -3,10 +3,6 @@
 The sparse controls leave marks on their tokens, and then one pass over the row applies them all.
 """
 
-# Triton reads a kernel's annotations as types of its own.
-# ruff: noqa: ANN001, ANN201, ANN202
-# mypy: allow-untyped-defs
-
 import triton
 import triton.language as tl
 

@@ -4,20 +4,20 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from logitry.backends.torch.batch import Batch
+from logitry.backends.torch.batch import DeviceBatch
 from logitry.backends.torch.selection.ranking import ordered_bits
 
 _DIGIT_BITS = 11
 
 
-def random_words(batch: Batch, attempt: int) -> np.ndarray:
+def random_words(batch: DeviceBatch, attempt: int) -> np.ndarray:
     """[steps, rows]. A live row gains a token each step, so a window's positions are known at its start."""
     host = batch.host
     positions = host.generated + np.arange(batch.steps)[:, None]
     return philox((positions, host.sample_index + host.beam, attempt, 0), (host.seed_low, host.seed_high))
 
 
-def uniforms(batch: Batch, attempt: int = 0) -> np.ndarray:
+def uniforms(batch: DeviceBatch, attempt: int = 0) -> np.ndarray:
     """[steps, rows] in (0, 1]."""
     return ((random_words(batch, attempt) >> 8) + 1).astype(np.float32) / 2**24
 
@@ -33,7 +33,7 @@ def philox(counter: tuple, key: tuple) -> np.ndarray:
     return a
 
 
-def cut(batch: Batch, scores: Tensor) -> None:
+def cut(batch: DeviceBatch, scores: Tensor) -> None:
     """Ban by top-n-sigma, top-k, top-p and min-p."""
     host, rows = batch.host, batch.rows
     if (host.top_n_sigma > 0).any():
@@ -54,7 +54,7 @@ def cut(batch: Batch, scores: Tensor) -> None:
         scores.masked_fill_(_weights(batch, scores) < rows.min_p[:, None], -torch.inf)
 
 
-def exclude_top_choices(batch: Batch, scores: Tensor, uniform: Tensor) -> None:
+def exclude_top_choices(batch: DeviceBatch, scores: Tensor, uniform: Tensor) -> None:
     rows, columns = batch.rows, torch.arange(scores.shape[1], device=scores.device)
     top = (scores.softmax(1) >= rows.xtc_threshold[:, None]) & (scores > -torch.inf)
     top &= (rows.xtc_probability >= uniform)[:, None]
@@ -63,12 +63,12 @@ def exclude_top_choices(batch: Batch, scores: Tensor, uniform: Tensor) -> None:
     scores.masked_fill_(top & (columns != spared), -torch.inf)
 
 
-def draw(batch: Batch, scores: Tensor, uniform: Tensor) -> Tensor:
+def draw(batch: DeviceBatch, scores: Tensor, uniform: Tensor) -> Tensor:
     weights = _weights(batch, scores)
     return _reach(weights, (uniform * weights.sum(1))[:, None])[0][:, 0]
 
 
-def _weights(batch: Batch, scores: Tensor) -> Tensor:
+def _weights(batch: DeviceBatch, scores: Tensor) -> Tensor:
     """The best score's is 1."""
     return ((scores - scores.amax(1, keepdim=True)) * batch.rows.inverse_temperature[:, None]).exp_().nan_to_num_(0)
 

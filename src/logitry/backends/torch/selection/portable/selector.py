@@ -4,43 +4,40 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from logitry.backends.controls import XTC_ATTEMPT
-from logitry.backends.protocol import NO_TOKEN, Processing
-from logitry.backends.torch.batch import NOWHERE, PROGRESS_COLUMNS, Batch
+from logitry.backends.protocol import Processing
+from logitry.backends.torch.batch import NOWHERE, PROGRESS_COLUMNS, DeviceBatch
 from logitry.backends.torch.memory import Memory, power_of_two, repeat_last
 from logitry.backends.torch.selection import ranking
 from logitry.backends.torch.selection.portable import drawing
-from logitry.backends.torch.selection.portable.reranking import Reranker
+from logitry.backends.torch.selection.portable.endings import follow
+from logitry.backends.torch.selection.portable.pruning import Pruner
 from logitry.backends.torch.selection.portable.shaping import (
     Shaping,
-    exhausted_rows,
-    forced_tokens,
-    lists,
-    trie_children,
 )
 from logitry.backends.torch.selection.portable.steering import Steering
+from logitry.contract.controls import NO_TOKEN, XTC_ATTEMPT
 
 
 class PortableSelector:
     def __init__(self, memory: Memory) -> None:
         self._memory, self._steering = memory, Steering(memory)
         self._banned = torch.full((), -torch.inf, dtype=torch.float32, device=memory.device)
-        self._planned: Batch | None = None
+        self._planned: DeviceBatch | None = None
 
-    def _plan(self, batch: Batch) -> None:
+    def _plan(self, batch: DeviceBatch) -> None:
         self._planned, host = batch, batch.host
         self._uniforms = self._memory.upload(drawing.uniforms(batch)) if host.inverse_temperature.any() else None
         self._coins = self._memory.upload(drawing.uniforms(batch, XTC_ATTEMPT)) if host.xtc_probability.any() else None
         self._steering.plan(batch)
-        self._reranker = Reranker(batch, self._memory) if (host.is_reranked * host.live).any() else None
-        leaders = np.flatnonzero((host.beam == 0) & (host.live > 0) & (host.beams > host.is_reranked))
+        self._pruner = Pruner(batch, self._memory) if (host.custom_pruning * host.live).any() else None
+        leaders = np.flatnonzero((host.beam == 0) & (host.live > 0) & (host.beams > host.custom_pruning))
         widths = np.array([power_of_two(width) for width in host.width[leaders]])
         self._searches = []  # those of like width go together: their first rows, the width and the most candidates
         for width in np.unique(widths).tolist():
             alike = repeat_last(leaders[widths == width])
             self._searches.append((self._memory.upload(alike), width, power_of_two(host.candidates[alike].max())))
 
-    def select(self, batch: Batch, logits: Tensor, step: int, processing: Processing | None) -> Tensor:
+    def select(self, batch: DeviceBatch, logits: Tensor, step: int, processing: Processing | None) -> Tensor:
         """Fill in the log's candidates and advance the rows. Returns the logsumexp of each row that needs it."""
         if batch is not self._planned:
             self._plan(batch)
@@ -55,17 +52,17 @@ class PortableSelector:
             drawing.exclude_top_choices(batch, scores, self._coins[step])
         if host.live[host.beams == 0].any():
             self._sample(batch, scores, step)
-        if self._reranker:
-            self._reranker.choose(scores, step, self._steering)
+        if self._pruner:
+            self._pruner.choose(scores, step, self._steering)
         if self._searches:
             scores += rows.sums[:, None]
         for search in self._searches:
             _search(batch, scores, *search)
-        _follow(batch)
+        _log_progress(batch)
         _advance(batch)
         return normalisers
 
-    def _sample(self, batch: Batch, scores: Tensor, step: int) -> None:
+    def _sample(self, batch: DeviceBatch, scores: Tensor, step: int) -> None:
         rows = batch.rows
         top, tokens = scores.max(1)
         if self._uniforms is not None:
@@ -75,12 +72,12 @@ class PortableSelector:
         _record(batch, batch.log.tokens, rows.first_candidate, tokens, found, NO_TOKEN)
 
 
-def _record(batch: Batch, column: Tensor, places: Tensor, values: Tensor, found: Tensor, blank: int = 0) -> None:
+def _record(batch: DeviceBatch, column: Tensor, places: Tensor, values: Tensor, found: Tensor, blank: int = 0) -> None:
     places = torch.where(found, places, len(batch.owners) - 1)
     column.scatter_(0, places.flatten(), torch.where(found, values, blank).flatten().to(column.dtype))
 
 
-def _search(batch: Batch, scores: Tensor, leaders: Tensor, width: int, count: int) -> None:
+def _search(batch: DeviceBatch, scores: Tensor, leaders: Tensor, width: int, count: int) -> None:
     rows, log, leaders = batch.rows, batch.log, leaders[:, None]
     beams = torch.arange(width, device=scores.device)
     live = beams < rows.live[leaders]
@@ -92,43 +89,16 @@ def _search(batch: Batch, scores: Tensor, leaders: Tensor, width: int, count: in
     _record(batch, log.sums, places, sums, found)
 
 
-def _follow(batch: Batch) -> None:
-    """Each candidate's node, its state in the automaton, and whether it ends."""
-    host, rows, log, arena = batch.host, batch.rows, batch.log, batch.arena
-    parents, tokens = batch.owners + log.parents, log.tokens
-    ends = lists(batch, rows.end_ids[parents], rows.end_count[parents], host.end_count.max(), NO_TOKEN)
-    was_free = (forced_tokens(batch) == NO_TOKEN)[parents]
-    final = (ends == tokens[:, None]).any(1) | (tokens == NO_TOKEN) | exhausted_rows(batch)[parents] & was_free
-    ended = final | (rows.generated + 1 >= rows.max_tokens)[parents]
-    nodes, states, found = rows.nodes[parents], rows.scans[parents], rows.found[parents]
-
-    if host.first_child.any():  # a binary search among the children
-        child, count = (each[parents] for each in trie_children(batch))
-        stop, node_tokens = child + count, rows.node_tokens[parents]
-        for bit in reversed(range(int(host.most_children.max()).bit_length())):
-            ahead = child + (1 << bit)
-            exists = ahead < stop
-            child = torch.where(exists & (arena[(node_tokens + ahead).where(exists, 0)] <= tokens), ahead, child)
-        nodes = torch.where(final | ~was_free, nodes, child)
-    if host.next_state.any():
-        table, completes, data = rows.next_state[parents], rows.completes[parents], rows.byte_data[parents]
-        is_scanned = ~final & (table > 0) & ~batch.thinking[parents]
-        spelling = (rows.byte_starts[parents] + tokens).where(is_scanned, 0)
-        start, completed = arena[spelling], torch.zeros_like(found)
-        for byte in lists(batch, data + start, arena[spelling + 1] - start, host.longest_token.max(), -1).unbind(1):
-            states = torch.where(byte >= 0, arena[(table + 256 * states + byte).where(byte >= 0, 0)], states)
-            completed |= arena[completes + states] * (byte >= 0)
-        requires = rows.requires[parents] > 0
-        ended = ended | (completed > 0) & ~requires & (rows.generated >= rows.min_tokens)[parents]
-        found = found | completed * requires
-    log.ended.copy_(ended)
-    log.nodes.copy_(nodes)
-    log.scans.copy_(states)
-    log.found.copy_(found)
-    log.wanted_to_end.copy_(rows.wanted_to_end[parents])
+def _log_progress(batch: DeviceBatch) -> None:
+    log, parents = batch.log, batch.owners + batch.log.parents
+    for column, values in zip(
+        (log.ended, log.nodes, log.scans, log.found), follow(batch, parents, log.tokens), strict=True
+    ):
+        column.copy_(values)
+    log.wanted_to_end.copy_(batch.rows.wanted_to_end[parents])
 
 
-def _advance(batch: Batch) -> None:
+def _advance(batch: DeviceBatch) -> None:
     """Row b of a group becomes the group's b-th candidate that has not ended."""
     host, rows, log = batch.host, batch.rows, batch.log
     going_on = (1 - log.ended).cumsum(0)

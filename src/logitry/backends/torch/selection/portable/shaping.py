@@ -3,38 +3,38 @@
 import torch
 from torch import Tensor
 
-from logitry.backends.controls import NO_TOKEN
 from logitry.backends.protocol import Processing
-from logitry.backends.torch.batch import NOWHERE, Batch
+from logitry.backends.torch.batch import NOWHERE, DeviceBatch
 from logitry.backends.torch.memory import power_of_two
 from logitry.backends.torch.selection.portable.steering import Steering
+from logitry.contract.controls import NO_TOKEN
 
 
-def lists(batch: Batch, starts: Tensor, counts: Tensor, longest: int, fill: int) -> Tensor:
+def lists(batch: DeviceBatch, starts: Tensor, counts: Tensor, longest: int, fill: int) -> Tensor:
     """One list from the arena for each start, padded with `fill`."""
     columns = torch.arange(power_of_two(longest), device=starts.device)
     inside = columns < counts[:, None]
     return torch.where(inside, batch.arena[(starts[:, None] + columns).where(inside, 0)], fill)
 
 
-def trie_children(batch: Batch) -> tuple[Tensor, Tensor]:
+def trie_children(batch: DeviceBatch) -> tuple[Tensor, Tensor]:
     """The first child of each row's node, and how many it has."""
     rows = batch.rows
     first = batch.arena[rows.first_child + rows.nodes]
     return first, batch.arena[rows.first_child + rows.nodes + 1] - first
 
 
-def _node_bits(batch: Batch, masks: Tensor, nodes: Tensor) -> Tensor:
+def _node_bits(batch: DeviceBatch, masks: Tensor, nodes: Tensor) -> Tensor:
     return batch.arena[masks + (nodes >> 5)] >> (nodes & 31) & 1 > 0
 
 
-def exhausted_rows(batch: Batch) -> Tensor:
+def exhausted_rows(batch: DeviceBatch) -> Tensor:
     rows = batch.rows
     by_grammar = (rows.has_grammar > 0) & (batch.guidance[:, -1] > 0)
     return torch.where(rows.first_child > 0, ~_node_bits(batch, rows.node_goes_on, rows.nodes), by_grammar)
 
 
-def forced_tokens(batch: Batch) -> Tensor:
+def forced_tokens(batch: DeviceBatch) -> Tensor:
     """Each row's, or NO_TOKEN."""
     rows = batch.rows
     is_last = (rows.last_token != NO_TOKEN) & (rows.generated + 1 == rows.max_tokens)
@@ -44,7 +44,7 @@ def forced_tokens(batch: Batch) -> Tensor:
 class Shaping:
     """Changes `scores` [rows, padded vocabulary] in place."""
 
-    def __init__(self, batch: Batch, scores: Tensor, step: int, banned: Tensor) -> None:
+    def __init__(self, batch: DeviceBatch, scores: Tensor, step: int, banned: Tensor) -> None:
         self._batch, self._rows, self._host = batch, batch.rows, batch.host
         self._scores, self._step, self._banned = scores, step, banned
         self._spare = scores.shape[1] - 1

@@ -14,9 +14,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from logitry.backends.controls import NO_TOKEN, Dry, RequiredStrings, Sequences
-from logitry.backends.torch.batch import NOWHERE, Batch
+from logitry.backends.torch.batch import NOWHERE, DeviceBatch
 from logitry.backends.torch.memory import Memory
+from logitry.contract.controls import NO_TOKEN, Dry, RequiredStrings, Sequences
 
 PLENTY = 1 << 30
 _RECORDS = "sequence_bias", "favoured", "dry", "banned", "required"
@@ -34,7 +34,7 @@ class Steering:
         self._memory = memory
         self._uploaded: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
 
-    def plan(self, batch: Batch) -> None:
+    def plan(self, batch: DeviceBatch) -> None:
         users: defaultdict[tuple[str, Any], list[int]] = defaultdict(list)
         for row in np.flatnonzero((batch.host.lacks_kernel + batch.host.sequence_count) * batch.host.live).tolist():
             for name in _RECORDS:
@@ -166,7 +166,7 @@ class Steering:
 class _Users:
     """The rows that share a record."""
 
-    def __init__(self, batch: Batch, listed: list[int], memory: Memory) -> None:
+    def __init__(self, batch: DeviceBatch, listed: list[int], memory: Memory) -> None:
         self._batch, self._memory, self.listed = batch, memory, listed
         self._most_own = int(batch.host.generated[listed].max()) + batch.steps
         self._most = int(batch.host.prompt_length[listed].max()) + self._most_own

@@ -1,0 +1,1 @@
+"""Compiling the kernels and tiles for the processor at hand, and keeping the result."""

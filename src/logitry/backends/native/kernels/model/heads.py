@@ -1,0 +1,87 @@
+"""A projected head's way into the queries or the KV cache: its norm, its rotation, and its place."""
+
+from logitry.backends.native.constants import COUNT_TASKS, PAGE_SLOTS
+from logitry.backends.native.kernels.language import LANES, f32, kernel
+from logitry.backends.native.kernels.model.encoding import floats_of, store_values
+from logitry.backends.native.kernels.model.rows import inverse_deviation, row_tasks, task_rows
+from logitry.backends.native.kernels.vectors import load, store
+from logitry.backends.native.memory import Bytes, Floats
+from logitry.backends.native.records.ops import Heads, WholeProjection
+
+_PAGE_BITS = PAGE_SLOTS.bit_length() - 1
+_QUERY, _KEY, _VALUE = range(3)
+
+
+@kernel
+def key_offset(page_bytes: int, key_bytes: int, kv_head: int, slot: int) -> int:
+    """From a store's part of the first KV page to a slot's key. Its value is PAGE_SLOTS keys further."""
+    return (slot >> _PAGE_BITS) * page_bytes + (2 * PAGE_SLOTS * kv_head + (slot & PAGE_SLOTS - 1)) * key_bytes
+
+
+@kernel
+def _kind(heads: Heads, head: int) -> int:
+    if head < heads.query_heads:
+        return _QUERY
+    return _KEY if head < heads.query_heads + heads.kv_heads else _VALUE
+
+
+@kernel
+def head_place(heads: Heads, head: int, row: int) -> tuple[Bytes, int]:
+    """Where a row's head goes, and how many bytes it is there."""
+    kind, members, size = _kind(heads, head), heads.group_heads, heads.query_bytes
+    if kind == _QUERY:
+        return heads.queries + ((head // members * heads.token_capacity + row) * members + head % members) * size, size
+    kv_head, slot = head - heads.query_heads, (heads.batch.tokens + row).slot
+    if heads.slot_map:
+        slot = heads.slot_map[slot]
+    if kind == _VALUE:
+        kv_head, shift = kv_head - heads.kv_heads, PAGE_SLOTS * heads.key_bytes
+    else:
+        shift = 0
+    return heads.cache + (key_offset(heads.page_bytes, heads.key_bytes, kv_head, slot) + shift), heads.key_bytes
+
+
+@kernel
+def _norm_scale(heads: Heads, head: int, values: Floats, count: int) -> float:
+    """Over `count` heads from this one on, or 0 where they have no norm."""
+    if not heads.normed_kinds >> _kind(heads, head) & 1:
+        return f32(0)
+    return inverse_deviation(values, count * heads.head_stride, count * heads.head_width, 0, heads.epsilon)
+
+
+@kernel
+def _store_scaled(heads: Heads, head: int, row: int, values: Floats, norm_scale: float) -> None:
+    kind, size, half = _kind(heads, head), heads.head_stride, heads.head_stride // 2
+    if heads.normed_kinds >> kind & 1:
+        factors = heads.norm_factors + head * size
+        for i in range(0, size, LANES):
+            store(values + i, load(values + i) * norm_scale * load(factors + i))
+    if heads.key_rotations and kind != _VALUE:
+        table = heads.query_rotations if kind == _QUERY else heads.key_rotations
+        rotation = table + (heads.batch.tokens + row).position * size
+        for i in range(0, half, LANES):
+            x, y, cos, sin = load(values + i), load(values + half + i), load(rotation + i), load(rotation + half + i)
+            store(values + i, x * cos - y * sin)
+            store(values + half + i, y * cos + x * sin)
+    encoding = heads.query_encoding if kind == _QUERY else heads.cache_encoding
+    store_values(head_place(heads, head, row)[0], values, size, encoding)
+
+
+@kernel
+def store_head(heads: Heads, head: int, row: int, values: Floats) -> None:
+    _store_scaled(heads, head, row, values, _norm_scale(heads, head, values, 1))
+
+
+@kernel
+def store_whole_projection(projection: WholeProjection, task: int, thread: int) -> int:
+    if task == COUNT_TASKS:
+        return row_tasks(projection.row_count)
+    heads, (first_row, end_row) = projection.heads, task_rows(projection.row_count, task)
+    for row in range(first_row, end_row):
+        first, count, values = 0, heads.query_heads, floats_of(projection.source, row)
+        while first < projection.head_count:
+            scale = _norm_scale(heads, first, values + first * heads.head_stride, count)
+            for head in range(first, first + count):
+                _store_scaled(heads, head, row, values + head * heads.head_stride, scale)
+            first, count = first + count, heads.kv_heads
+    return 0

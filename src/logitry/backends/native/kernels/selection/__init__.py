@@ -1,0 +1,1 @@
+"""The kernels that go from logits to the next step's rows."""

@@ -1,0 +1,153 @@
+"""Attention: a matmul whose epilogue normalises, rotates and stores each head, the kernel, and the output matmul."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from logitry.backends.native.constants import (
+    BFLOAT16,
+    BLOCK_INT8,
+    ENCODED_BYTES,
+    FLOAT32,
+    KEYS_AHEAD,
+    PANEL,
+    SPLIT,
+    SPLIT_SCORES,
+    TO_HEADS,
+    padded,
+)
+from logitry.backends.native.memory import allocate
+from logitry.backends.native.model.kv_cache import key_bytes
+from logitry.backends.native.model.packing import Matrix
+from logitry.backends.native.model.plan import Inputs, StackPlan
+from logitry.backends.native.records import ops
+from logitry.models.files.weights import norm_factors, read_floats
+from logitry.models.spec import Attention, Linear, RelativeBias, Rope
+
+_PARTIAL_FLOATS = 1 << 24  # a step whose splits would leave more is not divided by split
+
+
+def add(plan: StackPlan, op: Attention, inputs: Inputs, target: ops.Rows) -> None:
+    heads, columns, encoding = _heads(plan, op), _places(op, op.heads, None), plan.input_encoding(op.output)
+    is_padded = heads.head_stride > op.head_width
+    closes_gaps = is_padded and encoding == BLOCK_INT8  # blocks of weights cannot be spread out to match
+    mixed = plan.rows("mixed", op.heads * heads.head_stride, FLOAT32 if closes_gaps else encoding)
+    _project(plan, op, inputs, heads)
+    plan.mark_stored(op.store)
+    attention = ops.AttentionRecord(
+        step=plan.step,
+        set_count=plan.set_count,
+        heads=heads,
+        tiles=plan.library.tiles(plan.library.formats["bfloat16" if heads.query_encoding == BFLOAT16 else "float32"]),
+        sliding_window=op.sliding_window,
+        scale=op.scale,
+        softcap=op.softcap,
+        sinks=read_floats(plan.weights, op.sinks) if op.sinks else None,
+        over_source=op.over_source,
+        partials=plan.shared("partials", lambda: allocate(_PARTIAL_FLOATS, np.float32)),
+        capacity=_PARTIAL_FLOATS,
+        target=plan.rows("ungated", mixed.width) if op.gated else mixed,
+    )
+    if op.relative_bias:
+        table = _bias_table(plan, op.relative_bias) / np.float32(op.scale)
+        attention.set(
+            relative_bias=plan.shared((op.relative_bias, op.scale), lambda: table), bias_reach=table.shape[1] // 2
+        )
+    plan.reserve_scratch(_scratch_bytes(plan, op))
+    plan.phases += [("attend", attention), ("fold_splits", attention)]
+    if op.gated:
+        _gate(plan, op, inputs, attention.target, mixed)
+    output = Matrix.of(op.output)
+    if closes_gaps:
+        gap = np.setdiff1d(np.arange(heads.head_stride), columns)[0]  # which holds a zero
+        taken = np.pad(columns, (0, output.inputs - len(columns)), constant_values=gap).astype(np.int32)
+        mixed = plan.normalise(None, mixed, plan.rows("joined", len(columns), encoding)).set(columns=taken).target
+    elif is_padded:
+        output = replace(output, inputs=mixed.width, columns=columns)
+    plan.multiply(output, mixed, target=target)
+
+
+def matrix_of_heads(op: Attention, linears: list[Linear], rotated: int = 0) -> Matrix:
+    """With a unit for each padded head. The first `rotated` Linears are laid out for the rope."""
+    parts, stride, outputs = [], padded(op.head_width), 0
+    for index, linear in enumerate(linears):
+        count = linear.outputs // op.head_width
+        parts.append((linear, outputs + _places(op, count, op.rope if index < rotated else None)))
+        outputs += count * stride
+    return Matrix(parts, outputs, padded(linears[0].inputs), stride // PANEL)
+
+
+def _bias_table(plan: StackPlan, bias: RelativeBias) -> np.ndarray:
+    buckets = np.pad(bias.buckets, PANEL, mode="edge")
+    return np.ascontiguousarray(read_floats(plan.weights, bias.weight)[buckets].T)
+
+
+def _gate(plan: StackPlan, op: Attention, inputs: Inputs, source: ops.Rows, target: ops.Rows) -> None:
+    gates = plan.rows("gates", target.width)
+    plan.multiply(matrix_of_heads(op, op.gates), inputs, target=gates)
+    plan.phases.append(("gate_rows", ops.Gating(row_count=plan.row_count, source=source, gates=gates, target=target)))
+
+
+def _project(plan: StackPlan, op: Attention, source: Inputs, heads: ops.Heads) -> None:
+    pieces = len(op.queries)
+    matrix = matrix_of_heads(op, [linear for linear in (*op.queries, op.key, op.value) if linear], rotated=pieces + 1)
+    count, factors, normed_kinds = matrix.outputs // heads.head_stride, np.zeros(matrix.outputs, np.float32), 0
+    norms = op.query_norm, op.key_norm, op.value_norm
+    rows = [places for _, places in matrix.parts]
+    for kind, (norm, places) in enumerate(zip(norms, [np.concatenate(rows[:pieces]), *rows[pieces:]], strict=False)):
+        if norm:
+            factors[places] = np.resize(norm_factors(plan.weights, norm, op.head_width), len(places))
+            normed_kinds |= 1 << kind
+            heads.set(normed_kinds=normed_kinds, norm_factors=factors, epsilon=norm.epsilon)
+    if op.norm_across_heads:
+        whole = plan.rows("whole projection", matrix.outputs)
+        plan.multiply(matrix, source, target=whole)
+        record = ops.WholeProjection(row_count=plan.row_count, source=whole, heads=heads, head_count=count)
+        plan.phases.append(("store_whole_projection", record))
+    else:
+        plan.multiply(matrix, source, epilogue=TO_HEADS, heads=heads)
+
+
+def _heads(plan: StackPlan, op: Attention) -> ops.Heads:
+    stride, encoding, capacity = padded(op.head_width), plan.unquantised_format.input_encoding, plan.most_tokens
+    query_bytes = stride // PANEL * ENCODED_BYTES[encoding]
+    size = capacity * op.heads * query_bytes
+    heads = ops.Heads(
+        batch=plan.batch,
+        query_heads=op.heads,
+        kv_heads=op.kv_heads,
+        group_heads=op.heads // op.kv_heads,
+        head_width=op.head_width,
+        head_stride=stride,
+        queries=plan.shared(("queries", size), lambda: allocate(size, np.uint8)),
+        token_capacity=capacity,
+        query_bytes=query_bytes,
+        query_encoding=encoding,
+        **plan.kv_cache.stores[op.store]._asdict(),
+        key_bytes=key_bytes(op, plan.settings.encoding),
+        cache_encoding=plan.settings.encoding,
+    )
+    if op.rope:
+        plan.rotations.supply(heads, op.rope)
+    return heads
+
+
+def _places(op: Attention, heads: int, rope: Rope | None) -> np.ndarray:
+    """Where each value of these heads lies once they are padded.
+
+    A rotation pairs a padded head's halves, so each half starts with one side of the rope's pairs.
+    """
+    stride, half = padded(op.head_width), op.head_width // 2
+    pairs = len(rope.frequencies) if rope else half
+    lower, upper = np.arange(half), stride // 2 + np.arange(op.head_width - half)
+    within = np.concatenate([lower[:pairs], upper[:pairs], lower[pairs:], upper[pairs:]])
+    if op.head_width % 2 and not rope:
+        within = np.arange(op.head_width)
+    return (stride * np.arange(heads)[:, None] + within).ravel()
+
+
+def _scratch_bytes(plan: StackPlan, op: Attention) -> int:
+    """As `attend` divides it: a panel, then two partials and the scores of each query, then keys' addresses."""
+    tokens, stride = plan.settings.set_tokens, padded(op.head_width)
+    floats = PANEL * max(stride, SPLIT) + tokens * op.heads // op.kv_heads * (2 * (stride + PANEL) + SPLIT_SCORES)
+    return 4 * floats + 8 * (tokens * SPLIT + 2 * KEYS_AHEAD)

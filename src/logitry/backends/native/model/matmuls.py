@@ -1,0 +1,105 @@
+"""The model's matmuls. Their weights lie in one buffer, in the order in which a step reads them."""
+
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import groupby, pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from logitry.backends.native.compiler.library import Library
+from logitry.backends.native.constants import PANEL
+from logitry.backends.native.formats import WeightFormat
+from logitry.backends.native.memory import allocate
+from logitry.backends.native.model.packing import Matrix
+from logitry.backends.native.records.ops import Matmul, Operand, Rows
+from logitry.models.files.weights import Weights
+
+_CHUNK_BYTES = 26_000  # also how far ahead the weights are prefetched
+_SLAB_BYTES = 1 << 19  # packed at a time, so that the temporary arrays stay in the cache
+_MOST_LOADERS = 8
+
+
+class _Planned(NamedTuple):
+    matmul: Matmul
+    matrices: Sequence[Matrix]
+    formats: list[WeightFormat]  # of each panel
+    starts: np.ndarray  # of each panel in a matrix, and its end
+
+
+class _Slab(NamedTuple):
+    matrix: Matrix
+    format: WeightFormat
+    rows: slice
+    packed: np.ndarray
+    scales: np.ndarray
+
+
+class Matmuls:
+    def __init__(self, weights: Weights, library: Library, threads: int) -> None:
+        self._weights, self._library, self._threads = weights, library, threads
+        self._planned: list[_Planned] = []
+
+    def add(
+        self, matrices: Sequence[Matrix], formats: list[WeightFormat], inputs: Callable[[int], Rows], padding: float
+    ) -> Matmul:
+        """A matmul with matrices of one shape, which `load` will pack. Its padded outputs come out as `padding`."""
+        depth, unit_panels = matrices[0].inputs // PANEL, matrices[0].unit_panels
+        distinct = list(dict.fromkeys(formats))
+        starts = depth * np.cumsum([0, *(each.square_bytes for each in formats)])
+        bias = np.stack([matrix.bias(self._weights, padding) for matrix in matrices])
+        matmul = Matmul(
+            operands=Operand.array_of([self._operand(each, depth, inputs(each.input_encoding)) for each in distinct]),
+            matrix_bytes=int(starts[-1]),
+            depth=depth,
+            units=len(formats) // unit_panels,
+            unit_panels=unit_panels,
+            bias=bias if bias.any() else None,
+        )
+        if len(distinct) > 1:
+            matmul.set(panel_operands=np.array(list(map(distinct.index, formats)), np.uint8), panel_starts=starts)
+        self._planned.append(_Planned(matmul, matrices, formats, starts))
+        return matmul
+
+    def load(self) -> None:
+        ends = np.cumsum([len(planned.matrices) * planned.starts[-1] for planned in self._planned])
+        buffers = np.split(allocate(int(ends[-1]), np.uint8), ends[:-1])
+        slabs: list[_Slab] = []
+        for planned, buffer in zip(self._planned, buffers, strict=True):
+            scales = np.stack([matrix.scales() for matrix in planned.matrices])
+            is_scaled = any(each.is_rotated for each in planned.formats) or (scales != 1).any()
+            planned.matmul.set(weights=buffer, scales=scales if is_scaled else None)
+            slabs += _slabs(planned, buffer.reshape(len(scales), -1), scales)
+        for planned, following in pairwise([*self._planned, self._planned[0]]):
+            home_panels = following.matmul.units // self._threads * following.matmul.unit_panels
+            planned.matmul.set(next_weights=following.matmul.weights, next_home_bytes=following.starts[home_panels])
+        self._planned = []
+        with ThreadPoolExecutor(min(self._threads, _MOST_LOADERS)) as pool:
+            list(pool.map(self._fill, slabs))
+
+    def _operand(self, weight_format: WeightFormat, depth: int, source: Rows) -> Operand:
+        assert source.encoding == weight_format.input_encoding
+        group_bytes = weight_format.group_squares * weight_format.square_bytes
+        groups = depth // weight_format.group_squares
+        chunks = -(-groups // max(round(_CHUNK_BYTES / group_bytes), 1))
+        return Operand(
+            inputs=source.data,
+            stride=source.stride,
+            encoded_bytes=source.panel_bytes,
+            tiles=self._library.tiles(weight_format),
+            square_bytes=weight_format.square_bytes,
+            chunk_depth=-(-groups // chunks) * weight_format.group_squares,
+        )
+
+    def _fill(self, slab: _Slab) -> None:
+        slab.scales[:] *= slab.matrix.pack(self._weights, slab.format, slab.rows, slab.packed)
+
+
+def _slabs(planned: _Planned, packed: np.ndarray, scales: np.ndarray) -> Iterator[_Slab]:
+    for weight_format, run in groupby(range(len(planned.formats)), planned.formats.__getitem__):
+        panels, step = list(run), -(-_SLAB_BYTES // (planned.matmul.depth * weight_format.square_bytes))
+        for matrix, buffer, factors in zip(planned.matrices, packed, scales, strict=True):
+            for first in panels[::step]:
+                end = min(first + step, panels[-1] + 1)
+                rows, into = slice(first * PANEL, end * PANEL), buffer[planned.starts[first] : planned.starts[end]]
+                yield _Slab(matrix, weight_format, rows, into, factors[rows])

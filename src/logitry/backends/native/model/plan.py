@@ -1,0 +1,168 @@
+"""A stack's phases while the blocks add them, with the buffers that they share."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from logitry.backends.native.compiler.library import Library
+from logitry.backends.native.constants import ADDED, CACHE_LINE, ENCODED_BYTES, FLOAT32, PANEL, TASK_ROWS, padded
+from logitry.backends.native.formats import BlockFormat, WeightFormat
+from logitry.backends.native.memory import allocate
+from logitry.backends.native.model.kv_cache import KvCache
+from logitry.backends.native.model.matmuls import Matmuls
+from logitry.backends.native.model.packing import Matrix
+from logitry.backends.native.model.rotations import Rotations
+from logitry.backends.native.records.batch import Batch
+from logitry.backends.native.records.ops import LookupRecord, Matmul, Normalisation, Rows, StepContext
+from logitry.backends.native.settings import NativeSettings
+from logitry.backends.native.workers import Phase
+from logitry.models.files.weights import FLOAT_TYPES, Weights, norm_factors, read_floats
+from logitry.models.spec import Embedding, Linear, Logits, Norm, Stack, Tensor
+
+Inputs = Callable[[int], Rows]  # an op's input in a given encoding, for which the first call adds a phase
+_COPIED_ROWS = 1024
+_WIDENED = "Q8_0"  # the format of the block types that have none of their own
+
+
+class StackPlan:
+    def __init__(
+        self, stack: Stack, weights: Weights, settings: NativeSettings, library: Library, batch: Batch
+    ) -> None:
+        self.stack, self.weights, self.settings, self.library, self.batch = stack, weights, settings, library, batch
+        self.unquantised_format = library.formats[settings.dtype]
+        self.phases: list[Phase] = []
+        self.row_count, self.set_count = batch.field("token_count"), batch.field("set_count")
+        self.step = StepContext(
+            batch=batch, threads=settings.threads, lightly_prefetched_rows=library.target.lightly_prefetched_rows
+        )
+        self.most_tokens = settings.most_tokens(stack)
+        self.kv_cache = KvCache(stack, settings.capacity, settings.max_model_len, settings.encoding, self.most_tokens)
+        self._last_store = max(stack.stores(settings.max_model_len))  # they are numbered in the blocks' order
+        self.rotations = Rotations()
+        self._matmuls = Matmuls(weights, library, settings.threads)
+        self._shared: dict[Any, Any] = {}
+        self._scratch_bytes = 0
+        self.stream = self.rows("stream", stack.width)
+
+    def shared(self, key: Any, make: Callable[[], Any]) -> Any:
+        """One thing for all the blocks that ask under the same key."""
+        if key not in self._shared:
+            self._shared[key] = make()
+        return self._shared[key]
+
+    def rows(self, name: str, width: int, encoding: int = FLOAT32, per_token: int = 1) -> Rows:
+        # An odd number of cache lines each, so that a tile's rows do not compete for the same sets.
+        stride = (-(-padded(width) // PANEL * ENCODED_BYTES[encoding] // CACHE_LINE) | 1) * CACHE_LINE
+        shape = (self.most_tokens * per_token, stride)
+        return rows_in(self.shared((name, encoding, shape), lambda: allocate(shape, np.uint8)), width, encoding)
+
+    def reserve_scratch(self, size: int) -> None:
+        self._scratch_bytes = max(self._scratch_bytes, padded(size))
+
+    def mark_stored(self, store: int) -> None:
+        """Once the last store has been written, later phases skip the tokens that need no logits."""
+        if store == self._last_store and isinstance(self.stack.output, Logits):
+            self.row_count, self.set_count = self.batch.field("output_count"), self.batch.field("output_set_count")
+
+    def mark_embedded(self) -> None:
+        self._embedded_at = len(self.phases)
+
+    def embedded(self, encoding: int) -> Rows:
+        """A copy of the stream as it was at `mark_embedded`."""
+
+        def copy() -> Rows:
+            record = self.normalise(None, self.stream, self.rows("embedded", self.stack.width, encoding))
+            self.phases.insert(self._embedded_at, self.phases.pop())
+            return record.target
+
+        return self.shared(("embedded", encoding), copy)
+
+    def look_up(self, embedding: Embedding, target: Rows, first_column: int = 0) -> LookupRecord:
+        if isinstance(self.format_of(embedding.table), BlockFormat) and first_column % PANEL == 0:
+            packed = self.shared((Matmul, embedding.table), lambda: self._packed_table(embedding.table))
+            lookup = self.look_up_in(None, 0, embedding.scale, target)
+            return lookup.set(matmul=packed, first_square=first_column // PANEL)
+        table = self.shared(embedding.table, lambda: self._table(embedding.table))
+        return self.look_up_in(table.ravel()[first_column:], table.shape[1], embedding.scale, target)
+
+    def look_up_in(self, table: np.ndarray | None, table_width: int, scale: float, target: Rows) -> LookupRecord:
+        lookup = LookupRecord(
+            step=self.step, row_count=self.row_count, table=table, table_width=table_width, target=target
+        )
+        self.phases.append(("look_up", lookup.set(encoding=self.settings.encoding, scale=scale)))
+        return lookup
+
+    def normalise(self, norm: Norm | None, source: Rows, target: Rows) -> Normalisation:
+        """With no norm, this only changes the encoding."""
+        record = Normalisation(step=self.step, row_count=self.row_count, source=source, target=target)
+        if norm:
+            bias = read_floats(self.weights, norm.bias) if norm.bias else np.zeros(source.width, np.float32)
+            factors = norm_factors(self.weights, norm, source.width)
+            record.set(factors=_padded(factors), bias=_padded(bias), centred=norm.centred, epsilon=norm.epsilon)
+        self.phases.append(("normalise", record))
+        return record
+
+    def format_of(self, tensor: Tensor) -> WeightFormat:
+        """Blocks stay as they are stored. Floats follow the options, but bfloat16 would round an F16 file."""
+        stored, formats, chosen = self.weights.stored_type(tensor), self.library.formats, self.settings.weight_format
+        if stored is None or (stored in FLOAT_TYPES and (stored, chosen) != ("F16", "bfloat16")):
+            return formats[chosen]
+        return formats.get(stored, formats[_WIDENED])
+
+    def input_encoding(self, linear: Linear) -> int:
+        """In which to write rows that this Linear alone will read."""
+        return self.format_of(linear.weight).input_encoding
+
+    def matmul(
+        self,
+        matrices: Sequence[Matrix],
+        source: Rows | Inputs,
+        weight_format: WeightFormat | None = None,
+        padding: float = 0,
+    ) -> Matmul:
+        """With a plain epilogue and no target yet. It is not among the phases."""
+        formats = [weight_format] * (matrices[0].outputs // PANEL) if weight_format else self._formats(matrices[0])
+        self.reserve_scratch(4 * TASK_ROWS * matrices[0].unit_panels * PANEL)
+        matmul = self._matmuls.add(matrices, formats, source if callable(source) else lambda _: source, padding)
+        return matmul.set(step=self.step, row_count=self.row_count, most_rows=self.most_tokens)
+
+    def multiply(self, matrix: Matrix, source: Rows | Inputs, **epilogue: Any) -> None:
+        self.phases.append(("multiply", self.matmul([matrix], source).set(**epilogue)))
+
+    def load(self) -> None:
+        self._matmuls.load()
+        scratch = allocate(self.settings.threads * self._scratch_bytes, np.uint8)
+        self.step.set(scratch=scratch, scratch_bytes=self._scratch_bytes)
+
+    def _packed_table(self, tensor: Tensor) -> Matmul:
+        """Packed apart from the step's weights, which are prefetched one after another."""
+        apart, matrix = Matmuls(self.weights, self.library, self.settings.threads), Matrix.of(Linear(tensor))
+        packed = apart.add([matrix], self._formats(matrix), lambda encoding: self.rows("unused", 1, encoding), 0)
+        apart.load()
+        return packed
+
+    def _formats(self, matrix: Matrix) -> list[WeightFormat]:
+        return matrix.formats(self.format_of, self.library.formats[_WIDENED])
+
+    def _table(self, tensor: Tensor) -> np.ndarray:
+        entries, width = tensor.shape
+        table = allocate((entries + 1, padded(width)), self.unquantised_format.dtype)  # a lookup reads whole panels
+        for start in range(0, entries, _COPIED_ROWS):
+            rows = slice(start, min(start + _COPIED_ROWS, entries))
+            table[rows, :width] = self.weights.read(tensor.rows(rows.start, rows.stop))
+        return table
+
+
+def rows_in(array: np.ndarray, width: int, encoding: int = FLOAT32) -> Rows:
+    return Rows(
+        data=array, stride=array.strides[0], width=width, encoding=encoding, panel_bytes=ENCODED_BYTES[encoding]
+    )
+
+
+def adding_to(rows: Rows, rescale: float = 1.0) -> Rows:
+    return rows.copy().set(encoding=ADDED, rescale=rescale)
+
+
+def _padded(vector: np.ndarray) -> np.ndarray:
+    return np.pad(vector, (0, -len(vector) % PANEL))

@@ -1,0 +1,102 @@
+"""A stack as a program: the same phases serve every step."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from logitry.backends.native.compiler.library import Library
+from logitry.backends.native.constants import FLOAT32, PANEL
+from logitry.backends.native.memory import allocate
+from logitry.backends.native.model.blocks import add_block
+from logitry.backends.native.model.outputs import Head, add_into_cache
+from logitry.backends.native.model.plan import StackPlan, adding_to
+from logitry.backends.native.records.batch import Batch, Choice, QuerySet, TableRecord, TokenRecord
+from logitry.backends.native.records.ops import LookupRecord
+from logitry.backends.native.records.states import States
+from logitry.backends.native.settings import NativeSettings
+from logitry.backends.native.workers import Program
+from logitry.backends.protocol import Changes
+from logitry.models.files.weights import Weights, read_floats
+from logitry.models.spec import Logits, Sinusoids, Stack
+
+
+class NativeStack:
+    def __init__(
+        self,
+        stack: Stack,
+        weights: Weights,
+        settings: NativeSettings,
+        library: Library,
+        table: TableRecord,
+        states: States,
+        later: Mapping[str, "NativeStack"],
+    ) -> None:
+        """`later` are the stacks that run after it, whose embeddings it may share and whose caches it may fill."""
+        self._stack, tokens = stack, settings.most_tokens(stack)
+        self.batch = Batch(
+            table=table,
+            states=states if stack.deltas else States(),
+            set_tokens=settings.set_tokens,
+            tokens=TokenRecord.array(tokens),
+            query_sets=QuerySet.array(tokens),
+            choices=Choice.array(tokens),
+            first_choice=allocate(tokens + 1, np.int64),
+        )
+        plan = StackPlan(stack, weights, settings, library, self.batch)
+        self._kv_cache, self._rotations = plan.kv_cache, plan.rotations
+        self.batch.set(rows_of_slots=plan.kv_cache.slot_maps.get("step"))
+        self._embed = self._add_inputs(plan, later)
+        for block in stack.blocks:
+            rescale = float(read_floats(weights, block.rescale)[0]) if block.rescale else 1.0
+            add_block(plan, block, adding_to(plan.stream, rescale))
+        if isinstance(stack.output, Logits):
+            self.head = Head(plan, stack.output)
+        else:
+            reader = later[stack.output.stack]
+            add_into_cache(plan, stack.output, reader._stack, reader._kv_cache)
+        plan.load()
+        if _embeds_by_head(plan):
+            self._embed.set(matmul=self.head.matmul)
+        self.program = Program(library, [("gather", self.batch), *plan.phases])
+
+    def update(self, changes: Changes) -> None:
+        """No step may be running."""
+        stack, groups = self._stack, changes.groups
+        if len(groups):
+            lengths = (
+                groups["source_length"] if stack.inputs.of_source else groups["prompt_length"] + groups["own_stride"]
+            )
+            self._rotations.cover(int(lengths.max()))
+        if changes.sliding and "sliding" in self._kv_cache.slot_maps:
+            self._kv_cache.slot_maps["sliding"][changes.sliding.slots] = changes.sliding.sliding_slots
+        if stack.name in changes.spans:
+            spans = changes.spans[stack.name].copy()
+            spans["group"] = groups["first_row"][spans["group"]]
+            self.batch.set(spans=spans, span_count=len(spans))
+
+    def _add_inputs(self, plan: StackPlan, later: Mapping[str, "NativeStack"]) -> LookupRecord:
+        """Returns the phase that looks up the tokens."""
+        inputs = plan.stack.inputs
+        if shared := [other._embed for other in later.values() if other._stack.inputs.embedding == inputs.embedding]:
+            embed = shared[0].copy().set(step=plan.step, row_count=plan.row_count, target=plan.stream)
+            plan.phases.append(("look_up", embed))
+        elif _embeds_by_head(plan):
+            embed = plan.look_up_in(None, 0, inputs.embedding.scale, plan.stream)
+        else:
+            embed = plan.look_up(inputs.embedding, plan.stream)
+        if isinstance(inputs.positions, Sinusoids):
+            padding = (0, 0), (0, -plan.stack.width % PANEL)
+            table = np.pad(inputs.positions.table(plan.settings.max_length), padding)
+            plan.look_up_in(table, table.shape[1], 1.0, adding_to(plan.stream)).set(by_position=True, encoding=FLOAT32)
+        elif inputs.positions:
+            plan.look_up(inputs.positions, adding_to(plan.stream)).set(by_position=True)
+        if inputs.norm:
+            plan.normalise(inputs.norm, plan.stream, plan.stream)
+        plan.mark_embedded()
+        return embed
+
+
+def _embeds_by_head(plan: StackPlan) -> bool:
+    """Whether the embeddings are read from the packed head, and so are held once."""
+    table, output = plan.stack.inputs.embedding.table, plan.stack.output
+    return isinstance(output, Logits) and output.head.weight == table and not plan.format_of(table).is_rotated

@@ -1,0 +1,58 @@
+"""A mixture of experts. The pairs of a row and an expert are sorted by expert, so that each expert is read once."""
+
+import torch
+from torch import Tensor
+
+from logitry.backends.torch.model.blocks.mlp import MlpOp, widening
+from logitry.backends.torch.model.blocks.stream import Stream
+from logitry.backends.torch.model.loader import Loader
+from logitry.backends.torch.model.operands import DeviceMatrix
+from logitry.models import spec
+
+
+class ExpertsOp:
+    def __init__(self, op: spec.Experts, loader: Loader) -> None:
+        self._op, self._operations = op, loader.operations
+        self._router = loader.matrix(op.router)
+        self._router_norm = loader.norm(op.router_norm) if op.router_norm else None
+        self._expert_scales = loader.floats(op.expert_scales) if op.expert_scales else None
+        self._choice_bias = loader.floats(op.choice_bias) if op.choice_bias else 0
+        self._shared = (
+            (MlpOp(op.shared, loader), loader.matrix(op.shared_gate)) if op.shared and op.shared_gate else None
+        )
+        self._widen = self._by_expert(loader.matrix(*(linear for mlp in op.experts for linear in widening(mlp))))
+        self._down = self._by_expert(loader.matrix(*(mlp.down for mlp in op.experts)))
+
+    def __call__(self, x: Tensor, stream: Stream) -> Tensor:
+        op, operations, total = self._op, self._operations, len(self._op.experts)
+        chosen, weights = self._route(stream.read(self._router_norm) if self._router_norm else x)
+        # Padding chooses an expert past the last, so that it makes the step read none.
+        experts, order = chosen.masked_fill(stream.step.inputs.idle[:, None], total).flatten().sort(stable=True)
+        groups = operations.Groups(experts, total)
+        wide = groups.matmul(x.index_select(0, order // op.chosen), self._widen)
+        inner = operations.activate(wide, op.experts[0].activation, gated=bool(op.experts[0].gate))
+        outputs = groups.matmul(inner, self._down)
+        by_row = torch.empty_like(outputs).index_copy_(0, order, outputs).unflatten(0, chosen.shape)
+        update = (by_row * weights[:, :, None]).sum(1).to(x.dtype)
+        if self._shared:
+            shared, gate = self._shared
+            update += shared(x, stream) * gate(x).sigmoid()
+        return update
+
+    def _route(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """Each row's experts and their weights, [rows, chosen]."""
+        op, logits = self._op, self._router(x).float()
+        if op.by_sigmoid:
+            chosen = (logits.sigmoid() + self._choice_bias).topk(op.chosen).indices
+            weights = logits.gather(1, chosen).sigmoid()
+            weights = weights / (weights.sum(1, keepdim=True) + 1e-6) if op.renormalised else weights
+        else:
+            best, chosen = logits.topk(op.chosen)
+            weights = best.softmax(1) if op.renormalised else logits.softmax(1).gather(1, chosen)
+        weights = weights if op.scale == 1 else weights * op.scale
+        return chosen, weights if self._expert_scales is None else weights * self._expert_scales[chosen]
+
+    def _by_expert(self, joined: DeviceMatrix) -> DeviceMatrix:
+        return DeviceMatrix._make(
+            None if part is None else part.unflatten(0, (len(self._op.experts), -1)) for part in joined
+        )

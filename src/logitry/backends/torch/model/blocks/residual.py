@@ -1,0 +1,54 @@
+"""A block: one op, and the norms around it."""
+
+from collections.abc import Callable
+from typing import Any
+
+from torch import Tensor
+
+from logitry.backends.torch.model.blocks.attention import AttentionOp
+from logitry.backends.torch.model.blocks.experts import ExpertsOp
+from logitry.backends.torch.model.blocks.gated_delta import GatedDeltaOp
+from logitry.backends.torch.model.blocks.mlp import MlpOp
+from logitry.backends.torch.model.blocks.per_layer_input import PerLayerInputOp
+from logitry.backends.torch.model.blocks.short_convolution import ShortConvolutionOp
+from logitry.backends.torch.model.blocks.stream import Stream
+from logitry.backends.torch.model.loader import Loader
+from logitry.models import spec
+
+
+class TorchBlock:
+    def __init__(self, block: spec.Block, loader: Loader) -> None:
+        self._op, self._operations = OPS[type(block.op)](block.op, loader), loader.operations
+        self._before = loader.norm(block.before) if block.before else None
+        self._after = loader.norm(block.after) if block.after else None
+        self._keeps_norm = block.keeps_norm
+        self._rescale = loader.floats(block.rescale)[0] if block.rescale else None
+
+    def __call__(self, stream: Stream) -> None:
+        stream.add(self.update(stream))
+        if self._rescale is not None:
+            stream.rescale(self._rescale)
+
+    def update(self, stream: Stream) -> Tensor:
+        update = self._op(stream.read(self._before, keep=self._keeps_norm), stream)
+        return self._operations.norm(update, self._after) if self._after else update
+
+
+class ParallelOp:
+    def __init__(self, op: spec.Parallel, loader: Loader) -> None:
+        self._branches = [TorchBlock(branch, loader) for branch in op.branches]
+
+    def __call__(self, x: Tensor, stream: Stream) -> Tensor:
+        first, *others = (branch.update(stream) for branch in self._branches)
+        return sum(others, first)
+
+
+OPS: dict[type, Callable[[Any, Loader], Callable[[Tensor, Stream], Tensor]]] = {
+    spec.Attention: AttentionOp,
+    spec.Experts: ExpertsOp,
+    spec.GatedDelta: GatedDeltaOp,
+    spec.Mlp: MlpOp,
+    spec.Parallel: ParallelOp,
+    spec.PerLayerInput: PerLayerInputOp,
+    spec.ShortConvolution: ShortConvolutionOp,
+}

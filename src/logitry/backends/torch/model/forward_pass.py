@@ -1,0 +1,61 @@
+"""What the backend asks of a stack, and what it gives one for a forward pass."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, Protocol, TypeVar
+
+from torch import Tensor
+
+from logitry.backends.torch.model.kv_cache import KvStores
+from logitry.backends.torch.model.operands import DeltaStore, HeadLayout, Runs, Scoring
+from logitry.backends.torch.model.queries import QueryInputs
+
+Result = TypeVar("Result")
+
+
+class Recurrence(NamedTuple):
+    recent_slots: Callable[[int], Tensor]  # [queries, count]: up to each query's own, and -1 before position 0
+    stores: dict[int, DeltaStore]
+    runs: list[Runs]  # in their order
+
+
+_NONE = Recurrence(lambda count: Tensor(), {}, [])
+
+
+class ForwardPass:
+    def __init__(
+        self,
+        stack: str,
+        inputs: QueryInputs,
+        caches: Mapping[str, KvStores],
+        attentions: dict[HeadLayout, Any],
+        recurrence: Recurrence = _NONE,
+    ) -> None:
+        self.inputs, self.caches, self.recurrence = inputs, caches, recurrence
+        self.stores = caches[stack].for_pass(inputs.slots)  # each with the places to which the queries write
+        self._slot_maps, self._attentions = caches[stack].slot_maps, attentions
+        self._attend: dict[tuple[HeadLayout, bool], Callable[..., Tensor]] = {}
+        self._shared: dict[Callable[[QueryInputs], Any], Any] = {}
+
+    def attend(self, layout: HeadLayout, queries: Tensor, store: int, scoring: Scoring) -> Tensor:
+        """From [queries, heads, key_width] to [queries, heads, value_width]."""
+        if (key := (layout, store in self._slot_maps)) not in self._attend:
+            self._attend[key] = self._attentions[layout].at(self.inputs.positions, self._slot_maps.get(store))
+        return self._attend[key](queries, self.stores[store][0], scoring)
+
+    def once(self, compute: Callable[[QueryInputs], Result]) -> Result:
+        """What several layers need, and the first computes."""
+        if compute not in self._shared:
+            self._shared[compute] = compute(self.inputs)
+        return self._shared[compute]
+
+
+class LoadedStack(Protocol):
+    width: int
+    layouts: set[HeadLayout]
+    stores: dict[int, HeadLayout]  # of the layer that writes each
+
+    def __call__(self, step: ForwardPass) -> Tensor:
+        """The stream after the last norm, [queries, width]."""
+
+    def logits(self, hidden: Tensor) -> Tensor:
+        """[rows, padded vocabulary], with -inf in the padding. For the decoder."""

@@ -1,0 +1,82 @@
+"""The KV cache: how many slots each kind has, and each layer's part of it."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from logitry.backends.capacity import SlidingCapacity, divide_slots
+from logitry.backends.protocol import ModelSetup, SlotMap
+from logitry.backends.torch.devices import free_bytes, has_own_memory
+from logitry.backends.torch.memory import Memory, padded_vocabulary, repeat_last
+from logitry.backends.torch.model.operands import HeadLayout, KvStore
+from logitry.contract.errors import InvalidRequest
+from logitry.contract.options import EngineOptions
+from logitry.models import spec
+
+_BYTES_PER_LOGIT = 32  # a step's few copies of its logits, once in the graphs' pool and once outside
+_BYTES_PER_BUCKET = 32 << 20  # the driver's part of two graphs, and their share of the activations in the pool
+
+
+class KvStores:
+    """One stack's. A lasting store has one slot more than the engine knows, for idle queries to write to."""
+
+    def __init__(
+        self,
+        layouts: Mapping[int, HeadLayout],
+        declared: Mapping[int, spec.Store],
+        slots: int,
+        sliding: SlidingCapacity | None,
+        memory: Memory,
+        dtype: torch.dtype,
+    ) -> None:
+        self._layouts, self._memory, self._dtype = layouts, memory, dtype
+        self._kinds = {number: declared[number].kind for number in layouts}
+        counts = {"full": slots + 1, "sliding": sliding.slots + 2 if sliding else 0}
+        try:
+            self.stores = self._allocate({it: counts[kind] for it, kind in self._kinds.items() if kind in counts})
+        except RuntimeError:
+            size = sum(counts.get(kind, 0) * declared[it].numbers for it, kind in self._kinds.items()) * dtype.itemsize
+            message = f"kv_cache_tokens ({slots}) needs {size / 2**30:.1f} GiB, more than {memory.device} has"
+            raise InvalidRequest(message, "kv_cache_tokens") from None
+        self.slot_maps: dict[int, Tensor] = {}  # of the sliding stores, which share one
+        if numbers := [number for number, kind in self._kinds.items() if kind == "sliding"]:
+            self._slot_map = torch.from_numpy(np.zeros(slots + 1, np.int64)).to(memory.device)
+            self._slot_map[slots] = counts["sliding"] - 1
+            self.slot_maps = dict.fromkeys(numbers, self._slot_map)
+            for part in (part for number in numbers for part in self.stores[number]):
+                part[0] = 0
+
+    def update(self, changed: SlotMap | None) -> None:
+        if self.slot_maps and changed and len(changed.slots):
+            self._slot_map.index_copy_(0, *self._memory.upload(np.stack(list(map(repeat_last, changed)))).long())
+
+    def for_pass(self, slots: Tensor) -> dict[int, tuple[KvStore, Tensor]]:
+        """Each store, and the places in it of the queries that have these slots."""
+        stores, places = self.stores, {"full": slots}
+        if self.slot_maps:
+            places["sliding"] = self._slot_map[slots]
+        if brief := [number for number, kind in self._kinds.items() if kind == "step"]:
+            stores = stores | self._allocate(dict.fromkeys(brief, len(slots)))
+            places["step"] = torch.arange(len(slots), device=slots.device)
+        return {number: (stores[number], places[kind]) for number, kind in self._kinds.items()}
+
+    def _allocate(self, counts: dict[int, int]) -> dict[int, KvStore]:
+        layouts = [(count, self._layouts[number]) for number, count in counts.items()]
+        shapes = [(count, it.kv_heads, width) for count, it in layouts for width in (it.key_width, it.value_width)]
+        sizes = [count * heads * width for count, heads, width in shapes]
+        flat = torch.empty(sum(sizes), dtype=self._dtype, device=self._memory.device).split(sizes)
+        parts = [part.view(shape) for part, shape in zip(flat, shapes, strict=True)]
+        return dict(zip(counts, map(KvStore, parts[::2], parts[1::2]), strict=True))
+
+
+def choose_slots(
+    setup: ModelSetup, options: EngineOptions, device: torch.device, dtype: torch.dtype, buckets: int
+) -> tuple[int, SlidingCapacity | None]:
+    sizes = setup.model.cache_sizes(setup.max_model_len)
+    free = free_bytes(device) * (0.9 if has_own_memory(device) else 0.5)
+    logits = options.max_num_seqs * padded_vocabulary(setup.model.vocab_size)
+    working = min(logits * _BYTES_PER_LOGIT + buckets * _BYTES_PER_BUCKET, free / 2)
+    affordable = int(free - working) // ((sizes.full + sizes.sliding) * dtype.itemsize)
+    return divide_slots(sizes, affordable, options.max_num_seqs * setup.max_model_len, options)

@@ -1,0 +1,23 @@
+"""What a cached prefix is filed under: everything that its KV depends on, and who may see it."""
+
+from typing import NamedTuple
+
+from logitry.engine.request import Request
+
+
+class CacheScope(NamedTuple):
+    """Requests reuse each other's work only if their scopes are equal."""
+
+    tenant: str
+    salt: str
+
+
+class PrefixKey(NamedTuple):
+    """The root of a prompt's chain of segments. Each segment adds its own tokens."""
+
+    scope: CacheScope
+    source: bytes  # the encoder's input
+
+    @classmethod
+    def of(cls, request: Request) -> "PrefixKey":
+        return cls(CacheScope(request.tenant, request.params.cache_salt or ""), request.source.tobytes())

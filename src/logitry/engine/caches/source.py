@@ -1,0 +1,22 @@
+"""The keys and values of a request's source, which another stack computes, into slots of the source's own."""
+
+from logitry.engine.caches.cache import Cache
+from logitry.engine.caches.slots import Prefix, SlotStore
+from logitry.engine.group import Group, Job, Span
+
+
+class SourceCache(Cache):
+    def __init__(self, stack: str, store: SlotStore) -> None:
+        self._stack, self._store = stack, store
+
+    def start(self, job: Job, prompt: Prefix) -> None:
+        if prompt.source is None:
+            self._store.add_source(prompt, job.request.source)
+
+    def route(self, group: Group, prompt_part: slice, spans: list[Span]) -> list[Span]:
+        source = group.job.prompt.source if group.job.prompt else None
+        if source is None or source.is_computed:
+            return spans
+        source.is_computed = True
+        # Every token of a source sees every other, so it goes whole, whatever the step's budget.
+        return [Span(group, 0, 0, len(group.request.source), stack=self._stack), *spans]
