@@ -218,8 +218,10 @@ def test_an_encoder_decoder_opens_on_its_source_and_target(page):
     with serving("google-t5/t5-small", "--load-format", "dummy") as server:
         visit(page, server)
         expect(page.get_by_label("Source")).to_have_value(re.compile("translate"))
-        run(page)
+        open_groups(page)
+        run(page, allowed_token_ids=644, max_tokens=2)
         expect(page.get_by_role("heading", name="Target")).to_be_visible()
+        assert page.locator("#outputs .token:not(.unspoken)").all_text_contents() == [" Das", " Das"]
 
 
 def test_copy_works_without_the_clipboard_api(page, server):

@@ -64,7 +64,9 @@ export class Output {
   #markUnspoken() {
     let place = 0;
     for (const span of this.#body.children) {
-      const piece = span.textContent;
+      // Some tokenizers drop a token's space, at the start of a text or before a mark.
+      const dropsSpace = place < this.text.length && this.text[place] !== " ";
+      const piece = dropsSpace ? span.textContent.replace(/^ /, "") : span.textContent;
       if (this.text.startsWith(piece, place)) place += piece.length;
       else if (place < this.text.length && piece.startsWith(this.text.slice(place))) place = this.text.length;
       else span.classList.add("unspoken");
