@@ -24,6 +24,14 @@ def run(llm, prompt="Hello", **fields):
     return llm.generate(prompt, SamplingParams(**{"max_tokens": 40, **fields}))[0].outputs
 
 
+def test_a_line_break_that_ends_json_is_no_part_of_the_text(micro_llm):
+    [line_break] = micro_llm.tokenize("\n")
+    params = SamplingParams(guided_json={"type": "integer", "minimum": 1}, logit_bias={line_break: 100})
+    [output] = micro_llm.generate("Hello", params)[0].outputs
+    assert line_break in output.token_ids and output.text.isdigit()
+    assert "".join(delta.text for delta in micro_llm.stream("Hello", params)) == output.text
+
+
 @pytest.mark.parametrize(
     ("field", "sources", "check"),
     [

@@ -67,6 +67,8 @@ class Output:
         self._text, self._thought = bytearray(), bytearray()
         self._stage = request.reasoning.start if request.reasoning else ANSWERING
         self._first_of_answer = request.forced_opening  # of the tokens
+        # The model may end its JSON with a line break, which is no part of the text.
+        self._is_one_line = request.params.guided_json is not None and request.params.guided_whitespace_pattern is None
         self._stop_state = self._scanned = 0
         self._unshown: list[range] = []  # among the scanned bytes: special tokens that only a stop string sees
         self._sent_tokens = self._sent_bytes = self._sent_thought = 0
@@ -100,6 +102,8 @@ class Output:
                 self._answer(piece, token, may_stop)
 
     def _answer(self, piece: bytes, token: int, may_stop: bool) -> None:
+        if self._is_one_line:
+            piece = piece.rstrip(b"\n")
         self._text += piece
         if (stops := self._request.stops) is None:
             return
