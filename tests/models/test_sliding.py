@@ -5,7 +5,7 @@ from unittest.mock import patch
 
 import pytest
 
-from logitry import LLM, SamplingParams
+from logitry import LLM, InvalidRequest, SamplingParams
 from logitry.backends.capacity import SlidingCapacity
 from logitry.cli import main
 from logitry.models.spec import Store
@@ -33,13 +33,15 @@ def params(max_tokens, **fields):
 
 
 def conversation(llm):
-    """A long prompt, its next turn, and then more rows than fit."""
+    """A long prompt, its next turn, more rows than fit, and candidates that branch long before they end."""
     [first] = llm.generate(text(1100), params(70))
     [second] = llm.generate(text(1100) + first.outputs[0].token_ids + text(5, 1), params(3))
     searches = [params(70, beam_width=3, n=3), params(70, n=2, temperature=1, seed=0), params(70, beam_width=2)]
     rest = llm.generate([text(1100), text(60, 2), text(40, 3)], searches)
     outputs = [output for result in (first, second, *rest) for output in result.outputs]
     logprobs = [entry[token].logprob for it in outputs for token, entry in zip(it.token_ids, it.logprobs, strict=True)]
+    [ranked] = llm.rank([text(30, 4)], ["a b " * 20 + "c d " * 50, "a b " * 20 + "e f " * 50, "a b " * 60])
+    logprobs += [candidate.score for candidate in ranked]
     return [output.token_ids for output in outputs], logprobs, second.num_cached_tokens
 
 
@@ -56,8 +58,17 @@ def test_forgetting_changes_nothing_and_the_next_turn_resumes(folder, options):
         llm = lying_llm(folder, **OPTIONS, **options)
     with llm:
         found, stats = conversation(llm), llm.stats()
-    assert found == (tokens, pytest.approx(logprobs, abs=0 if "native" in options.values() else 1e-4, rel=0), cached)
+    assert found == (tokens, pytest.approx(logprobs, abs=0 if "native" in options.values() else 1e-3, rel=0), cached)
     assert cached == 1168 and stats["preemptions_total"] and stats["tokens_proposed_total"]
+
+
+def test_a_search_that_the_sliding_layers_cannot_hold_is_refused(folder):
+    with patch("logitry.backends.capacity.SlidingCapacity", lambda *_: SlidingCapacity(WINDOW, 520, CHUNK)):
+        llm = LLM(folder, **OPTIONS)
+    with llm:
+        with pytest.raises(InvalidRequest, match=r"beam_width \(8\).* sliding layers.* at most 45$"):
+            llm.generate(text(100), params(46, beam_width=8))
+        assert len(llm.generate(text(100), params(45, beam_width=8))[0].outputs[0].token_ids) == 45
 
 
 def test_a_draft_model_may_slide(folder):

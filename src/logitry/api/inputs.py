@@ -127,7 +127,7 @@ class Inputs:
         if wanted > in_cache:
             cause = f"can never fit the KV cache: kv_cache_tokens is {self._num_slots}"
             if held + wanted * width <= self._num_slots:
-                cause = f"can never fit the sliding layers' cache, unless kv_cache_tokens is set: {in_cache} can"
+                cause = f"can never fit the sliding layers' cache, where max_tokens may be at most {in_cache}"
             if width > 1 and held + wanted <= self._num_slots:
                 raise InvalidRequest(f"{asked} times beam_width ({width}) {cause}", "beam_width")
             raise ContextOverflow(f"{asked} {cause}", param)

@@ -112,7 +112,7 @@ class Engine:
             )
             requests, self._cancelled = self._cancelled, []
         if self.most_cached_tokens is not None:
-            driver.scheduler.caches.store.most_idle = self.most_cached_tokens
+            driver.scheduler.caches.allocator.most_idle = self.most_cached_tokens
         self._take_arrivals(driver)
         if requests:
             with self._changed:

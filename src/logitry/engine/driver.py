@@ -78,7 +78,7 @@ class Driver:
                 break
         self._commit()
         for group in self._active:
-            group.settle(self.scheduler.caches.store)
+            group.settle(self.scheduler.caches.allocator)
 
     def cancel(self, jobs: list[Job]) -> None:
         self.scheduler.cancel(jobs)
@@ -193,7 +193,7 @@ class Driver:
             except Exception as error:
                 self._blame(group.job, error)
         if done := [group for group in groups if group.done]:
-            self.scheduler.sweep(done)
+            self.scheduler.free(done)
             self._forget_released()
             if self._speculator:
                 self._speculator.finish(done)

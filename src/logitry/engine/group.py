@@ -13,7 +13,7 @@ from logitry.constraints.protocol import Matcher
 from logitry.contract.errors import LogitryError
 from logitry.contract.outputs import FinishReason
 from logitry.engine.caches.prefix_key import PrefixKey
-from logitry.engine.caches.slots import Ints, Prefix, SlotStore, ints
+from logitry.engine.caches.slots import Ints, Prefix, SlotAllocator, ints
 from logitry.engine.request import Listener, Request
 from logitry.models.spec import DECODER
 
@@ -160,11 +160,11 @@ class Group(ABC):
         """How many slots `reserve` would take."""
 
     @abstractmethod
-    def reserve(self, steps: int, store: SlotStore) -> None:
+    def reserve(self, steps: int, allocator: SlotAllocator) -> None:
         """Take the slots for `steps` steps. After a preemption, that includes those of the tokens so far."""
 
     @abstractmethod
-    def release(self, store: SlotStore) -> None:
+    def release(self, allocator: SlotAllocator) -> None:
         """Give up every slot, keeping the tokens."""
 
     @abstractmethod
@@ -187,7 +187,7 @@ class Group(ABC):
     def cut_short(self, reason: FinishReason, message: str | None = None) -> None:
         """Finish now, with what it has."""
 
-    def settle(self, store: SlotStore) -> None:  # noqa: B027
+    def settle(self, allocator: SlotAllocator) -> None:  # noqa: B027
         """Called after each window at whose end the group is selecting."""
 
     def _finish(self) -> None:

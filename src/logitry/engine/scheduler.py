@@ -44,7 +44,7 @@ class Scheduler:
         self._unready: dict[Group, None] = {}  # the running groups that still lack some KV
         self._turns = Turns()
         self._may_admit = False  # since the waiting groups were last refused
-        self._claimants: dict[Call, None] = {}  # those for which the next window preempts
+        self._preempting: dict[Call, None] = {}  # those for which the next window preempts
         self._parked: dict[Job, None] = {}  # those that hold a prompt which no running group reads
         self._small = capacity.slots // _SMALL_SHARE
         self._options = options
@@ -56,7 +56,7 @@ class Scheduler:
 
     @property
     def wants_new_window(self) -> bool:
-        return bool(self._claimants)
+        return bool(self._preempting)
 
     @property
     def room_to_speculate(self) -> int:
@@ -68,8 +68,8 @@ class Scheduler:
         call.waiting.extend(group for group in job.groups if not group.done)
         self._turns.note(call)
         self._may_admit = True
-        if call.waiting and self.rows >= self._options.max_num_seqs and call not in self._claimants:
-            self._claim(call)
+        if call.waiting and self.rows >= self._options.max_num_seqs and call not in self._preempting:
+            self._ask_for_room(call)
 
     def plan(self) -> Plan:
         """The first step of a window."""
@@ -77,7 +77,7 @@ class Scheduler:
         steps = self._options.num_scheduler_steps
         short = [group for group in self.running if group.reach < group.generated + steps and group.may_reach_further]
         self._may_admit = self._reserve_one_step(short)
-        self._serve_claimants()
+        self._make_room()
         plan = self._new_plan(steps, opens_window=True)
         plan.groups += [group for group in short if group.is_ready]
         self._fill(plan)
@@ -92,7 +92,7 @@ class Scheduler:
 
     def extend(self, group: Group, steps: int) -> bool:
         """Give a group the slots for these steps, if they are free."""
-        if has_room := self.caches.spare([group], steps) >= 0:
+        if has_room := self.caches.room_left([group], steps) >= 0:
             self.caches.reserve(group, steps)
             self.caches.note(self._metrics)
         return has_room
@@ -102,7 +102,7 @@ class Scheduler:
         self.caches.rewind(group)
         group.is_ready, self._unready[group] = False, None
 
-    def sweep(self, done: list[Group]) -> None:
+    def free(self, done: list[Group]) -> None:
         for group in done:
             self._release(group)
         for group in done:
@@ -137,7 +137,7 @@ class Scheduler:
             if plan.budget <= 0 and call.waiting[0].job.prompt is None:
                 break
             if not self._start_job(call, plan):
-                self._claim(call)
+                self._ask_for_room(call)
                 refusals += 1
                 self._may_admit = refusals < _MOST_REFUSALS and self._turns.next(refusals) is not None
         self._lengthen(plan)
@@ -173,9 +173,9 @@ class Scheduler:
             self._turns.end_turn(call)
         return has_started
 
-    def _claim(self, call: Call) -> None:
+    def _ask_for_room(self, call: Call) -> None:
         if self._victim_for(call) is not None:
-            self._claimants[call] = None
+            self._preempting[call] = None
 
     def _victim_for(self, call: Call) -> Group | Job | None:
         """What would be given up so that the call's next group can start."""
@@ -186,9 +186,9 @@ class Scheduler:
         is_small = group.lacking + group.slots_needed(1) <= self._small
         return self._turns.victim_for(call) if is_small else None
 
-    def _serve_claimants(self) -> None:
-        claimants, self._claimants = self._claimants, {}
-        for call in claimants:
+    def _make_room(self) -> None:
+        calls, self._preempting = self._preempting, {}
+        for call in calls:
             job = call.waiting[0].job if call.waiting else None
             while call.waiting and call.waiting[0].job is job:
                 if not self._admit(call.waiting[0]):
@@ -200,7 +200,7 @@ class Scheduler:
         """False if that took a preemption."""
         had_room = True
         for group in groups:
-            while group in self.running and self.caches.spare([group], 1) < 0:
+            while group in self.running and self.caches.room_left([group], 1) < 0:
                 had_room = False
                 self._preempt(next(iter(self._parked), None) or self._turns.victim())
             if group in self.running and group.reach == group.generated:
@@ -244,7 +244,7 @@ class Scheduler:
         # Some room to grow into, or the newcomer would be preempted at once.
         if not caches.admits(group, prompt, rows * self._options.num_scheduler_steps if self.running else 0):
             if job.prompt is None:
-                caches.store.release(prompt)
+                caches.allocator.release(prompt)
             return False
         found_source = len(prompt.source_slots)
         if job.prompt is None:
@@ -297,8 +297,8 @@ class Scheduler:
         """Give the plan's ready groups the slots for the rest of the window, or else shorten that."""
         groups, caches = [group for group in plan.groups if group.is_ready], self.caches
         ahead = _WINDOWS_AHEAD * self._options.num_scheduler_steps
-        is_plentiful = caches.spare(groups, ahead) > 0.5
-        while not is_plentiful and plan.steps > 1 and caches.spare(groups, plan.steps) < 0:
+        is_plentiful = caches.room_left(groups, ahead) > 0.5
+        while not is_plentiful and plan.steps > 1 and caches.room_left(groups, plan.steps) < 0:
             plan.steps //= 2
         for group in groups:
             caches.reserve(group, ahead if is_plentiful and not group.request.controls.beams else plan.steps)

@@ -27,7 +27,7 @@ class Cache:
     def start(self, job: Job, prompt: Prefix) -> None:
         """Take what the prompt needs beyond what was found."""
 
-    def spare(self, groups: Sequence[Group], steps: int) -> float:
+    def room_left(self, groups: Sequence[Group], steps: int) -> float:
         """The share of it that would be left if these running groups reserved so many steps. Below 0, they cannot."""
         return math.inf
 

@@ -10,7 +10,7 @@ from logitry.engine.caches.cache import Cache
 from logitry.engine.caches.full import FullCache
 from logitry.engine.caches.recurrent import RecurrentCache
 from logitry.engine.caches.sliding import SlidingCache
-from logitry.engine.caches.slots import Prefix, SlotStore
+from logitry.engine.caches.slots import Prefix, SlotAllocator
 from logitry.engine.caches.source import SourceCache
 from logitry.engine.group import Group, Job, Span
 from logitry.engine.metrics import Metrics
@@ -18,25 +18,25 @@ from logitry.engine.metrics import Metrics
 
 class CacheManager(Cache):
     def __init__(self, capacity: Capacity, cache_prefixes: bool) -> None:
-        self.store = store = SlotStore(capacity.slots, cache_prefixes)
+        self.allocator = allocator = SlotAllocator(capacity.slots, cache_prefixes)
         self._capacity = capacity
-        self._caches: list[Cache] = [FullCache(store)]  # first, since the others follow its slots
+        self._caches: list[Cache] = [FullCache(allocator)]  # first, since the others follow its slots
         if capacity.sliding:
-            self._caches.append(SlidingCache(capacity.sliding, store))
+            self._caches.append(SlidingCache(capacity.sliding, allocator))
         if capacity.states:
-            self._caches.append(RecurrentCache(capacity.states, store, cache_prefixes))
+            self._caches.append(RecurrentCache(capacity.states, allocator, cache_prefixes))
         if capacity.source_stack:
-            self._caches.append(SourceCache(capacity.source_stack, store))
+            self._caches.append(SourceCache(capacity.source_stack, allocator))
 
     def find(self, job: Job, reusable: np.ndarray) -> Prefix:
         """The longest cached prefix from which every cache can resume. Either `start` it, or release it."""
         if self._capacity.rows_can_branch:
-            found = self.store.find(reusable, job.key)
+            found = self.allocator.find(reusable, job.key)
         else:  # each row runs the last token itself, and a sequence is cached to its very end
-            found = self.store.find(reusable[:-1], job.key)
-            self.store.find_remainder(found, reusable[:-1])
+            found = self.allocator.find(reusable[:-1], job.key)
+            self.allocator.find_remainder(found, reusable[:-1])
         if found.segments and (resumable := self.resumable(job, found)) is not True:
-            self.store.shorten(found, int(np.flatnonzero(resumable).max(initial=-1)) + 1)
+            self.allocator.shorten(found, int(np.flatnonzero(resumable).max(initial=-1)) + 1)
         return found
 
     def resumable(self, job: Job, found: Prefix) -> np.ndarray | bool:
@@ -53,8 +53,8 @@ class CacheManager(Cache):
         for cache in reversed(self._caches):  # while the prefix is still as it was found
             cache.start(job, prompt)
 
-    def spare(self, groups: Sequence[Group], steps: int) -> float:
-        return min([cache.spare(groups, steps) for cache in self._caches])
+    def room_left(self, groups: Sequence[Group], steps: int) -> float:
+        return min([cache.room_left(groups, steps) for cache in self._caches])
 
     def reserve(self, group: Group, steps: int) -> None:
         for cache in self._caches:

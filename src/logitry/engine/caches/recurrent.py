@@ -17,7 +17,7 @@ import numpy as np
 
 from logitry.backends.protocol import StateIds
 from logitry.engine.caches.cache import Cache
-from logitry.engine.caches.slots import SEGMENT_TOKENS, Prefix, SlotStore
+from logitry.engine.caches.slots import SEGMENT_TOKENS, Prefix, SlotAllocator
 from logitry.engine.group import Group, Job, Span
 from logitry.engine.metrics import Metrics
 
@@ -35,8 +35,8 @@ class _PromptState:
 
 
 class RecurrentCache(Cache):
-    def __init__(self, size: int, store: SlotStore, cache_prefixes: bool) -> None:
-        self._size, self._store = size, store
+    def __init__(self, size: int, allocator: SlotAllocator, cache_prefixes: bool) -> None:
+        self._size, self._allocator = size, allocator
         self._most_snapshots = int(_SNAPSHOT_SHARE * size) if cache_prefixes else 0
         self._free = list(reversed(range(size)))  # a stack, so those that cost no memory yet go last
         self._snapshots: OrderedDict[Hashable, int] = OrderedDict()  # by segment, in order of eviction
@@ -61,7 +61,7 @@ class RecurrentCache(Cache):
         marks = {prompt.computed, prompt.fork, *before_end} if self._most_snapshots else ()
         state = self._snapshots.pop(prompt.segments[-1]) if prompt.segments else self._take()
         self._prompts[job] = _PromptState(state, sorted(at for at in marks if at > 0 and not at % SEGMENT_TOKENS))
-        self._store.adopt_remainder(prompt)
+        self._allocator.adopt_remainder(prompt)
 
     def reserve(self, group: Group, steps: int) -> None:
         if group not in self._groups:
@@ -114,7 +114,7 @@ class RecurrentCache(Cache):
         if job.answered is None or not self._most_snapshots:
             self._free.append(state)
             return
-        self._store.publish_remainder(prompt, job.answered)
+        self._allocator.publish_remainder(prompt, job.answered)
         self._keep(prompt.segments[-1], state)
 
     def note(self, metrics: Metrics) -> None:

@@ -16,7 +16,7 @@ import numpy as np
 from logitry.backends.capacity import REWRITTEN_TOKENS, SWEEP_GROWTH, SlidingCapacity
 from logitry.backends.protocol import SlotMap
 from logitry.engine.caches.cache import Cache
-from logitry.engine.caches.slots import SEGMENT_TOKENS, Ints, Prefix, SlotStore
+from logitry.engine.caches.slots import SEGMENT_TOKENS, Ints, Prefix, SlotAllocator
 from logitry.engine.group import Group, Job, Span
 
 _LEFT_FREE = 16  # a sweep drops the oldest snapshots until one part in so many is free, so that sweeps stay rare
@@ -24,10 +24,10 @@ _NONE = np.zeros(0, np.int32)
 
 
 class SlidingCache(Cache):
-    def __init__(self, capacity: SlidingCapacity, store: SlotStore) -> None:
-        self._capacity, self._kept, self._store = capacity, capacity.kept, store
-        store.on_evict, store.on_switch = self._drop_snapshots, self._move
-        self._map = np.zeros(store.size, np.int32)  # by slot; 0 for none
+    def __init__(self, capacity: SlidingCapacity, allocator: SlotAllocator) -> None:
+        self._capacity, self._kept, self._allocator = capacity, capacity.kept, allocator
+        allocator.on_evict, allocator.on_switch = self._drop_snapshots, self._move
+        self._map = np.zeros(allocator.size, np.int32)  # by slot; 0 for none
         # By sliding slot:
         self._owners = np.zeros(capacity.slots + 1, np.int32)  # its slot, unless it is free
         self._stamps = np.zeros(capacity.slots + 1, np.int64)  # when it last joined a snapshot; 0 if it is in none
@@ -55,7 +55,7 @@ class SlidingCache(Cache):
         self._prompts[job] = self._prompt_claim(job)
         self._claimed += self._prompts[job]
 
-    def spare(self, groups: Sequence[Group], steps: int) -> float:
+    def room_left(self, groups: Sequence[Group], steps: int) -> float:
         slots = sum(group.slots_needed(steps) for group in groups)
         claim = sum(self._claim(group, steps) - self._groups[group] for group in groups)
         return self._left(slots, claim) / self._capacity.slots
@@ -79,8 +79,8 @@ class SlidingCache(Cache):
         return spans
 
     def changes(self, groups: Sequence[Group], spans: Sequence[Span], proposed: Mapping[Group, int]) -> dict[str, Any]:
-        if ready := [group for group in groups if group.is_ready]:
-            self._provide(np.concatenate([group.own_slots(group.tokens_run(0), group.reach) for group in ready], None))
+        if ahead := [group.own_slots(group.tokens_run(0), group.reach) for group in groups if group.is_ready]:
+            self._provide(np.concatenate(ahead, axis=None))
         slots = np.unique(np.concatenate([_NONE, *self._changed]))
         self._planned, self._changed = [], []
         return {"sliding": SlotMap(slots, self._map[slots])}
@@ -101,9 +101,9 @@ class SlidingCache(Cache):
         return min(group.slots_held + group.slots_needed(steps), group.width * (windows * self._kept + ahead))
 
     def _left(self, slots: int, claim: int) -> int:
-        """With so many more of each. Neither the claims nor the slots in use can be exceeded, so the lower counts."""
+        """With so many more of each. The need exceeds neither the claims nor the slots in use, so the lower counts."""
         capacity = self._capacity
-        return max(capacity.slots - self._store.used - slots, capacity.claimable - self._claimed - claim)
+        return max(capacity.slots - self._allocator.used - slots, capacity.claimable - self._claimed - claim)
 
     def _snapshot(self, prompt: Prefix, end: int, margin: int = 0) -> None:
         """So that a prompt can resume at `end`, or up to `margin` before."""
@@ -142,7 +142,8 @@ class SlidingCache(Cache):
 
     def _sweep(self, wanted: int) -> None:
         size, stays = self._capacity.slots, np.zeros(self._touched + 1, bool)
-        stays[0] = stays[self._map[np.concatenate([_NONE, *self._planned, *self._visible()], None)]] = True
+        needed = np.concatenate([_NONE, *self._planned, *self._visible()], axis=None)
+        stays[0] = stays[self._map[needed]] = True
         cached = np.flatnonzero(~stays & (self._stamps[: len(stays)] > 0))
         if (excess := int(stays[1:].sum()) + len(cached) + wanted + size // _LEFT_FREE - size) > 0:
             cached = cached[self._stamps[cached].argsort(kind="stable")][excess:]

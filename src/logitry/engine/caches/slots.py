@@ -46,7 +46,7 @@ class Prefix:
         return self.source.slots if self.source else ints()
 
 
-class SlotStore:
+class SlotAllocator:
     """What is given back may be taken for the next step, so the backend must be told of its leaving by then."""
 
     def __init__(self, size: int, cache_prefixes: bool) -> None:

@@ -1,17 +1,17 @@
 """The keys and values of a request's source, which another stack computes, into slots of the source's own."""
 
 from logitry.engine.caches.cache import Cache
-from logitry.engine.caches.slots import Prefix, SlotStore
+from logitry.engine.caches.slots import Prefix, SlotAllocator
 from logitry.engine.group import Group, Job, Span
 
 
 class SourceCache(Cache):
-    def __init__(self, stack: str, store: SlotStore) -> None:
-        self._stack, self._store = stack, store
+    def __init__(self, stack: str, allocator: SlotAllocator) -> None:
+        self._stack, self._allocator = stack, allocator
 
     def start(self, job: Job, prompt: Prefix) -> None:
         if prompt.source is None:
-            self._store.add_source(prompt, job.request.source)
+            self._allocator.add_source(prompt, job.request.source)
 
     def route(self, group: Group, prompt_part: slice, spans: list[Span]) -> list[Span]:
         source = group.job.prompt.source if group.job.prompt else None

@@ -9,7 +9,7 @@ from logitry.constraints.protocol import Matcher
 from logitry.contract.arrays import has_bits
 from logitry.contract.controls import NO_TOKEN
 from logitry.contract.outputs import FinishReason, TokenLogprobs
-from logitry.engine.caches.slots import SlotStore, ints
+from logitry.engine.caches.slots import SlotAllocator, ints
 from logitry.engine.group import Group, Job, RowArrays, StepResult
 from logitry.engine.output import Output, Stop, is_end_token, no_token_message, stop_at_end, token_logprobs
 from logitry.engine.tasks.hypotheses import Hypothesis, Pool, Trail, best_first
@@ -45,20 +45,20 @@ class BeamSearch(Group):
         restored = sum(run - shared for _, _, shared in self._tree()) if self._slots.shape[1] < run else 0
         return restored + self.width * max(self.tokens_run(steps) - max(self._slots.shape[1], run), 0)
 
-    def reserve(self, steps: int, store: SlotStore) -> None:
+    def reserve(self, steps: int, allocator: SlotAllocator) -> None:
         run = self.tokens_run(0)
         if self._slots.shape[1] < run:
             self._slots = np.zeros((self.width, run), np.int32)
             for beam, neighbour, shared in self._tree():
                 self._slots[beam, :shared] = self._slots[neighbour, :shared]
-                self._slots[beam, shared:] = self._take(run - shared, store)
+                self._slots[beam, shared:] = self._take(run - shared, allocator)
                 if shared < run:
                     self.missing.append((beam, shared, run))
         if needed := self.slots_needed(steps):
-            self._slots = np.hstack([self._slots, self._take(needed, store).reshape(self.width, -1)])
+            self._slots = np.hstack([self._slots, self._take(needed, allocator).reshape(self.width, -1)])
 
-    def _take(self, count: int, store: SlotStore) -> np.ndarray:
-        self._held += (taken := store.take(count))
+    def _take(self, count: int, allocator: SlotAllocator) -> np.ndarray:
+        self._held += (taken := allocator.take(count))
         return np.array(taken, np.int32)
 
     def _tree(self) -> list[tuple[int, int, int]]:
@@ -69,16 +69,16 @@ class BeamSearch(Group):
         shared = np.c_[ordered[1:, :-1] != ordered[:-1, :-1], np.ones(len(order) - 1, bool)].argmax(axis=1)
         return list(zip(order.tolist(), np.roll(order, 1).tolist(), [0, *shared.tolist()], strict=True))
 
-    def release(self, store: SlotStore) -> None:
-        store.give(self._held)
+    def release(self, allocator: SlotAllocator) -> None:
+        allocator.give(self._held)
         self._slots, self._held = self._slots[:, :0], ints()
         self.missing.clear()
 
-    def settle(self, store: SlotStore) -> None:
+    def settle(self, allocator: SlotAllocator) -> None:
         self._slots, self.reach = self._slots[:, : self.tokens_run(0)], self.generated
         held = np.array(self._held, np.int32)
         alive = np.isin(held, self._slots[: self.live])
-        store.give(ints(held[~alive]))
+        allocator.give(ints(held[~alive]))
         self._held = ints(held[alive])
 
     def lay_out(self, start: int, stop: int, arrays: RowArrays) -> None:

@@ -8,7 +8,7 @@ from logitry.backends.protocol import Progress
 from logitry.constraints.protocol import Matcher
 from logitry.contract.controls import NO_TOKEN
 from logitry.contract.outputs import FinishReason
-from logitry.engine.caches.slots import SlotStore, ints
+from logitry.engine.caches.slots import SlotAllocator, ints
 from logitry.engine.group import Group, Job, RowArrays, StepResult
 from logitry.engine.output import Output, is_end_token, no_token_message, token_logprobs
 
@@ -44,23 +44,23 @@ class Sample(Group):
     def slots_needed(self, steps: int) -> int:
         return max(self.tokens_run(steps) - len(self._slots), 0)
 
-    def reserve(self, steps: int, store: SlotStore) -> None:
+    def reserve(self, steps: int, allocator: SlotAllocator) -> None:
         if self._computed < self.generated - 1:
             self.missing.append((0, self._computed, self.generated - 1))
             self._computed = self.generated - 1
         if needed := self.slots_needed(steps):
-            self._slots += store.take(needed)
+            self._slots += allocator.take(needed)
 
-    def release(self, store: SlotStore) -> None:
+    def release(self, allocator: SlotAllocator) -> None:
         prompt = self.job.prompt
         if self.done and self._computed and not self.missing and prompt is not None and len(self.job.groups) == 1:
             # The next turn of a conversation starts with this prompt and this answer.
             prompt.slots += self._slots
             prompt.computed += self._computed
-            store.publish(prompt, tokens := np.concatenate([self.request.prompt, self.tokens], dtype=np.int32))
+            allocator.publish(prompt, tokens := np.concatenate([self.request.prompt, self.tokens], dtype=np.int32))
             self.job.answered = tokens if self._ended else None
         else:
-            store.give(self._slots)
+            allocator.give(self._slots)
         self._slots, self._computed = ints(), 0
         self.missing.clear()
 

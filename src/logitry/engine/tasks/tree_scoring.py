@@ -7,7 +7,7 @@ import numpy as np
 from logitry.backends.protocol import Progress
 from logitry.constraints.protocol import Matcher
 from logitry.contract.outputs import FinishReason
-from logitry.engine.caches.slots import SlotStore, ints
+from logitry.engine.caches.slots import SlotAllocator, ints
 from logitry.engine.group import Group, Job, RowArrays, StepResult
 from logitry.engine.tasks.token_tree import TreePart
 
@@ -45,18 +45,18 @@ class TreeScoring(Group):
     def slots_needed(self, steps: int) -> int:
         return self._size if self._slots is None else 0
 
-    def reserve(self, steps: int, store: SlotStore) -> None:
+    def reserve(self, steps: int, allocator: SlotAllocator) -> None:
         if self._slots is not None:
             return
-        self._held, self._slots = store.take(self._size), np.zeros_like(self._part.tokens)
+        self._held, self._slots = allocator.take(self._size), np.zeros_like(self._part.tokens)
         fresh = iter(self._held)
         for row, start, stop in self._spans:
             shared = max(start, 0)
             self._slots[row, :stop] = [*self._slots[row - 1, :shared], *itertools.islice(fresh, stop - shared)]
         self.missing.extend(self._spans)
 
-    def release(self, store: SlotStore) -> None:
-        store.give(self._held)
+    def release(self, allocator: SlotAllocator) -> None:
+        allocator.give(self._held)
         self._slots, self._held = None, ints()
         self.missing.clear()
 

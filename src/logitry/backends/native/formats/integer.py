@@ -87,10 +87,10 @@ class IntegerFormat(WeightFormat):
     @abstractmethod
     def example_fields(self) -> Fields: ...
 
-    def scale(self, block: "Block") -> Any:
+    def scale(self, block: "WeightBlock") -> Any:
         return None
 
-    def minimum(self, block: "Block") -> Any:
+    def minimum(self, block: "WeightBlock") -> Any:
         """Only for blocks of 32."""
         return None
 
@@ -134,7 +134,7 @@ class IntegerFormat(WeightFormat):
     def read(self, e: Emitter, panel: Any, square: Any, output: Any) -> list[Any]:
         b, floats, weights, count = e.b, vector(F32, 4), [], PANEL // self.block
         for number in range(count):
-            block = Block(e, self, panel, b.add(b.mul(square, I64(count)), I64(number)), output, 1)
+            block = WeightBlock(e, self, panel, b.add(b.mul(square, I64(count)), I64(number)), output, 1)
             operands = (b.fmul, self.scale(block)), (b.fadd, self.minimum(block))
             for step in range(len(self.pieces)):
                 levels = b.bitcast(block.levels(step), vector(I8, 4))
@@ -145,7 +145,7 @@ class IntegerFormat(WeightFormat):
         return weights
 
 
-class Block:
+class WeightBlock:
     """Emits the loads of a panel's block, for `lanes` consecutive outputs."""
 
     def __init__(self, e: Emitter, kind: IntegerFormat, panel: Any, index: Any, output: Any, lanes: int) -> None:
@@ -231,7 +231,7 @@ class _IntegerTile(Tile):
 
             def add_block(number: Any, sums: list[Any]) -> list[Any]:
                 index = b.add(b.mul(square, I64(self.blocks)), number)
-                blocks = [Block(self, kind, self.weights, index, output, self.lanes) for output in outputs]
+                blocks = [WeightBlock(self, kind, self.weights, index, output, self.lanes) for output in outputs]
                 return self._add_block(sums, inputs, number, blocks)
 
             sums: list[Any] = [None] * len(cells)
@@ -243,7 +243,7 @@ class _IntegerTile(Tile):
 
         self.walk(turns, [], add_square)
 
-    def _add_block(self, sums: list[Any], inputs: Any, number: Any, blocks: list[Block]) -> list[Any]:
+    def _add_block(self, sums: list[Any], inputs: Any, number: Any, blocks: list[WeightBlock]) -> list[Any]:
         b, kind, steps = self.b, self.kind, len(self.kind.pieces)
         rows = self.rows_at(self.offset(inputs, b.mul(number, I64(kind.block))), self.a_stride)
         block_sums = self.offset(inputs, b.mul(number, I64(4)))

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from logitry.backends.native.constants import BLOCK_INT8, PANEL
-from logitry.backends.native.formats.integer import EACH_BYTE, Block, Fields, IntegerFormat
+from logitry.backends.native.formats.integer import EACH_BYTE, Fields, IntegerFormat, WeightBlock
 
 
 class BlockFormat(IntegerFormat):
@@ -18,7 +18,7 @@ class BlockFormat(IntegerFormat):
     def split(self, stored: Fields) -> tuple[Fields, np.ndarray]:
         """The fields to keep, and the levels as `arrange` takes them."""
 
-    def scale(self, block: Block) -> Any:
+    def scale(self, block: WeightBlock) -> Any:
         return block.half("scale")
 
     def row_bytes(self, inputs: int) -> int:

@@ -6,7 +6,7 @@ import numpy as np
 
 from logitry.backends.native.formats.gguf.blocks import BlockFormat, spread
 from logitry.backends.native.formats.gguf.iq4_nl import IQ4_NL
-from logitry.backends.native.formats.integer import Block, Fields
+from logitry.backends.native.formats.integer import Fields, WeightBlock
 
 
 class IQ4_XS(BlockFormat):
@@ -18,5 +18,5 @@ class IQ4_XS(BlockFormat):
         multiples = stored["low"] >> 4 * blocks & 15 | (stored["high"] >> 2 * blocks & 3) << 4
         return {"scale": stored["scale"], "multiples": multiples.astype(np.int8) - 32}, spread(stored["nibbles"], 4)
 
-    def scale(self, block: Block) -> Any:
+    def scale(self, block: WeightBlock) -> Any:
         return block.multiple("scale", "multiples")

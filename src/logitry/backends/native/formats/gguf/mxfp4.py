@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from logitry.backends.native.formats.gguf.blocks import BlockFormat, spread
-from logitry.backends.native.formats.integer import Block, Fields
+from logitry.backends.native.formats.integer import Fields, WeightBlock
 
 
 class MXFP4(BlockFormat):
@@ -17,5 +17,5 @@ class MXFP4(BlockFormat):
         """The scale is halved to match, and one that is then denormal becomes zero."""
         return {"exponent": np.maximum(stored["exponent"], 1) - 1}, spread(stored["nibbles"], 4)
 
-    def scale(self, block: Block) -> Any:
+    def scale(self, block: WeightBlock) -> Any:
         return block.b.bitcast(block.moved(block.integer("exponent"), 0, 23, 255), block.floats)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from logitry.backends.native.formats.gguf.blocks import BlockFormat, spread
-from logitry.backends.native.formats.integer import Block, Fields
+from logitry.backends.native.formats.integer import Fields, WeightBlock
 
 
 class Q4_K(BlockFormat):
@@ -20,8 +20,8 @@ class Q4_K(BlockFormat):
         fields["of minimum"] = np.concatenate([second & 63, shared >> 4 | second >> 6 << 4], axis=1)
         return fields, spread(stored["nibbles"], 8)
 
-    def scale(self, block: Block) -> Any:
+    def scale(self, block: WeightBlock) -> Any:
         return block.multiple("scale", "of scale")
 
-    def minimum(self, block: Block) -> Any:
+    def minimum(self, block: WeightBlock) -> Any:
         return block.multiple("minimum", "of minimum")

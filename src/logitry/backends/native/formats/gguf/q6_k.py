@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from logitry.backends.native.formats.gguf.blocks import BlockFormat, spread
-from logitry.backends.native.formats.integer import Block, Fields
+from logitry.backends.native.formats.integer import Fields, WeightBlock
 
 
 class Q6_K(BlockFormat):
@@ -16,5 +16,5 @@ class Q6_K(BlockFormat):
         levels = spread(stored.pop("nibbles"), 16) | spread(stored.pop("pairs"), 8, width=2) << 4
         return stored, levels
 
-    def scale(self, block: Block) -> Any:
+    def scale(self, block: WeightBlock) -> Any:
         return block.multiple("scale", "multiples")
