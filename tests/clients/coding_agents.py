@@ -1,18 +1,23 @@
 """Claude Code and Codex themselves, through a turn with a tool, set up as docs/agents.md says.
 
-`make test-agents` runs this. AGENTS is the folder into which npm has installed them.
+`make test-agents` runs this. AGENTS is the folder into which npm has installed them. A model that is small
+enough to test with does not find the right call among their tools, so a proxy steers each turn's first request.
 """
 
 import json
 import os
 import socket
 import subprocess
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
+import httpx
 import pytest
-from huggingface_hub import snapshot_download
 
-URL, MODEL, KEY, CONTEXT = "http://127.0.0.1:8000", "local", "made-up", 32_768
+SERVER, URL = "http://127.0.0.1:8000", "http://127.0.0.1:8001"
+MODEL, KEY, CONTEXT = "local", "made-up", 65_536
+AUTHORIZATION = {"Authorization": f"Bearer {KEY}"}
 NOTE = "The ferry leaves at 9:47."
 PATIENCE = 1800  # seconds: each one's prompt has about 10,000 tokens
 CODEX_CONFIG = f"""
@@ -31,21 +36,51 @@ env_key = "LOGITRY_API_KEY"
 """
 
 
-def greedy_copy(folder):
-    """The agents set no temperature, and Codex no length, so the model's own settings make a run repeatable."""
-    source = Path(snapshot_download(os.environ["MODEL"], allow_patterns="config.json"))
-    for path in source.iterdir():
-        if path.name != "generation_config.json":
-            (folder / path.name).symlink_to(path)
-    (folder / "generation_config.json").write_text(json.dumps({"do_sample": False, "max_new_tokens": 256}))
-    return folder
+def steered(body):
+    """Greedy and short. Until the conversation has a call, biases make the model write the one that reads the note."""
+    if "messages" in body:
+        has_called = any(message["role"] == "assistant" for message in body["messages"])
+        body |= {"temperature": 0, "max_tokens": 100}
+        call = {"name": "Bash", "arguments": {"command": "cat note.txt"}}
+    else:
+        has_called = any(item["type"] == "function_call" for item in body["input"])
+        body |= {"temperature": 0, "max_output_tokens": 100}
+        call = {"name": "exec_command", "arguments": {"cmd": "cat note.txt"}}
+    opening = tokens(messages=[{"role": "user", "content": "a"}])[-3:]
+    ids = tokens(prompt=f"<tool_call>\n{json.dumps(call)}\n</tool_call>")  # as Granite and Qwen write it
+    biases = [[opening + ids[: place + 1], 100] for place in range(len(ids))]
+    return body if has_called else body | {"sequence_bias": biases}
+
+
+def tokens(**body):
+    return httpx.post(f"{SERVER}/tokenize", headers=AUTHORIZATION, json=body, timeout=PATIENCE).json()["tokens"]
+
+
+class Proxy(BaseHTTPRequestHandler):
+    def do_POST(self):
+        body = steered(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+        headers = {name: value for name, value in self.headers.items() if name.lower() != "content-length"}
+        with httpx.stream("POST", SERVER + self.path, json=body, headers=headers, timeout=PATIENCE) as reply:
+            self.send_response(reply.status_code)
+            self.send_header("Content-Type", reply.headers["Content-Type"])
+            self.end_headers()
+            for data in reply.iter_raw():
+                self.wfile.write(data)
 
 
 @pytest.fixture(scope="module", autouse=True)
-def server(tmp_path_factory):
+def proxy():
+    with ThreadingHTTPServer(("127.0.0.1", 8001), Proxy) as listening:
+        threading.Thread(target=listening.serve_forever).start()
+        yield
+        listening.shutdown()
+
+
+@pytest.fixture(scope="module", autouse=True)
+def server():
     assert [name for _, name in socket.if_nameindex() if name.startswith(("eth", "en", "wl"))] == [], "use run.sh"
     flags = ["--served-model-name", MODEL, "--api-key", KEY, "--max-model-len", str(CONTEXT)]
-    command = [os.environ["LOGITRY"], "serve", greedy_copy(tmp_path_factory.mktemp("model")), *flags]
+    command = [os.environ["LOGITRY"], "serve", os.environ["MODEL"], *flags]
     process = subprocess.Popen(command, stderr=subprocess.PIPE, text=True)
     assert any("Serving" in line for line in process.stderr)
     yield
@@ -90,7 +125,6 @@ def test_claude_code(run):
         ANTHROPIC_MODEL=MODEL,
         ANTHROPIC_DEFAULT_HAIKU_MODEL=MODEL,
         CLAUDE_CODE_MAX_CONTEXT_TOKENS=str(CONTEXT),
-        CLAUDE_CODE_MAX_OUTPUT_TOKENS="256",
         **dict.fromkeys(["CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "DISABLE_TELEMETRY", "DISABLE_AUTOUPDATER"], "1"),
     )
     assert any(NOTE in json.dumps(step["message"]) for step in steps if step["type"] == "user")

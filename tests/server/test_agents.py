@@ -67,6 +67,13 @@ def test_the_model_is_shown_all_that_an_agent_sent(roomy, path):
     assert "billing" not in shown and "web_search" not in shown
 
 
+@pytest.mark.parametrize("path", RECORDED, ids=lambda path: path.stem)
+def test_a_call_among_an_agents_tools_can_be_forced(roomy, path):
+    body = json.loads(path.read_text()) | {"stream": False, "max_tokens": 1}
+    route, choice = (MESSAGES, {"type": "any"}) if "messages" in body else (RESPONSES, "required")
+    assert roomy.answer(route, **body | {"tool_choice": choice})["usage"]["output_tokens"] == 1
+
+
 @pytest.mark.parametrize("as_blocks", [True, False])
 def test_the_prefix_is_cached_under_a_changing_billing_line(server, as_blocks):
     messages, rules = claude(server), f"Keep to timetable {as_blocks}. " * 8
