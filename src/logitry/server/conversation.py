@@ -10,10 +10,10 @@ from logitry.server.shown_schema import schema_instructions
 from logitry.server.tools.calling import Calling
 from logitry.server.tools.declared import Tools
 from logitry.server.turn import Thinking, Turn
+from logitry.text.chat import TEMPLATE_OPTIONS
 from logitry.text.messages import checked_messages, extended
 
-_OPTIONS = ("add_generation_prompt", "continue_final_message", "chat_template_kwargs", "reasoning_effort")
-TEMPLATE_FIELDS = (*_OPTIONS, "response_format", "show_schema")
+PROMPT_FIELDS = (*TEMPLATE_OPTIONS, "response_format", "show_schema")  # besides the messages and tools
 
 
 class Conversation:
@@ -23,7 +23,7 @@ class Conversation:
         self._calling = Calling(runtime, tools)
         self._schema_instructions = schema_instructions(fields)
         self.messages, self.tools = messages, tools
-        self.options = {name: fields.given[name] for name in _OPTIONS if name in fields.given}
+        self.options = {name: fields.given[name] for name in TEMPLATE_OPTIONS if name in fields.given}
 
     @property
     def can_think(self) -> bool:
@@ -33,9 +33,10 @@ class Conversation:
         messages, calling = checked_messages(self.messages), self._calling
         if instructions := calling.instructions():
             messages[0]["content"] = extended(messages[0]["content"], before=f"{instructions}\n\n")
-        if self._schema_instructions:  # near the answer, where a small model heeds them
-            asking = next((message for message in reversed(messages) if message["role"] == "user"), messages[0])
-            asking["content"] = extended(asking["content"], after=f"\n\n{self._schema_instructions}")
+        if self._schema_instructions and messages[0]["role"] in ("system", "developer"):
+            messages[0]["content"] = extended(messages[0]["content"], after=f"\n\n{self._schema_instructions}")
+        elif self._schema_instructions:  # small models get fewer fields right with it in the user's message
+            messages.insert(0, {"role": "system", "content": self._schema_instructions})
         tools = self.tools.listed if self.tools.listed and calling.template.shows_tools else None
         self._prompt = self._runtime.chat_template.render(messages, self.options | {"tools": tools}, calling.written)
         return self._prompt

@@ -1,7 +1,7 @@
 """What the dialects share: from controls and prompts to engine requests, and from their updates to a reply."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property
 from typing import ClassVar, NamedTuple
 
@@ -41,6 +41,7 @@ class Generation(ABC):
     """
 
     known_fields: ClassVar[frozenset[str]]
+    refused_fields: ClassVar[Collection[str]] = ()  # of the known ones
     stream_end: ClassVar[bytes] = b""
 
     @abstractmethod
@@ -67,6 +68,11 @@ class Generation(ABC):
         self._results: dict[Request, RequestOutput] = {}
         self._reported: tuple[Request | None, Json] = None, {}
         self.chunks_sent = 0
+
+    @property
+    def keep_alive(self) -> bytes:
+        """What a stream sends when it has long had nothing to say."""
+        return b": keep-alive\n\n"
 
     @property
     def finished(self) -> bool:

@@ -27,7 +27,7 @@ def description() -> Json:
         paths.setdefault(path, {})[method.lower()] = _operation(path, fields)
 
     for route, fields in FIELDS_BY_ROUTE.items():
-        refused = getattr(DIALECTS.get(route), "refused_fields", ())
+        refused = DIALECTS[route].refused_fields if route in DIALECTS else ()
         add("POST", route, (fields | {"model"}).difference(refused, _PYTHON_ONLY))
     for method, path in map(str.split, (*STORED_ROUTES, catalogs.LISTING)):
         add(method, path)

@@ -24,7 +24,6 @@ from logitry.server.queue_limit import QueueLimit
 
 _MOST_TOKENS_ON_THE_LOOP = 512
 _PIECE_BYTES = 2**20
-_COMMENT = b": keep-alive\n\n"
 
 
 class Piece(NamedTuple):
@@ -149,7 +148,7 @@ class LocalService:
                 except StopAsyncIteration:
                     return
                 except TimeoutError:  # which has ended that iterator. Clients and proxies drop a silent stream
-                    yield Piece(getattr(work, "keep_alive", _COMMENT), streamed=True)
+                    yield Piece(work.keep_alive, streamed=True)
                     arrivals, sent_at = aiter(feed), clock()
                     continue
                 write = functools.partial(_next_piece, _written(work, updates), call.tenant)

@@ -15,7 +15,8 @@ from logitry.text.template_files import given_template, stored_templates
 from logitry.text.tokenizer import Tokenizer
 from logitry.text.tokenizer_config import TokenizerConfig
 
-_OPTIONS = ("tools", "add_generation_prompt", "continue_final_message", "chat_template_kwargs", "reasoning_effort")
+TEMPLATE_OPTIONS = ("add_generation_prompt", "continue_final_message", "chat_template_kwargs", "reasoning_effort")
+_OPTIONS = ("tools", *TEMPLATE_OPTIONS)
 _EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 _CUT_MARK = "LOGITRY_CONTINUES_HERE "  # its space shows whether the template trims a message
 

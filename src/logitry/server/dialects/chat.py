@@ -7,7 +7,7 @@ from logitry.api.runtime import Runtime
 from logitry.contract import checks
 from logitry.contract.outputs import Delta
 from logitry.engine.request import Request
-from logitry.server.conversation import TEMPLATE_FIELDS, Conversation
+from logitry.server.conversation import PROMPT_FIELDS, Conversation
 from logitry.server.dialects.choices import Choices, thinking_fields
 from logitry.server.events import Event
 from logitry.server.fields import GENERATION_FIELDS, ParamsBuilder
@@ -18,7 +18,7 @@ from logitry.server.tools import custom
 from logitry.server.tools.declared import MODES, Tools, placed_tools
 from logitry.server.turn import Turn
 
-CONVERSATION_FIELDS = frozenset({"messages", "tools", "tool_choice", "parallel_tool_calls", *TEMPLATE_FIELDS})
+CONVERSATION_FIELDS = frozenset({"messages", "tools", "tool_choice", "parallel_tool_calls", *PROMPT_FIELDS})
 _TOOL_KINDS = ("function", "custom")
 _UNSUPPORTED = ("audio", "function_call", "functions", "moderation", "prediction", "verbosity", "web_search_options")
 

@@ -42,7 +42,6 @@ _DELTAS = {
 class Messages(Parts):
     known_fields = GENERATION_FIELDS - {"stream_options"} | CONVERSATION_FIELDS | {"stop_sequences"}
     refused_fields = UNSUPPORTED
-    keep_alive = Parts.framed({"type": "ping"})
 
     def __init__(self, served: Served, fields: Fields) -> None:
         builder = ParamsBuilder(fields, served.defaults)
@@ -72,6 +71,10 @@ class Messages(Parts):
             "role": "assistant",
             "model": served.model,
         }
+
+    @property
+    def keep_alive(self) -> bytes:
+        return self.framed({"type": "ping"})
 
     @classmethod
     def error_reply(cls, error: LogitryError) -> tuple[int, Json]:

@@ -8,7 +8,7 @@ from typing import Any
 
 from logitry.api.runtime import Runtime
 from logitry.contract import checks
-from logitry.server.conversation import TEMPLATE_FIELDS, Conversation
+from logitry.server.conversation import PROMPT_FIELDS, Conversation
 from logitry.server.dialects.parts import Placed, text_at, text_parts, typed_objects
 from logitry.server.json_fields import Fields, Json, json_object
 from logitry.server.tools.declared import Mode, Tools, as_function, check_callers, placed_tools
@@ -17,7 +17,7 @@ UNSUPPORTED = ("thread", "compaction", "container", "diagnostics", "fallbacks", 
 _WITH_NO_EFFECT = ("cache_control", "inference_geo", "speed", "user_profile_id", "workspace_id")
 CONVERSATION_FIELDS = frozenset(
     {"messages", "system", "tools", "tool_choice", "thinking", "output_config", "context_management"}
-    | {*TEMPLATE_FIELDS, *UNSUPPORTED, *_WITH_NO_EFFECT}
+    | {*PROMPT_FIELDS, *UNSUPPORTED, *_WITH_NO_EFFECT}
 )
 
 _BLOCKS = {

@@ -9,16 +9,16 @@ from logitry.contract.errors import InvalidRequest
 from logitry.contract.outputs import Ranked
 from logitry.engine.request import Update
 from logitry.server import limits, wire
-from logitry.server.conversation import TEMPLATE_FIELDS
 from logitry.server.dialects.completions import read_prompts
 from logitry.server.fields import cache_salt
 from logitry.server.generation import Generation, Served
 from logitry.server.json_fields import Fields, Json
+from logitry.text.chat import TEMPLATE_OPTIONS
 
 
 class Rank(Generation):
     known_fields = frozenset(
-        {"prompt", "messages", "candidates", "length_penalty", "calibrate", "timeout", "user", *TEMPLATE_FIELDS}
+        {"prompt", "messages", "candidates", "length_penalty", "calibrate", "timeout", "user", *TEMPLATE_OPTIONS}
         | {"cache_salt", "prompt_cache_key"}
     )
 
@@ -32,7 +32,7 @@ class Rank(Generation):
         if pairs > limits.MAX_RANKED:
             message = f"the prompts have {pairs} candidates in all, and the limit is {limits.MAX_RANKED}"
             raise InvalidRequest(message, "candidates")
-        template = {key: given[key] for key in TEMPLATE_FIELDS if key in given}
+        template = {key: given[key] for key in TEMPLATE_OPTIONS if key in given}
         options = given.get("length_penalty", 0), given.get("calibrate", False)
         self._ranking = Ranking(served.runtime, prompts, candidates, *options, template, cache_salt(fields))
         self._model = served.model

@@ -4,7 +4,7 @@ from functools import partial
 from typing import Any
 
 from logitry.contract import checks
-from logitry.server.conversation import TEMPLATE_FIELDS, Conversation
+from logitry.server.conversation import PROMPT_FIELDS, Conversation
 from logitry.server.dialects.parts import Placed, text_at, text_parts, typed_objects
 from logitry.server.dialects.responses_stored import Lookup
 from logitry.server.dialects.responses_tools import read_tools, shown_name
@@ -15,7 +15,7 @@ from logitry.server.tools import custom
 
 CONVERSATION_FIELDS = frozenset(
     {"input", "instructions", "previous_response_id", "conversation", "reasoning", "text", "truncation"}
-    | {"tools", "tool_choice", "parallel_tool_calls", *TEMPLATE_FIELDS}
+    | {"tools", "tool_choice", "parallel_tool_calls", *PROMPT_FIELDS}
 )
 
 _ITEMS = (
