@@ -25,7 +25,7 @@ from huggingface_hub.constants import HF_HOME
 
 from logitry.models import open_checkpoint
 from logitry.models.files.hub import model_folder
-from logitry.text.tokenizer import Tokenizer
+from logitry.text.tokenizers.tokenizer import Tokenizer
 
 from . import load, report
 from .load import Server, ask

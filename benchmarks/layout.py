@@ -14,7 +14,7 @@ from logitry import LLM, SamplingParams
 from logitry.constraints.compiler import ConstraintCompiler
 from logitry.constraints.schema import embedded
 from logitry.models import open_checkpoint
-from logitry.text.tokenizer import Tokenizer
+from logitry.text.tokenizers.tokenizer import Tokenizer
 
 from . import report
 from .workloads import MODEL

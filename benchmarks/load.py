@@ -18,7 +18,7 @@ import numpy as np
 import psutil
 
 from logitry import LLM, SamplingParams
-from logitry.server.limits import MAX_BODY_BYTES, MAX_PROMPTS
+from logitry.service.bodies.limits import MAX_BODY_BYTES, MAX_PROMPTS
 
 from . import report
 from .workloads import MODEL, VOCABULARY, Workload, make_bias, make_prompts

@@ -4,7 +4,7 @@ from hypothesis import HealthCheck, settings
 from logitry import LLM
 from logitry.models import open_checkpoint
 from logitry.models.files.hub import model_folder
-from logitry.text.tokenizer import Tokenizer
+from logitry.text.tokenizers.tokenizer import Tokenizer
 from tests.checkpoints import SMOLLM, load_oracle, save_tiny_model
 from tests.conventions import save_marked_model
 from tests.models.hub import hub  # noqa: F401

@@ -9,7 +9,7 @@ from logitry.api.inputs import Inputs
 from logitry.backends.capacity import Capacity
 from logitry.constraints.compiler import ConstraintCompiler
 from logitry.models import open_checkpoint
-from logitry.text.tokenizer import Tokenizer
+from logitry.text.tokenizers.tokenizer import Tokenizer
 from tests.refusals import refused
 
 

@@ -13,7 +13,7 @@ import transformers
 from logitry import LLM, SamplingParams
 from logitry.batch.records import Line
 from logitry.batch.worker import Worker
-from logitry.server.options import BatchOptions
+from logitry.service.options import BatchOptions
 from tests.checkpoints import EOS, load_oracle
 
 PROMPT = [40, 41, 42]

@@ -1,6 +1,8 @@
 """Imports run one way, and the heavy libraries stay where they belong."""
 
 import ast
+import collections
+import graphlib
 from pathlib import Path
 
 import logitry
@@ -8,10 +10,11 @@ import logitry
 ROOT = Path(logitry.__file__).parent
 # From the top: a module may import its own package, and whatever comes later.
 LAYERS = [
-    *("cli", "cluster", "batch", "server", "tables", "__init__", "api", "engine"),
-    *("backends", "steering", "constraints", "text", "models", "resources", "contract"),
+    *("cli", "cluster", "server", "batch", "service", "tables", "__init__", "api", "engine", "backends"),
+    *("steering", "constraints", "text", "models", "resources", "contract"),
 ]
 HOMES = {
+    "logitry.server": ("server", "cluster", "cli/serve"),
     "numba": ("backends/native/kernels",),
     "llvmlite": ("backends/native",),
     "torch": (
@@ -47,6 +50,26 @@ def test_imports_run_down_the_layers():
     assert [
         (importer, name) for importer, name in ours if LAYERS.index(importer.split("/")[0]) > LAYERS.index(name)
     ] == []
+
+
+def test_no_import_runs_in_a_circle():
+    """Those inside functions, and those only for types, count too."""
+    modules = {path.relative_to(ROOT).with_suffix("").as_posix() for path in ROOT.rglob("*.py")}
+    graph = collections.defaultdict(set)
+    for importer, name in imports():
+        path = name.replace(".", "/").partition("logitry/")[2]
+        holder = path.rpartition("/")[0]
+        graph[importer].update(
+            [each for each in (path, f"{path}/__init__", holder, f"{holder}/__init__") if each in modules][:1]
+        )
+    assert sum(map(len, graph.values())) > 100
+    graphlib.TopologicalSorter(graph).prepare()
+
+
+def test_no_two_public_classes_share_a_name():
+    trees = [ast.parse(path.read_bytes()) for path in ROOT.rglob("*.py")]
+    names = collections.Counter(node.name for tree in trees for node in tree.body if isinstance(node, ast.ClassDef))
+    assert [name for name, count in names.items() if count > 1 and not name.startswith("_")] == []
 
 
 def test_libraries_stay_at_home():

@@ -8,7 +8,7 @@ import pytest
 
 from logitry import LLM, SamplingParams
 from logitry.contract.porting import hint
-from logitry.server.options import ServeOptions
+from logitry.service.options import ServeOptions
 from tests.refusals import refused
 
 OURS = [field.name for record in (SamplingParams, ServeOptions) for field in dataclasses.fields(record)]

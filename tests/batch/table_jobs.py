@@ -5,7 +5,7 @@ import json
 
 from logitry.batch.questions import Answer, Question
 from logitry.batch.table_job import Start, run_table_job
-from logitry.server.options import BatchOptions
+from logitry.service.options import BatchOptions
 from logitry.tables import open_table
 
 ROWS = [["1", "Good, cheap"], ["2", 'Two\nlines, "quoted"'], ["3", "{id} café"], ["4", ""]]

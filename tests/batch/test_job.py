@@ -14,8 +14,8 @@ from logitry import LLM, SamplingParams
 from logitry.batch.records import Line
 from logitry.batch.worker import Worker
 from logitry.cli import main
-from logitry.server.limits import MAX_BODY_BYTES
-from logitry.server.options import BatchOptions
+from logitry.service.bodies.limits import MAX_BODY_BYTES
+from logitry.service.options import BatchOptions
 from tests.server.serving import CHAT, COMPLETIONS, HELLO, command, wait_until
 
 STORED = Path(__file__).with_name("stored")

@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from logitry.contract.errors import LogitryError
-from logitry.server.catalog_files import read_catalog
+from logitry.service.catalog_files import read_catalog
 from logitry.tables import open_table
 from tests.batch.table_jobs import CLEAN, ROWS, column, read, run
 

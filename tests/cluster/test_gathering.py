@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from logitry.cluster.gathering import gathered
-from logitry.server.service import Piece
+from logitry.server.responder import Piece
 
 
 async def queued(queue):

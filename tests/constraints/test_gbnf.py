@@ -9,9 +9,9 @@ from logitry.constraints import gbnf
 from logitry.constraints.compiler import ConstraintCompiler
 from logitry.constraints.gbnf import lexemes
 from logitry.constraints.gbnf.loops import with_loops
-from logitry.constraints.patterns import Repeat, walk
+from logitry.constraints.regexes.patterns import Repeat, walk
 from logitry.models import open_checkpoint
-from logitry.text.tokenizer import Tokenizer
+from logitry.text.tokenizers.tokenizer import Tokenizer
 from tests.refusals import refused
 
 # é and è begin with the same byte.

@@ -5,10 +5,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from logitry import SamplingParams
-from logitry.constraints import grammar, guards
 from logitry.constraints.compiler import ConstraintCompiler
+from logitry.constraints.grammars import grammar, guards
 from logitry.models import open_checkpoint
-from logitry.text.tokenizer import Tokenizer
+from logitry.text.tokenizers.tokenizer import Tokenizer
 from tests.checkpoints import EOS
 from tests.constraints.strategies import SCHEMAS
 from tests.refusals import refused

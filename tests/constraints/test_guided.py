@@ -13,7 +13,7 @@ from hypothesis import given, settings
 
 from logitry import LLM, SamplingParams
 from logitry.constraints import masks
-from logitry.constraints.grammar import GrammarCompiler, GrammarConstraint
+from logitry.constraints.grammars.grammar import GrammarCompiler, GrammarConstraint
 from tests.checkpoints import EOS, oracle_beams, oracle_total
 from tests.constraints.strategies import CHOICES, REGEXES, SCHEMAS
 from tests.refusals import refused

@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from logitry import InvalidRequest
-from logitry.constraints import regex
-from logitry.constraints.patterns import Definitions, written_set
+from logitry.constraints.regexes import regex
+from logitry.constraints.regexes.patterns import Definitions, written_set
 from tests.constraints.strategies import LOOKAROUNDS, REGEXES
 from tests.refusals import refused
 

@@ -7,9 +7,9 @@ import pytest
 
 import logitry.constraints
 from logitry import SamplingParams
-from logitry.constraints import grammar
 from logitry.constraints.compiler import ConstraintCompiler
-from logitry.constraints.workers import WORKERS
+from logitry.constraints.grammars import grammar
+from logitry.constraints.grammars.workers import WORKERS
 from logitry.contract.tenants import acting_for, current_tenant
 
 

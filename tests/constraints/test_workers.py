@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from logitry.constraints.workers import WORKERS
+from logitry.constraints.grammars.workers import WORKERS
 from logitry.contract import limits
 from tests.refusals import refused
 
@@ -24,9 +24,9 @@ SCRIPT = f"""
 import os, sys, threading
 from logitry import SamplingParams
 from logitry.constraints.compiler import ConstraintCompiler
-from logitry.constraints.workers import WORKERS
+from logitry.constraints.grammars.workers import WORKERS
 from logitry.models import open_checkpoint
-from logitry.text.tokenizer import Tokenizer
+from logitry.text.tokenizers.tokenizer import Tokenizer
 
 compiler = ConstraintCompiler(Tokenizer(open_checkpoint(sys.argv[1])))
 compiler.compile(SamplingParams(guided_regex="a+"), 1)

@@ -11,7 +11,7 @@ from transformers import AutoTokenizer
 from logitry import LLM, LogitryError, SamplingParams
 from logitry.models import open_checkpoint
 from logitry.models.files.hub import model_folder
-from logitry.text.two_sided import TwoSidedTokenizer
+from logitry.text.tokenizers.two_sided import TwoSidedTokenizer
 from tests.checkpoints import edit_config
 from tests.encoder_decoder.tiny import ENCODER_DECODERS, random_source, saved, tiny_model
 from tests.encoder_decoder.tokenizer_files import ENGLISH, GERMAN, save_tokenizer

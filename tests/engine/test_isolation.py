@@ -9,7 +9,7 @@ from unittest.mock import patch
 import pytest
 
 from logitry import LogitryError, SamplingParams
-from logitry.constraints.grammar import GrammarMatcher
+from logitry.constraints.grammars.grammar import GrammarMatcher
 from logitry.contract.options import EngineOptions
 from logitry.engine.core import Engine
 from logitry.engine.output import Output

@@ -12,7 +12,7 @@ from benchmarks.compare.models import llama_cpp_source
 from logitry.models import open_checkpoint
 from logitry.models.files.gguf_header import read_header
 from logitry.models.gguf.architectures import ARCHITECTURES
-from logitry.text.gguf_tokenizer import gguf_tokenizer
+from logitry.text.tokenizers.gguf_tokenizer import gguf_tokenizer
 from tests.checkpoints import edit_config, save_tiny_model
 from tests.encoder_decoder import test_families as encoder_decoder
 from tests.encoder_decoder.tiny import oracle, saved, tiny_model

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from logitry import LLM, LogitryError, SamplingParams
 from logitry.models import open_checkpoint
 from logitry.models.gguf.sampling import generation_config
-from logitry.text.gguf_tokenizer import gguf_tokenizer
+from logitry.text.tokenizers.gguf_tokenizer import gguf_tokenizer
 from tests.checkpoints import save_tiny_model
 from tests.gguf_files.test_loading import OPTIONS, answer
 from tests.gguf_files.writing import write_gguf

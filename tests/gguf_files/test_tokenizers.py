@@ -10,8 +10,8 @@ import tokenizers
 from benchmarks.gguf_match import varied_lines
 from logitry import LLM, SamplingParams
 from logitry.models.gguf.metadata import end_tokens
-from logitry.text.gguf_splits import SPLITS
-from logitry.text.gguf_tokenizer import gguf_tokenizer
+from logitry.text.tokenizers.gguf_splits import SPLITS
+from logitry.text.tokenizers.gguf_tokenizer import gguf_tokenizer
 from tests.gguf_files.writing import vocabulary_keys, write_gguf
 
 LINES = [line for line in varied_lines(400) if "<s>" not in line]  # which sentencepiece takes for plain text

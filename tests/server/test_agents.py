@@ -17,8 +17,8 @@ from openai.types.responses import Response, ResponseStreamEvent
 from openai.types.responses.response_item_list import ResponseItemList
 
 from logitry.api.runtime import Runtime
-from logitry.server.endpoints import Endpoints
-from logitry.server.options import ServeOptions
+from logitry.service.endpoints import Endpoints
+from logitry.service.options import ServeOptions
 from tests.conventions import real_template
 from tests.server.serving import CHAT, HELLO, MESSAGES, RESPONSES, edited_copy, serving
 from tests.server.test_dialects import CITY, events, prompt

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 
 from logitry.api.feed import Feed
 from logitry.api.runtime import Runtime
-from logitry.server.endpoints import Endpoints
-from logitry.server.options import ServeOptions
+from logitry.service.endpoints import Endpoints
+from logitry.service.options import ServeOptions
 from tests.checkpoints import EOS
 from tests.conventions import MARKERS, real_template, recite
 from tests.server.serving import CHAT

@@ -11,10 +11,10 @@ from anthropic.types import ErrorResponse, Message, RawMessageStreamEvent
 from openai.types.responses import Response, ResponseStreamEvent
 
 from logitry.api.runtime import Runtime
-from logitry.server import limits
-from logitry.server.endpoints import Endpoints
-from logitry.server.options import ServeOptions
-from logitry.server.store import HistoryStore
+from logitry.service.bodies import limits
+from logitry.service.endpoints import Endpoints
+from logitry.service.options import ServeOptions
+from logitry.service.store import HistoryStore
 from tests.checkpoints import EOS
 from tests.conventions import MARKERS, real_template
 from tests.refusals import refused

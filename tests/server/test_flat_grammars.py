@@ -6,7 +6,7 @@ import re
 import llguidance
 import pytest
 
-from logitry.server.tools.flat_grammars import as_regex
+from logitry.service.tools.flat_grammars import as_regex
 from tests.refusals import refused
 
 TEXTS = ["".join(letters) for length in range(5) for letters in itertools.product('aB1 \n."', repeat=length)]

@@ -9,14 +9,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from logitry.server import wire
+from logitry.service.bodies import wire
 from tests.server.serving import CHAT, ENDLESS, MESSAGES, PATIENCE, RESPONSES, serving, unread, wait_until
 
 # Here a regex that names "forever" takes that long in its worker, and so does a bad word on its thread.
 PRELUDE = """
-from logitry.constraints import workers
+from logitry.constraints.grammars import workers
 from logitry.contract.deadlines import check_wanted
-from logitry.server import limits
+from logitry.service.bodies import limits
 from logitry.steering import words
 
 limits.MAX_UPLOAD_BYTES, limits.MAX_IDLE_SECONDS, workers._MOST_WORKERS = 250_000, 2, 2

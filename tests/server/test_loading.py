@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from logitry import InvalidRequest
-from logitry.server.catalog_files import read_catalog
-from logitry.server.loading import load_runtime
-from logitry.server.options import ModelOptions
+from logitry.service.catalog_files import read_catalog
+from logitry.service.loading import load_runtime
+from logitry.service.options import ModelOptions
 
 FILES = [
     ("a.txt", ["Oslo", " New York", "a\u2028b", '"quoted"'], ["Oslo", " New York", "a\u2028b", '"quoted"']),

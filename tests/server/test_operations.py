@@ -9,7 +9,7 @@ import httpx
 import openai
 import pytest
 
-from logitry.server.endpoints import ROUTES
+from logitry.service.endpoints import ROUTES
 from tests.server.serving import CHAT, COMPLETIONS, ENDLESS, KEY, PATIENCE, command, serving, unread, wait_until
 
 pytestmark = pytest.mark.filterwarnings("ignore:deprecated")  # the client says so of /v1/completions
@@ -87,7 +87,7 @@ def test_a_client_that_leaves_frees_its_request(guarded, fields):
 
 
 def test_a_client_that_stalls_is_dropped(long_model):
-    impatient = "from logitry.server import limits; limits.MAX_STALL_SECONDS = 0.3"
+    impatient = "from logitry.service.bodies import limits; limits.MAX_STALL_SECONDS = 0.3"
     with serving(long_model, "--kv-cache-tokens", 1_000_000, prelude=impatient) as server:
         with unread(server, missing_bytes=1) as connection:
             assert connection.recv(100).startswith(b"HTTP/1.1 408")

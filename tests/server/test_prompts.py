@@ -5,8 +5,8 @@ import contextlib
 import pytest
 
 from logitry.api.runtime import Runtime
-from logitry.server.endpoints import Endpoints
-from logitry.server.options import ServeOptions
+from logitry.service.endpoints import Endpoints
+from logitry.service.options import ServeOptions
 from tests.checkpoints import EOS
 from tests.conventions import real_template
 from tests.gguf_files.writing import write_gguf

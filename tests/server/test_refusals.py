@@ -10,8 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from logitry.contract.errors import InvalidRequest
-from logitry.server import limits, wire
-from logitry.server.dialects import Chat, Completion, Messages, Responses
+from logitry.service.bodies import limits, wire
+from logitry.service.dialects import Chat, Completion, Messages, Responses
 from tests.server.serving import CHAT, COMPLETIONS, HELLO, MESSAGES, RESPONSES, strict_json, wait_until
 from tests.server.test_tools import WEATHER
 

@@ -45,7 +45,7 @@ def site(tmp_path_factory):
 @pytest.fixture(scope="module")
 def listed(long_model, micro_model, site):
     flags = ["--allowed-origins", f"http://127.0.0.1:{site}", "--allowed-hosts", "*.example.com"]
-    quick = "from logitry.server import limits; limits.MAX_SILENT_SECONDS = 0.001"  # for the playground to skip
+    quick = "from logitry.service.bodies import limits; limits.MAX_SILENT_SECONDS = 0.001"  # for the playground to skip
     with serving([f"long={long_model}", f"micro={micro_model}"], *flags, prelude=quick) as started:
         yield started
 

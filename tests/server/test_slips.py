@@ -8,11 +8,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from logitry.contract.outputs import Delta
-from logitry.server.events import merged
-from logitry.server.tools.formats import FORMATS
-from logitry.server.tools.marked_parser import MarkedParser
-from logitry.server.turn import Thinking, Turn
-from logitry.text import conventions
+from logitry.service.tools.events import merged
+from logitry.service.tools.formats import FORMATS
+from logitry.service.tools.marked_parser import MarkedParser
+from logitry.service.tools.turn import Thinking, Turn
+from logitry.text.chat import conventions
 
 FORMS = {
     "json": FORMATS[conventions.TAGGED_JSON_CALLS],

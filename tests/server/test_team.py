@@ -19,14 +19,15 @@ from logitry import LogitryError
 from logitry.backends import footprint
 from logitry.cli import main
 from logitry.resources import machine
-from logitry.server import limits, preparation
-from logitry.server.abilities import NEEDED_BY
+from logitry.server import preparation
 from logitry.server.app import create_app
-from logitry.server.endpoints import ROUTES
-from logitry.server.errors import Refusal
 from logitry.server.models import Models
-from logitry.server.options import ServeOptions
 from logitry.server.relay import Uploads
+from logitry.service.abilities import NEEDED_BY
+from logitry.service.bodies import limits
+from logitry.service.bodies.errors import Refusal
+from logitry.service.endpoints import ROUTES
+from logitry.service.options import ServeOptions
 from tests.refusals import refused
 from tests.server.serving import (
     CHAT,
@@ -59,7 +60,7 @@ def plain_model(micro_model, tmp_path_factory):
 def team(plain_model, long_model):
     flags = ["--api-key", KEY, "--api-key", "other", "--allow-catalog-updates", "--kv-cache-tokens", 262_144]
     flags += ["--max-num-seqs", 2, "--max-waiting-requests", 4]
-    quick = "from logitry.server import limits; limits.MAX_SILENT_SECONDS = 0.005"
+    quick = "from logitry.service.bodies import limits; limits.MAX_SILENT_SECONDS = 0.005"
     with serving([f"plain={plain_model}", f"chatty={long_model}"], *flags, key=KEY, prelude=quick) as started:
         yield started
         assert "Traceback" not in started.log()

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from logitry.server.events import Event, merged
-from logitry.server.tools.json_parser import JsonParser
+from logitry.service.tools.events import Event, merged
+from logitry.service.tools.json_parser import JsonParser
 
 TRICKY = {"text": 'a } " </tool_call> \\', "list": [{"é": 1}]}
 CALL = json.dumps({"name": "f", "arguments": TRICKY}, ensure_ascii=False)

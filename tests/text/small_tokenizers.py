@@ -6,8 +6,8 @@ from types import SimpleNamespace
 
 from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors, trainers
 
-from logitry.text import tokenizer as text_tokenizer
-from logitry.text.chat import ChatTemplate
+from logitry.text.chat.prompt import ChatTemplate
+from logitry.text.tokenizers import tokenizer as text_tokenizer
 
 WORDS = [
     "the",

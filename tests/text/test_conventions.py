@@ -1,7 +1,7 @@
 import pytest
 
-from logitry.text import conventions
-from logitry.text.conventions import reasoning_convention, tool_convention
+from logitry.text.chat import conventions
+from logitry.text.chat.conventions import reasoning_convention, tool_convention
 
 LISTS_TOOLS = """{{ '{"name": "' + tool.name + '", "parameters": ' + tool.parameters | tojson }}"""
 

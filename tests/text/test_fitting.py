@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from transformers.utils.chat_template_utils import render_jinja_template
 
 from logitry.models import open_checkpoint
-from logitry.text.chat import ChatTemplate
-from logitry.text.tokenizer import Tokenizer
+from logitry.text.chat.prompt import ChatTemplate
+from logitry.text.tokenizers.tokenizer import Tokenizer
 from tests.conventions import MARKERS, real_template
 from tests.refusals import refused
 

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from transformers import AutoTokenizer, PreTrainedTokenizerBase
 
 from logitry import LLM, SamplingParams
-from logitry.text.tokenizer_spaces import SpaceCleaner
+from logitry.text.tokenizers.spaces import SpaceCleaner
 from tests.encoder_decoder.test_files import FAMILIES, hub_folder, ours
 
 T5 = "google-t5/t5-small"

@@ -11,7 +11,7 @@ from tokenizers import decoders, models, normalizers, pre_tokenizers, processors
 from logitry import LogitryError
 from logitry.models import open_checkpoint
 from logitry.models.files.hub import model_folder
-from logitry.text.tokenizer import Tokenizer
+from logitry.text.tokenizers.tokenizer import Tokenizer
 from tests.checkpoints import GPT2, SMOLLM
 from tests.refusals import refused
 

@@ -10,9 +10,9 @@ from tokenizers import AddedToken
 from transformers.models.auto import modeling_auto, tokenization_auto
 
 from logitry import LogitryError
-from logitry.text import tokenizer_classes
-from logitry.text.tokenizer import Tokenizer
-from logitry.text.tokenizer_config import TokenizerConfig
+from logitry.text.tokenizers import classes as tokenizer_classes
+from logitry.text.tokenizers.config import TokenizerConfig
+from logitry.text.tokenizers.tokenizer import Tokenizer
 from tests.text.small_tokenizers import WHOLE_WORD, WORDS, byte_level, listed_tokens, saved, sentencepiece
 
 FILES = {

@@ -18,9 +18,9 @@ from logitry.contract.errors import InvalidRequest
 from logitry.contract.params import SamplingParams
 from logitry.engine.request import Request
 from logitry.steering.required import Requirer
-from logitry.text.reasoning import Markers, Phase, Reasoning
+from logitry.text.chat.reasoning import Markers, Phase, Reasoning
 from logitry.text.stops import StopStrings
-from logitry.text.tokenizer import Tokenizer
+from logitry.text.tokenizers.tokenizer import Tokenizer
 
 
 class Admission:

@@ -5,7 +5,7 @@ import unicodedata
 from logitry.api.prompts import Prompt
 from logitry.constraints.catalogs.spelling import Spelling
 from logitry.engine.request import Request
-from logitry.text.tokenizer import Tokenizer
+from logitry.text.tokenizers.tokenizer import Tokenizer
 
 _LINE_BREAKS = ["\n", "\n\n"]
 _OPENING_BRACKET, _WIDE = "Ps", ("W", "F")  # Chinese and Japanese put no spaces between words

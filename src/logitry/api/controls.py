@@ -17,7 +17,7 @@ from logitry.contract.params import SamplingParams, constraint_field
 from logitry.resources.lru import ByteLimitedCache
 from logitry.steering import words
 from logitry.steering.banned import Ban, ban
-from logitry.text.tokenizer import Tokenizer
+from logitry.text.tokenizers.tokenizer import Tokenizer
 
 _CACHE_BYTES = 64 << 20  # for biases, and again for banned strings
 _LEAST_TEMPERATURE = 2 / float(np.finfo(np.float32).max)

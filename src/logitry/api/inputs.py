@@ -11,8 +11,8 @@ from logitry.contract.controls import NO_TOKEN
 from logitry.contract.errors import ContextOverflow, InvalidRequest
 from logitry.contract.marks import Cap
 from logitry.contract.params import SamplingParams, constraint_field
-from logitry.text.tokenizer import Tokenizer
-from logitry.text.two_sided import TwoSidedTokenizer
+from logitry.text.tokenizers.tokenizer import Tokenizer
+from logitry.text.tokenizers.two_sided import TwoSidedTokenizer
 
 _NO_SOURCE = np.zeros(0, np.int32)
 _ADVICE = "; truncate_prompt_tokens=-1 keeps as much as fits"

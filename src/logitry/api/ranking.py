@@ -19,7 +19,7 @@ from logitry.contract.outputs import Ranked
 from logitry.contract.params import SamplingParams
 from logitry.engine.request import Request
 from logitry.engine.tasks.token_tree import TokenTree
-from logitry.text.messages import checked_messages
+from logitry.text.chat.messages import checked_messages
 
 Conversation = Sequence[Mapping[str, Any]]
 

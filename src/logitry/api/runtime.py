@@ -24,10 +24,10 @@ from logitry.contract.params import SamplingParams
 from logitry.engine.core import Engine
 from logitry.engine.request import Request
 from logitry.models import Checkpoint, open_checkpoint
-from logitry.text.chat import ChatTemplate
-from logitry.text.reasoning import Markers
-from logitry.text.tokenizer import Tokenizer
-from logitry.text.two_sided import TwoSidedTokenizer
+from logitry.text.chat.prompt import ChatTemplate
+from logitry.text.chat.reasoning import Markers
+from logitry.text.tokenizers.tokenizer import Tokenizer
+from logitry.text.tokenizers.two_sided import TwoSidedTokenizer
 
 __all__ = ["Prompt", "Runtime"]
 _WARM_UP_STEPS = 3  # a step that takes in prompts is never captured

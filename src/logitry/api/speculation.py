@@ -15,7 +15,7 @@ from logitry.engine.speculation.speculator import Speculator
 from logitry.engine.speculation.suffixes import EarlierOutputs
 from logitry.engine.speculation.throttle import Throttle
 from logitry.models import Checkpoint, open_checkpoint
-from logitry.text.tokenizer import Tokenizer
+from logitry.text.tokenizers.tokenizer import Tokenizer
 from logitry.text.vocabulary import Vocabulary
 
 _MOST_DRAFTED_TOKENS = 8192  # in a prompt and its output

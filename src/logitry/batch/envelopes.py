@@ -8,11 +8,11 @@ from logitry.batch.records import Line, Task, answer_record, error_record
 from logitry.contract import checks
 from logitry.contract.errors import InvalidRequest, OutOfTime
 from logitry.engine.request import Update
-from logitry.server import wire
-from logitry.server.endpoints import GENERATION_ROUTES, Endpoints
-from logitry.server.generation import Generation
-from logitry.server.json_fields import Fields, json_object
-from logitry.server.options import BatchOptions
+from logitry.service.bodies import wire
+from logitry.service.bodies.json_fields import Fields, json_object
+from logitry.service.endpoints import GENERATION_ROUTES, Endpoints
+from logitry.service.generation import Generation
+from logitry.service.options import BatchOptions
 
 
 class Envelopes:

@@ -13,13 +13,13 @@ from pathlib import Path
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
-from logitry.batch.output import Output, resumable
+from logitry.batch.output import RecordFile, resumable
 from logitry.batch.records import Line, error_record, input_lines
 from logitry.contract import checks
 from logitry.contract.errors import InvalidRequest, LogitryError
-from logitry.server import wire
-from logitry.server.errors import Refusal
-from logitry.server.json_fields import json_object
+from logitry.service.bodies import wire
+from logitry.service.bodies.errors import Refusal
+from logitry.service.bodies.json_fields import json_object
 
 # One record for each line, in any order. It may take the lines on another thread.
 Answerer = Callable[[Iterator[Line]], Generator[bytes, None, None]]
@@ -35,7 +35,7 @@ def run_job(input_path: Path, output_path: Path, answerer: Answerer) -> None:
             raise LogitryError(f"{input_path} is UTF-16: save it as UTF-8")
     _refuse_a_table(input_path)
     with resumable(output_path), output_path.open("a+b") as sink:
-        output = Output(output_path, sink)
+        output = RecordFile(output_path, sink)
         total, known = _count(input_path, output.earlier)
         if known < len(output.earlier):
             raise LogitryError(f"{output_path} belongs to another input than {input_path}: choose another file")
@@ -83,7 +83,7 @@ def _count(source: Path, done: set[str]) -> tuple[int, int]:
     return total, known
 
 
-def _answer(source: Path, output: Output, total: int, answerer: Answerer) -> None:
+def _answer(source: Path, output: RecordFile, total: int, answerer: Answerer) -> None:
     lock = threading.Lock()
     with progress_bar(total, len(output.earlier)) as advance:
 

@@ -9,7 +9,7 @@ from typing import Any
 from logitry.batch.questions import Question
 from logitry.batch.table_output import replacing
 from logitry.contract.errors import LogitryError
-from logitry.server.options import BatchOptions
+from logitry.service.options import BatchOptions
 
 Settings = dict[str, Any]  # by their flags' names, and only those that are not at their defaults
 

@@ -35,7 +35,7 @@ def resumable(path: Path) -> Iterator[None]:
         raise LogitryError(f"cannot write {path}: {os.strerror(error.errno)}. {advice}") from None
 
 
-class Output:
+class RecordFile:
     """Reads what earlier runs left in `file`, and changes nothing until `resume`."""
 
     def __init__(self, path: Path, file: BinaryIO) -> None:

@@ -18,7 +18,7 @@ from logitry.contract.errors import InvalidRequest
 from logitry.contract.outputs import CompletionOutput
 from logitry.contract.params import SamplingParams
 from logitry.engine.request import Request
-from logitry.server.options import BatchOptions
+from logitry.service.options import BatchOptions
 from logitry.tables.json_lines import json_value
 
 _FIELD = re.compile(r"\{\{|\}\}|\{([^{}]+)\}|[{}]")

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 
 from logitry.contract.errors import LogitryError
 from logitry.engine.request import Request, Update
-from logitry.server import wire
-from logitry.server.errors import described
-from logitry.server.limits import MAX_BODY_BYTES
+from logitry.service.bodies import wire
+from logitry.service.bodies.errors import described
+from logitry.service.bodies.limits import MAX_BODY_BYTES
 
 LINE_ENDS = (b"\n", b"\r")
 RECORD_START = b'{"id":"batch_req_'

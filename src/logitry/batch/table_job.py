@@ -16,7 +16,7 @@ from logitry.batch.questions import Answer, Question
 from logitry.batch.records import Line
 from logitry.batch.table_output import Outcome, TableOutput
 from logitry.contract.errors import LogitryError
-from logitry.server.options import BatchOptions
+from logitry.service.options import BatchOptions
 from logitry.tables import Row, Table, as_text, open_table
 
 

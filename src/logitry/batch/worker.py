@@ -8,8 +8,8 @@ from logitry.batch.envelopes import Envelopes
 from logitry.batch.questions import Asker, Question
 from logitry.batch.records import Line, Task
 from logitry.engine.request import Request, Update
-from logitry.server.loading import load_runtime
-from logitry.server.options import BatchOptions
+from logitry.service.loading import load_runtime
+from logitry.service.options import BatchOptions
 
 _SPARE_ROWS = 64  # waiting in the engine, to take the place of those that end
 _TABLE_CACHE_TOKENS = 1 << 16  # rows seldom recur, and would fill all the memory that the KV cache may take

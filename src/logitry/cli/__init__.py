@@ -11,7 +11,7 @@ from logitry.cli.flags import add_flags, given, with_flag_name
 from logitry.contract.errors import LogitryError
 from logitry.contract.options import EngineOptions
 from logitry.contract.params import SamplingParams
-from logitry.server.options import ModelOptions
+from logitry.service.options import ModelOptions
 
 _INTERRUPTED, _PIPE_CLOSED = 130, 141  # as a shell reports these signals
 

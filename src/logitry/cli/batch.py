@@ -7,7 +7,7 @@ from pathlib import Path
 from logitry.cli.flags import add_flags, given
 from logitry.contract.errors import InvalidRequest
 from logitry.contract.params import SamplingParams
-from logitry.server.options import BatchOptions
+from logitry.service.options import BatchOptions
 
 _FOR_TABLES = ("chat", "system", "rank", "calibrate", "overwrite", "retry_failed")
 

@@ -11,18 +11,18 @@ from typing import Any
 
 from logitry.api.defaults import IN_A_CHAT
 from logitry.api.runtime import Runtime
-from logitry.cli.console import Answer, input_lines, note
+from logitry.cli.console import AnswerPrinter, input_lines, note
 from logitry.cli.flags import value_from_text
 from logitry.contract.errors import ContextOverflow, InvalidRequest, LogitryError
 from logitry.contract.params import SamplingParams
 from logitry.engine.request import Request
-from logitry.server.loading import load_runtime
-from logitry.server.options import ModelOptions
+from logitry.service.loading import load_runtime
+from logitry.service.options import ModelOptions
 
 Message = dict[str, str]
 
 _HELP = """\
-/retry           Answer the last message again
+/retry           AnswerPrinter the last message again
 /clear           Start a new conversation
 /forget          Drop the older half of this one
 /set NAME VALUE  Set a control, as in /set temperature 0.2. With no VALUE, unset it
@@ -37,7 +37,7 @@ _WAY_ON = "/forget drops the older half of the conversation, and /retry then ans
 def chat(model: str, options: ModelOptions, controls: dict[str, Any], system: str | None, effort: str | None) -> None:
     SamplingParams(**controls)  # refused before the model, which is slow to load
     with contextlib.closing(load_runtime(model, options)) as runtime:
-        conversation = Chat(runtime, controls, system, effort)
+        conversation = TerminalChat(runtime, controls, system, effort)
         if sys.stdin.isatty():
             from logitry.cli.chat_editor import typed_messages
 
@@ -47,7 +47,7 @@ def chat(model: str, options: ModelOptions, controls: dict[str, Any], system: st
             conversation.follow(input_lines(), goes_on_after_faults=False)
 
 
-class Chat:
+class TerminalChat:
     """The whole history is sent each time, and the engine finds it in its prefix cache."""
 
     def __init__(self, runtime: Runtime, controls: dict[str, Any], system: str | None, effort: str | None) -> None:
@@ -110,7 +110,7 @@ class Chat:
                 cause = f"the message leaves no room for the answer in the context of {self._context} tokens"
                 raise ContextOverflow(f"{cause}. Send a shorter one.") from None
             raise ContextOverflow(f"the context of {self._context} tokens is full. {_WAY_ON}") from None
-        answer = Answer(is_verbatim=False)
+        answer = AnswerPrinter(is_verbatim=False)
         try:
             result = answer.stream(self._runtime, request)
         except KeyboardInterrupt:
@@ -126,7 +126,7 @@ class Chat:
         elif first.finish_reason == "length":
             note(f"The answer was cut at {len(first.token_ids)} tokens. /set max_tokens N changes that.")
 
-    def _keep(self, answer: Answer) -> None:
+    def _keep(self, answer: AnswerPrinter) -> None:
         thinking = {"reasoning_content": thought} if (thought := "".join(answer.thoughts)) else {}
         self._exchanges[-1].append({"role": "assistant", "content": "".join(answer.texts)} | thinking)
 

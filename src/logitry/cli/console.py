@@ -29,7 +29,7 @@ def note(text: str) -> None:
     print(text.translate(_INERT), file=sys.stderr, flush=True)
 
 
-class Answer:
+class AnswerPrinter:
     """Prints one request's outputs. The first is streamed, and the others follow it."""
 
     def __init__(self, is_verbatim: bool) -> None:

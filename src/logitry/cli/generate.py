@@ -4,10 +4,10 @@ import contextlib
 import sys
 
 from logitry.api.defaults import IN_A_CHAT
-from logitry.cli.console import Answer, input_lines, note
+from logitry.cli.console import AnswerPrinter, input_lines, note
 from logitry.contract.params import SamplingParams
-from logitry.server.loading import load_runtime
-from logitry.server.options import ModelOptions
+from logitry.service.loading import load_runtime
+from logitry.service.options import ModelOptions
 
 
 def generate(model: str, options: ModelOptions, prompt: str, params: SamplingParams, chat: bool) -> None:
@@ -15,6 +15,6 @@ def generate(model: str, options: ModelOptions, prompt: str, params: SamplingPar
     with contextlib.closing(load_runtime(model, options)) as runtime:
         prompts = [runtime.render_chat([{"role": "user", "content": prompt}]) if chat else prompt]
         [request] = runtime.prepare(prompts, params, stream=True, defaults=IN_A_CHAT if chat else None)
-        first = Answer(is_verbatim=not sys.stdout.isatty()).stream(runtime, request).outputs[0]
+        first = AnswerPrinter(is_verbatim=not sys.stdout.isatty()).stream(runtime, request).outputs[0]
     if runtime.chat_template.source and not chat and first.token_ids and not (first.text.strip() or first.reasoning):
         note("logitry: the answer is blank. This model is made for chats: add --chat to send the prompt as a message.")

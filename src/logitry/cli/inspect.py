@@ -10,12 +10,12 @@ from logitry.backends.footprint import footprint, in_units, refuse_unless_it_fit
 from logitry.contract.errors import LogitryError
 from logitry.contract.options import EngineOptions
 from logitry.models.borrowed import BorrowedModel
-from logitry.models.checkpoint import read_config
 from logitry.models.files.hub import is_gguf, model_folder
+from logitry.models.safetensors_checkpoint import read_config
 from logitry.models.spec import CacheSizes, Model, Tensor, find_all
-from logitry.text.chat import ChatTemplate
-from logitry.text.conventions import reasoning_convention, tool_convention
-from logitry.text.tokenizer import Tokenizer
+from logitry.text.chat.conventions import reasoning_convention, tool_convention
+from logitry.text.chat.prompt import ChatTemplate
+from logitry.text.tokenizers.tokenizer import Tokenizer
 
 
 def inspect(model: str, options: EngineOptions) -> None:

@@ -4,7 +4,7 @@ import argparse
 import os
 
 from logitry.cli.flags import add_flags, given
-from logitry.server.options import ServeOptions
+from logitry.service.options import ServeOptions
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 from logitry.batch.questions import Question
 from logitry.batch.records import Line
 from logitry.cluster.environment import prepare_for_ray
-from logitry.server.options import BatchOptions, ServeOptions
+from logitry.service.options import BatchOptions, ServeOptions
 
 __all__ = ["build_app"]
 

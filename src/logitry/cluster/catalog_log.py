@@ -10,8 +10,8 @@ from collections.abc import Awaitable, Callable
 
 from ray.experimental import internal_kv
 
-from logitry.server.catalogs import method_and_name
-from logitry.server.service import Piece
+from logitry.server.responder import Piece
+from logitry.service.catalogs import method_and_name
 
 _NAMESPACE = "logitry-catalogs"
 _MOST_OUTCOMES = 256

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
 
-from logitry.server.service import Piece
+from logitry.server.responder import Piece
 
 
 async def gathered(pieces: AsyncIterator[Piece], pause: Callable[[], float]) -> AsyncGenerator[Piece, None]:

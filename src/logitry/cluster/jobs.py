@@ -14,7 +14,7 @@ from logitry.batch.questions import Question
 from logitry.batch.records import Line
 from logitry.batch.worker import Worker
 from logitry.cluster.placement import connected, fitted_reservation, replica_failure, settle_in
-from logitry.server.options import BatchOptions
+from logitry.service.options import BatchOptions
 
 _BLOCK_LINES = 16  # few, because a block's records come back together
 _BLOCKS_PER_PART = 1024  # held here at a time, on their way to the object store

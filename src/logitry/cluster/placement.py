@@ -15,7 +15,7 @@ from ray.util import placement_group, remove_placement_group
 
 from logitry.contract.errors import InvalidRequest, LogitryError
 from logitry.contract.options import EngineOptions
-from logitry.server.options import BatchOptions
+from logitry.service.options import BatchOptions
 
 _PLACING_SECONDS = 5
 _OUR_ERROR = re.compile(r"^logitry\.[\w.]+: (.+)", re.MULTILINE)

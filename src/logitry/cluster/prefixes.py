@@ -9,8 +9,8 @@ from typing import Any, Generic, TypeVar
 
 import pydantic_core
 
-from logitry.server import wire
-from logitry.server.dialects.messages_input import without_billing_line
+from logitry.service.bodies import wire
+from logitry.service.dialects.messages_input import without_billing_line
 
 BLOCK_BYTES = 256  # about 60 tokens; a shorter prefix is not worth following
 _MOST_BLOCKS = 256

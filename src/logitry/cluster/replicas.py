@@ -1,4 +1,4 @@
-"""An engine for each model as a replica of Ray Serve, and all of them as one Service."""
+"""An engine for each model as a replica of Ray Serve, and all of them as one Responder."""
 
 import asyncio
 import contextlib
@@ -20,11 +20,11 @@ from logitry.cluster.gathering import gathered
 from logitry.cluster.placement import settle_in
 from logitry.cluster.prefixes import prefix_marks
 from logitry.contract.errors import LogitryError
-from logitry.server.catalogs import is_change
-from logitry.server.errors import Refusal
-from logitry.server.json_fields import Json
-from logitry.server.options import ServeOptions
-from logitry.server.service import LocalService, Piece, error_piece
+from logitry.server.responder import LocalResponder, Piece, error_piece
+from logitry.service.bodies.errors import Refusal
+from logitry.service.bodies.json_fields import Json
+from logitry.service.catalogs import is_change
+from logitry.service.options import ServeOptions
 
 _MOST_BYTES_ON_THE_LOOP = 2**16
 _PIECES_PER_SECOND, _LONGEST_PAUSE_SECONDS = 50, 0.5  # for all of a replica's streams, and for each
@@ -49,8 +49,8 @@ def narrow_replica_port() -> None:
 class Replica:
     def __init__(self, sources: Mapping[str, str], options: ServeOptions, folder: str | None, log: CatalogLog) -> None:
         narrow_replica_port()
-        self._service = LocalService(sources, settle_in(options, folder))
-        self._changes = LogReader(log, self._service.change_catalog)
+        self._responder = LocalResponder(sources, settle_in(options, folder))
+        self._changes = LogReader(log, self._responder.change_catalog)
         self._id = uuid.uuid4()
         self._requests = 0
 
@@ -61,7 +61,9 @@ class Replica:
         await self._changes.catch_up(changes)
         self._requests += 1
         try:
-            async with contextlib.aclosing(gathered(self._service.respond(route, body, tenant), self._pause)) as pieces:
+            async with contextlib.aclosing(
+                gathered(self._responder.respond(route, body, tenant), self._pause)
+            ) as pieces:
                 async for piece in pieces:
                     yield piece
         finally:
@@ -74,13 +76,13 @@ class Replica:
         return await self._changes.outcome(number)
 
     async def report(self) -> Report:
-        service = self._service
-        return Report(self._id, await service.failure(), await service.stats(), await service.model_facts())
+        responder = self._responder
+        return Report(self._id, await responder.failure(), await responder.stats(), await responder.model_facts())
 
     async def check_health(self) -> None:
         """Serve replaces a replica that raises here."""
         self._changes.look_ahead()
-        if (failure := await self._service.failure()) is not None:
+        if (failure := await self._responder.failure()) is not None:
             raise LogitryError(failure)
 
 
@@ -145,7 +147,7 @@ class ReplicatedService:
             answers = await call.results_async(timeout_s=_REPORT_SECONDS, return_exceptions=True)
         except DeploymentUnavailableError:
             answers = []
-        except TimeoutError:  # one silent replica, which Serve will drop, must not fail the whole service
+        except TimeoutError:  # one silent replica, which Serve will drop, must not fail the whole server
             return self._running
         self._running = [answer for answer in answers if isinstance(answer, Report)]
         self._last |= {report.replica: report for report in self._running}

@@ -20,8 +20,8 @@ from logitry.cluster.router import PrefixRouter
 from logitry.contract import checks
 from logitry.contract.errors import InvalidRequest
 from logitry.server.app import create_app
-from logitry.server.options import ServeOptions
 from logitry.server.run import listening, run
+from logitry.service.options import ServeOptions
 
 _SPARE_REQUESTS = 256
 _FRONT_REQUESTS = 2**16

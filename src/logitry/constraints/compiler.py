@@ -10,17 +10,17 @@ from logitry.constraints.catalogs.catalog import Catalog
 from logitry.constraints.catalogs.registry import Catalogs
 from logitry.constraints.catalogs.selection import Selection
 from logitry.constraints.catalogs.spelling import Spelling
+from logitry.constraints.grammars.workers import WORKERS
 from logitry.constraints.protocol import Constraint
-from logitry.constraints.workers import WORKERS
 from logitry.contract.errors import InvalidRequest
 from logitry.contract.items import CatalogFilter
 from logitry.contract.params import SamplingParams, banning_fields, constraint_field
 from logitry.contract.values import alternatives
 from logitry.resources.lru import ByteLimitedCache
-from logitry.text.tokenizer import Tokenizer
+from logitry.text.tokenizers.tokenizer import Tokenizer
 
 if TYPE_CHECKING:
-    from logitry.constraints.grammar import GrammarCompiler, GrammarConstraint
+    from logitry.constraints.grammars.grammar import GrammarCompiler, GrammarConstraint
 
 _CHOICE_CACHE_BYTES = 64 << 20
 _KEYWORD = "x-catalog"
@@ -87,7 +87,7 @@ class ConstraintCompiler:
         self._tokenizer.require(field)
         with self._grammars_lock:
             if has_markers not in self._grammars:
-                from logitry.constraints.grammar import GrammarCompiler
+                from logitry.constraints.grammars.grammar import GrammarCompiler
 
                 self._grammars[has_markers] = GrammarCompiler(self._tokenizer, has_markers)
             return self._grammars[has_markers]

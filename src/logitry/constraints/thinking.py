@@ -8,7 +8,7 @@ from logitry.constraints.protocol import Constraint, Matcher
 from logitry.contract.arrays import has_bits
 from logitry.contract.guidance import Guidance
 from logitry.contract.trie import Trie
-from logitry.text.reasoning import Phase, Reasoning
+from logitry.text.chat.reasoning import Phase, Reasoning
 
 
 class ThinkingMatcher:

@@ -23,6 +23,7 @@ MAX_ITEM_TOKENS = 8192  # of one choice or catalogue item
 MAX_CANDIDATES = 100_000
 MAX_FILTER_TAGS = 64
 MAX_CATALOGS_PER_SCHEMA = 30  # with two others, their markers fill one word of a mask
+MAX_DIGITS = 20  # on each side of a JSON number's point. Any 64-bit integer fits, and any double as Python prints it
 MAX_REGEX_LENGTH = 100_000
 MAX_GRAMMAR_LENGTH = 500_000  # of a grammar or a schema, in characters
 MAX_GBNF_RULES = 2000

@@ -10,14 +10,14 @@ from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import SchemaError
 
 from logitry.contract.errors import InvalidRequest
-from logitry.contract.schemas import MOST_DIGITS
+from logitry.contract.limits import MAX_DIGITS
 
 Json = dict[str, Any]
 
-_POSITIVE = f"[1-9][0-9]{{0,{MOST_DIGITS - 1}}}"
+_POSITIVE = f"[1-9][0-9]{{0,{MAX_DIGITS - 1}}}"
 _KEY_PATTERNS = {
     "integer": f"^(0|-?{_POSITIVE})$",
-    "number": rf"^-?(0|{_POSITIVE})(\.[0-9]{{1,{MOST_DIGITS}}})?$",
+    "number": rf"^-?(0|{_POSITIVE})(\.[0-9]{{1,{MAX_DIGITS}}})?$",
     "boolean": "^(true|false)$",
 }
 
@@ -83,7 +83,7 @@ def _decimal(digits: int | None, places: int | None) -> str:
     whole = "0" if digits is not None and digits == places else f"(0|{_POSITIVE})"
     if digits is not None and digits > (places or 0):
         whole = f"(0|[1-9][0-9]{{0,{digits - (places or 0) - 1}}})"
-    return whole if places == 0 else rf"{whole}(\.[0-9]{{1,{places or MOST_DIGITS}}})?"
+    return whole if places == 0 else rf"{whole}(\.[0-9]{{1,{places or MAX_DIGITS}}})?"
 
 
 def _url_start(schema: Any) -> Json:

@@ -7,9 +7,6 @@ from typing import Any, Self
 from logitry.contract import checks
 from logitry.contract.errors import InvalidRequest
 
-# On each side of a number's point, so that it ends. Any 64-bit integer fits, and any double as Python prints it.
-MOST_DIGITS = 20
-
 
 class TypeSchema(str):
     """The text of a Python type's schema, which remembers how to validate a value of that type."""

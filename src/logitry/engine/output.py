@@ -11,8 +11,8 @@ from logitry.contract.outputs import CompletionOutput, Delta, FinishReason, Logp
 from logitry.contract.params import banning_fields
 from logitry.contract.values import alternatives
 from logitry.engine.request import Request
-from logitry.text.reasoning import ANSWERING, Phase, Split
-from logitry.text.tokenizer_spaces import SpaceCleaner
+from logitry.text.chat.reasoning import ANSWERING, Phase, Split
+from logitry.text.tokenizers.spaces import SpaceCleaner
 
 _Decoder = codecs.getincrementaldecoder("utf-8")
 

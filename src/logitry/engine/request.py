@@ -15,7 +15,7 @@ from logitry.contract.outputs import CompletionOutput, Delta, RequestOutput, Tok
 from logitry.contract.params import SamplingParams
 from logitry.contract.tenants import current_tenant
 from logitry.engine.tasks.token_tree import TokenTree
-from logitry.text.reasoning import Reasoning
+from logitry.text.chat.reasoning import Reasoning
 from logitry.text.stops import StopStrings
 from logitry.text.vocabulary import Vocabulary
 

@@ -1,1 +1,1 @@
-"""OpenAI's protocol and the HTTP server. Only `app`, `middleware` and `run` import the web libraries."""
+"""HTTP: who is answered, and passing requests to the service and replies back."""

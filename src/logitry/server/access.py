@@ -7,9 +7,9 @@ from starlette.datastructures import Headers
 from starlette.middleware.trustedhost import TrustedHostMiddleware
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from logitry.server.errors import Refusal
 from logitry.server.relay import whole
-from logitry.server.service import error_piece
+from logitry.server.responder import error_piece
+from logitry.service.bodies.errors import Refusal
 
 _LOOPBACK_NAMES = ("localhost", "*.localhost", "127.0.0.1", "[::1]", "0.0.0.0")
 _PLAYGROUND_HEADER = "logitry-playground"

@@ -11,15 +11,17 @@ from fastapi.middleware.cors import CORSMiddleware
 from starlette.exceptions import HTTPException
 
 from logitry.contract.errors import LogitryError
-from logitry.server import catalogs, metrics, openapi, wire
+from logitry.server import metrics, openapi
 from logitry.server.access import Keys, SiteCheck
-from logitry.server.endpoints import ROUTES, STORED_ROUTES
-from logitry.server.errors import Refusal, check_model
-from logitry.server.json_fields import Json
 from logitry.server.middleware import RequestLog
-from logitry.server.options import ServeOptions
 from logitry.server.relay import JSON, Relay, Uploads, whole
-from logitry.server.service import Service, error_piece
+from logitry.server.responder import Responder, error_piece
+from logitry.service import catalogs
+from logitry.service.bodies import wire
+from logitry.service.bodies.errors import Refusal, check_model
+from logitry.service.bodies.json_fields import Json
+from logitry.service.endpoints import ROUTES, STORED_ROUTES
+from logitry.service.options import ServeOptions
 
 _FILE_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
 _FILE_HEADERS = {
@@ -29,24 +31,24 @@ _FILE_HEADERS = {
 }
 
 
-def create_app(service: Service, options: ServeOptions, hosts: Sequence[str]) -> FastAPI:
+def create_app(responder: Responder, options: ServeOptions, hosts: Sequence[str]) -> FastAPI:
     """It answers to `hosts` and to loopback's names, or with no `hosts` to any name."""
     app, keys = FastAPI(openapi_url=None), Keys(options.api_key)
     counts: Counter[tuple[str, str, str]] = Counter()
-    _add_relayed_routes(app, service, keys, options.allow_catalog_updates)
-    _add_model_cards(app, service, keys)
+    _add_relayed_routes(app, responder, keys, options.allow_catalog_updates)
+    _add_model_cards(app, responder, keys)
     _add_playground(app)
 
     @app.api_route("/health", methods=["GET", "HEAD"])
     async def health() -> Response:
-        if (failure := await service.failure()) is not None:
+        if (failure := await responder.failure()) is not None:
             raise LogitryError(failure)
         return Response()
 
     @app.get("/metrics")
     async def exposition(request: Request) -> Response:
         keys.tenant(request.headers)
-        return Response(metrics.exposition(await service.stats(), counts), media_type=metrics.CONTENT_TYPE)
+        return Response(metrics.exposition(await responder.stats(), counts), media_type=metrics.CONTENT_TYPE)
 
     description = functools.cache(openapi.description)
 
@@ -78,8 +80,8 @@ def create_app(service: Service, options: ServeOptions, hosts: Sequence[str]) ->
     return app
 
 
-def _add_relayed_routes(app: FastAPI, service: Service, keys: Keys, allow_catalog_updates: bool) -> None:
-    relay = functools.partial(Relay, service, Uploads())
+def _add_relayed_routes(app: FastAPI, responder: Responder, keys: Keys, allow_catalog_updates: bool) -> None:
+    relay = functools.partial(Relay, responder, Uploads())
 
     async def post(request: Request) -> Response:
         return relay(request.scope["route"].path, keys.tenant(request.headers))
@@ -105,7 +107,7 @@ def _add_relayed_routes(app: FastAPI, service: Service, keys: Keys, allow_catalo
         return relay(f"{request.method} {catalogs.PATH}/{name}", tenant)
 
 
-def _add_model_cards(app: FastAPI, service: Service, keys: Keys) -> None:
+def _add_model_cards(app: FastAPI, responder: Responder, keys: Keys) -> None:
     started = datetime.now(UTC).replace(microsecond=0)
 
     async def cards(request: Request) -> dict[str, Json]:
@@ -116,7 +118,7 @@ def _add_model_cards(app: FastAPI, service: Service, keys: Keys) -> None:
             | {"type": "model", "created_at": started.isoformat(), "display_name": name, "lifecycle": "active"}
             | {"max_input_tokens": facts["max_model_len"]}
             | facts
-            for name, facts in (await service.model_facts()).items()
+            for name, facts in (await responder.model_facts()).items()
         }
 
     @app.get("/v1/models")

@@ -33,7 +33,7 @@ _DESCRIPTIONS = {
 
 
 def exposition(stats: Mapping[str, Mapping[str, Any]], requests: Mapping[tuple[str, str, str], int]) -> bytes:
-    """`stats` are a service's. `requests` are counted by route, model and status."""
+    """`stats` are a responder's. `requests` are counted by route, model and status."""
     return generate_latest(_Snapshot(stats, requests))
 
 

@@ -13,14 +13,14 @@ from logitry.backends.footprint import footprint, in_units
 from logitry.contract import checks
 from logitry.contract.errors import InvalidRequest, LogitryError
 from logitry.resources.machine import holding_back
-from logitry.server import catalogs
-from logitry.server.abilities import NEEDED_BY
-from logitry.server.endpoints import Endpoints
-from logitry.server.errors import check_model
-from logitry.server.json_fields import Json, json_object
-from logitry.server.loading import load_runtime
-from logitry.server.options import ServeOptions
-from logitry.server.store import HistoryStore
+from logitry.service import catalogs
+from logitry.service.abilities import NEEDED_BY
+from logitry.service.bodies.errors import check_model
+from logitry.service.bodies.json_fields import Json, json_object
+from logitry.service.endpoints import Endpoints
+from logitry.service.loading import load_runtime
+from logitry.service.options import ServeOptions
+from logitry.service.store import HistoryStore
 
 _ONLY_FOR_THE_FIRST: Json = dict.fromkeys(("revision", "tokenizer", "chat_template", "draft_model"))
 

@@ -8,11 +8,11 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from logitry.contract.params import SamplingParams
-from logitry.server import catalogs
-from logitry.server.abilities import NEEDED_BY
-from logitry.server.dialects import DIALECTS
-from logitry.server.endpoints import FIELDS_BY_ROUTE, STORED_ROUTES
-from logitry.server.json_fields import Json
+from logitry.service import catalogs
+from logitry.service.abilities import NEEDED_BY
+from logitry.service.bodies.json_fields import Json
+from logitry.service.dialects import DIALECTS
+from logitry.service.endpoints import FIELDS_BY_ROUTE, STORED_ROUTES
 
 _PYTHON_ONLY = ("logits_processors",)
 # Where the wire has other forms than the library has.

@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 
 from logitry.engine.core import Engine
-from logitry.server.errors import Refusal
 from logitry.server.preparation import Preparers
+from logitry.service.bodies.errors import Refusal
 
 
 class QueueLimit:

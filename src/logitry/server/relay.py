@@ -1,4 +1,4 @@
-"""Passing a body to the service and its reply back, for as long as the client takes part."""
+"""Passing a body to the responder and its reply back, for as long as the client takes part."""
 
 import asyncio
 import contextlib
@@ -7,9 +7,9 @@ from collections import Counter
 from fastapi import Request, Response
 from starlette.types import Receive, Scope, Send
 
-from logitry.server import limits, wire
-from logitry.server.errors import Refusal
-from logitry.server.service import Piece, Service, error_piece
+from logitry.server.responder import Piece, Responder, error_piece
+from logitry.service.bodies import limits, wire
+from logitry.service.bodies.errors import Refusal
 
 JSON = "application/json"
 _STATUS_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}}
@@ -71,10 +71,12 @@ class Uploads:
 
 
 class Relay(Response):
-    def __init__(self, service: Service, uploads: Uploads, route: str, tenant: str, body: bytes | None = None) -> None:
+    def __init__(
+        self, responder: Responder, uploads: Uploads, route: str, tenant: str, body: bytes | None = None
+    ) -> None:
         """`body` stands in for the client's, on a route whose URL says everything."""
         super().__init__()
-        self._service, self._uploads = service, uploads
+        self._responder, self._uploads = responder, uploads
         self._route, self._tenant, self._body = route, tenant, body
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -92,7 +94,7 @@ class Relay(Response):
 
     async def _relay(self, body: bytes, scope: Scope, receive: Receive, send: Send) -> None:
         started = False
-        async with contextlib.aclosing(self._service.respond(self._route, body, self._tenant)) as pieces:
+        async with contextlib.aclosing(self._responder.respond(self._route, body, self._tenant)) as pieces:
             async for piece in pieces:
                 scope["state"].update(note=piece.note, model=piece.model)
                 if not (started or piece.streamed or piece.has_more):

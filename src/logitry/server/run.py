@@ -15,10 +15,10 @@ from typing import Any
 import uvicorn
 
 from logitry.contract.errors import LogitryError
-from logitry.server import limits
 from logitry.server.app import create_app
-from logitry.server.options import ServeOptions
-from logitry.server.service import LocalService, Service
+from logitry.server.responder import LocalResponder, Responder
+from logitry.service.bodies import limits
+from logitry.service.options import ServeOptions
 
 _log = logging.getLogger("logitry")
 _TICKS_A_SECOND = 10
@@ -28,9 +28,9 @@ def serve(sources: Mapping[str, str], options: ServeOptions) -> None:
     """`sources` has each model's hub name or path, by its name in requests."""
     # The port comes first, so that nobody waits for a model to learn that it is taken.
     with listening(options.host, options.port) as listener:
-        service = LocalService(sources, options)
-        with contextlib.closing(service):
-            run(listener, service, sources, options)
+        responder = LocalResponder(sources, options)
+        with contextlib.closing(responder):
+            run(listener, responder, sources, options)
 
 
 def listening(host: str, port: int) -> socket.socket:
@@ -46,7 +46,7 @@ def listening(host: str, port: int) -> socket.socket:
     return listener
 
 
-def run(listener: socket.socket, service: Service, sources: Mapping[str, str], options: ServeOptions) -> None:
+def run(listener: socket.socket, responder: Responder, sources: Mapping[str, str], options: ServeOptions) -> None:
     """Serve until a signal comes and the requests under way have ended, or have had their time."""
     handler = logging.StreamHandler()
     handler.setFormatter(logging.Formatter("%(asctime)s %(message)s"))
@@ -58,7 +58,7 @@ def run(listener: socket.socket, service: Service, sources: Mapping[str, str], o
     # A key stops a page that has rebound its own name to us. Off loopback, we cannot know our names.
     checks_host = options.allowed_hosts or (not options.api_key and ipaddress.ip_address(address).is_loopback)
     config = uvicorn.Config(
-        create_app(service, options, [host, *options.allowed_hosts] if checks_host else ()),
+        create_app(responder, options, [host, *options.allowed_hosts] if checks_host else ()),
         loop="asyncio",  # and not whatever else is installed, so that every install behaves alike
         http="h11",
         ws="none",

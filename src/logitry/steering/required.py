@@ -11,7 +11,7 @@ from logitry.contract.values import alternatives
 from logitry.steering.banned import folded
 from logitry.steering.words import takes_a_space
 from logitry.text.stops import StopStrings
-from logitry.text.tokenizer import Tokenizer
+from logitry.text.tokenizers.tokenizer import Tokenizer
 
 _NAME = "required_strings"
 

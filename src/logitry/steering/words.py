@@ -12,7 +12,7 @@ from logitry.contract.arrays import bit_mask
 from logitry.contract.controls import Dry, Sequences
 from logitry.contract.deadlines import check_wanted
 from logitry.contract.params import SamplingParams
-from logitry.text.tokenizer import Tokenizer
+from logitry.text.tokenizers.tokenizer import Tokenizer
 
 Tokens = tuple[int, ...]
 _CHARACTERS_AT_A_TIME = 1 << 16

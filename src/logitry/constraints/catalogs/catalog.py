@@ -19,7 +19,7 @@ from logitry.contract import checks
 from logitry.contract.errors import InvalidRequest
 from logitry.contract.items import CatalogFilter, ItemId, id_keys, item_ids
 from logitry.resources.lru import ByteLimitedCache
-from logitry.text.tokenizer import Tokenizer
+from logitry.text.tokenizers.tokenizer import Tokenizer
 
 _FILTER_CACHE_BYTES = 64 << 20
 _MOST_REMOVED_SHARE = 0.25

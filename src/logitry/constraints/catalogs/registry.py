@@ -8,7 +8,7 @@ from logitry.constraints.catalogs.spelling import Spelling
 from logitry.contract import checks
 from logitry.contract.errors import InvalidRequest
 from logitry.contract.items import CatalogFilter
-from logitry.text.tokenizer import Tokenizer
+from logitry.text.tokenizers.tokenizer import Tokenizer
 
 
 class Catalogs:

@@ -15,7 +15,7 @@ from logitry.contract.arrays import bit_mask, has_bits
 from logitry.contract.deadlines import check_wanted
 from logitry.contract.items import ItemId
 from logitry.contract.tenants import current_tenant
-from logitry.text.tokenizer import Tokenizer
+from logitry.text.tokenizers.tokenizer import Tokenizer
 
 
 class Listing(NamedTuple):

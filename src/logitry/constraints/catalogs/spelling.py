@@ -13,7 +13,7 @@ from logitry.constraints.trie import ItemTrie, build_trie
 from logitry.contract import checks, limits
 from logitry.contract.deadlines import check_wanted
 from logitry.contract.errors import InvalidRequest
-from logitry.text.tokenizer import Tokenizer
+from logitry.text.tokenizers.tokenizer import Tokenizer
 
 Items = list[Any] | np.ndarray  # strings and lists of ids, or a 2-D array of ids
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from logitry.constraints.grammar import GrammarConstraint, GrammarMatcher
+from logitry.constraints.grammars.grammar import GrammarConstraint, GrammarMatcher
 from logitry.constraints.protocol import Found
 from logitry.constraints.schema.catalogs import ANOTHER, FIRST_CATALOG
 from logitry.contract.arrays import bit_mask, has_bits

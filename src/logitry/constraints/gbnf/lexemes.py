@@ -14,12 +14,12 @@ from collections import defaultdict
 from dataclasses import dataclass
 from itertools import groupby
 
-from logitry.constraints import characters
-from logitry.constraints.characters import Characters
 from logitry.constraints.gbnf.loops import is_regular, regular_rules
 from logitry.constraints.gbnf.reader import ROOT, Reference, Rules, Token, either
-from logitry.constraints.nfa import Budget, Nfa, Nodes, TooLarge
-from logitry.constraints.patterns import Either, Part, Pattern, Repeat, Step, each_inner
+from logitry.constraints.regexes import characters
+from logitry.constraints.regexes.characters import Characters
+from logitry.constraints.regexes.nfa import Budget, Nfa, Nodes, TooLarge
+from logitry.constraints.regexes.patterns import Either, Part, Pattern, Repeat, Step, each_inner
 from logitry.resources.tenant_cache import tenant_cache
 
 _BUDGET = 500_000  # about 1.5 s

@@ -4,7 +4,7 @@ import contextlib
 import graphlib
 
 from logitry.constraints.gbnf.reader import Reference, Rules, Token, either
-from logitry.constraints.patterns import Either, Part, Pattern, Repeat, branches_of, each_inner, walk
+from logitry.constraints.regexes.patterns import Either, Part, Pattern, Repeat, branches_of, each_inner, walk
 
 
 def regular_rules(rules: Rules) -> set[str]:

@@ -5,9 +5,9 @@ import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from logitry.constraints import characters
-from logitry.constraints.characters import Characters
-from logitry.constraints.patterns import ANY, Either, Part, Pattern, Repeat, Step
+from logitry.constraints.regexes import characters
+from logitry.constraints.regexes.characters import Characters
+from logitry.constraints.regexes.patterns import ANY, Either, Part, Pattern, Repeat, Step
 from logitry.contract import limits
 from logitry.contract.errors import InvalidRequest
 

@@ -5,7 +5,16 @@ from itertools import groupby
 
 from logitry.constraints.gbnf.lexemes import Lexeme
 from logitry.constraints.gbnf.reader import ROOT, Reference, Rules, Token
-from logitry.constraints.patterns import Definitions, Either, Part, Pattern, Repeat, Step, written, written_count
+from logitry.constraints.regexes.patterns import (
+    Definitions,
+    Either,
+    Part,
+    Pattern,
+    Repeat,
+    Step,
+    written,
+    written_count,
+)
 
 _EMPTY = '""'
 

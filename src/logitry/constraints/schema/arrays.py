@@ -3,23 +3,20 @@
 import itertools
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from logitry.constraints.schema.algebra import all_of, complement
 from logitry.constraints.schema.catalogs import distinct_items, is_of_one_catalog
 from logitry.constraints.schema.distinct import partitions
 from logitry.constraints.schema.lark import Alternative, Alternatives, repeated
 from logitry.constraints.schema.shapes import ANY, Array, Count, Node, within
-
-if TYPE_CHECKING:
-    from logitry.constraints.schema.writer import Writer
+from logitry.constraints.schema.values import ValueWriter
 
 _MOST_COUNTED = 256  # items, where each needs a rule of its own
 _Tally = tuple[int, ...]  # for each of a shape's counts, the items found
 
 
 class Arrays:
-    def __init__(self, writer: "Writer") -> None:
+    def __init__(self, writer: ValueWriter) -> None:
         self._writer, self._rule = writer, writer.grammar.rule
 
     def alternatives(self, shape: Array) -> Alternatives:

@@ -3,7 +3,7 @@
 import re
 from dataclasses import replace
 
-from logitry.constraints.schema.lark import Alternatives, Grammar, repeated
+from logitry.constraints.schema.lark import Alternatives, LarkBuilder, repeated
 from logitry.constraints.schema.shapes import Array, String, catalog_with_others
 from logitry.contract import limits
 from logitry.contract.errors import InvalidRequest
@@ -30,7 +30,7 @@ def is_of_one_catalog(shape: Array) -> bool:
     return False
 
 
-def distinct_items(shape: Array, grammar: Grammar, comma: str, closing: str) -> Alternatives:
+def distinct_items(shape: Array, grammar: LarkBuilder, comma: str, closing: str) -> Alternatives:
     """The rest of an array of one catalogue's strings, with none twice."""
     [item] = shape.rest.shapes
     assert isinstance(item, String)

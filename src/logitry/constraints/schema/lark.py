@@ -30,7 +30,7 @@ class Alternative(NamedTuple):
 Alternatives = Iterable[Alternative | str]
 
 
-class Grammar:
+class LarkBuilder:
     """Rules are named at once and written later, so they can be recursive. Those that derive nothing are dropped."""
 
     def __init__(self) -> None:

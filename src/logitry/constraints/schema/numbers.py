@@ -11,7 +11,7 @@ from fractions import Fraction
 
 from logitry.constraints.schema.lark import has_text, literal
 from logitry.constraints.schema.shapes import EXACT_INTEGERS, Bound, Number, exact, spelling, unenforceable
-from logitry.contract.schemas import MOST_DIGITS
+from logitry.contract.limits import MAX_DIGITS
 from logitry.resources.tenant_cache import tenant_cache
 
 _FRACTION = r"(?:\.[0-9]+)?"
@@ -98,10 +98,10 @@ def _in_range(shape: Number) -> str | None:
     whole = shape.step == 1
     if not (shape.low or shape.high):
         if whole:
-            return f"/-?{_unsigned(MOST_DIGITS, 0)}/"
+            return f"/-?{_unsigned(MAX_DIGITS, 0)}/"
         # A larger exponent would be read as infinity.
         small, large = "(?:[eE][+-]?[0-9]{1,2})?", "[eE][+-]?[0-2][0-9]{2}"
-        return f"/-?(?:{_unsigned(MOST_DIGITS, MOST_DIGITS)}{small}|{_unsigned(1, MOST_DIGITS)}{large})/"
+        return f"/-?(?:{_unsigned(MAX_DIGITS, MAX_DIGITS)}{small}|{_unsigned(1, MAX_DIGITS)}{large})/"
     low: float | Fraction
     high: float | Fraction
     low, high = _in_steps(shape, Fraction(1)) if whole else (_least(shape.low, 1), -_least(shape.high, -1))
@@ -128,7 +128,7 @@ def _magnitudes(least: float | Fraction, most: float | Fraction, whole: bool) ->
     if most != math.inf:
         edges.append(_digits(_LARGEST if least < _LARGEST < most else most))
         parts.append(f"/{'|'.join(_at_most(*edges[-1], fraction))}/")
-    before, after = (max(MOST_DIGITS, *map(len, sides)) for sides in zip(*edges, strict=True))
+    before, after = (max(MAX_DIGITS, *map(len, sides)) for sides in zip(*edges, strict=True))
     return " & ".join([*parts, f"/{_unsigned(before, 0 if whole else after)}/"])
 
 

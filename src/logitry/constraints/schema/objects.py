@@ -5,15 +5,13 @@ the members so far can leave, or the parser would have to follow them all at onc
 """
 
 from collections import defaultdict
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from logitry.constraints.schema.algebra import all_of, complement, value_at
 from logitry.constraints.schema.distinct import partitions
 from logitry.constraints.schema.lark import Alternative, Alternatives, repeated
 from logitry.constraints.schema.shapes import ANY, NOTHING, Node, Object, Rule, String
-
-if TYPE_CHECKING:
-    from logitry.constraints.schema.writer import Writer
+from logitry.constraints.schema.values import ValueWriter
 
 _MOST_COUNTED = 32  # listed keys, where each count of them needs a rule of its own
 _MOST_REGIONS = 64  # sets of keys that patterns tell apart
@@ -47,7 +45,7 @@ class _Others(NamedTuple):
 
 
 class Objects:
-    def __init__(self, writer: "Writer") -> None:
+    def __init__(self, writer: ValueWriter) -> None:
         self._writer, self._rule = writer, writer.grammar.rule
 
     def alternatives(self, shapes: list[Object]) -> Alternatives:

@@ -2,8 +2,8 @@
 
 import re
 
-from logitry.constraints import characters
-from logitry.constraints.characters import Characters
+from logitry.constraints.regexes import characters
+from logitry.constraints.regexes.characters import Characters
 from logitry.constraints.schema.shapes import unenforceable
 from logitry.resources.tenant_cache import tenant_cache
 

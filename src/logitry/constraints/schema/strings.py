@@ -6,10 +6,10 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from logitry.constraints import characters, regex
-from logitry.constraints.characters import Characters
-from logitry.constraints.patterns import written_set
-from logitry.constraints.schema.lark import LONGEST, Grammar, has_text, literal
+from logitry.constraints.regexes import characters, regex
+from logitry.constraints.regexes.characters import Characters
+from logitry.constraints.regexes.patterns import written_set
+from logitry.constraints.schema.lark import LONGEST, LarkBuilder, has_text, literal
 from logitry.constraints.schema.shapes import String, spelling, unenforceable
 from logitry.contract.errors import InvalidRequest
 from logitry.resources.tenant_cache import tenant_cache
@@ -35,7 +35,7 @@ class TooCostly(Exception):
     """llguidance would hit a limit on the way."""
 
 
-def terminal(shape: String, grammar: Grammar, raw: bool = False) -> str | None:
+def terminal(shape: String, grammar: LarkBuilder, raw: bool = False) -> str | None:
     """None if no string has this shape. A `raw` one has no quotes and no escapes."""
     patterns = [(_with_short_gaps(each, shape.most), False) for each in sorted(shape.matching)]
     patterns += [(each, True) for each in sorted(shape.avoiding)]

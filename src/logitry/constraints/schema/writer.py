@@ -1,30 +1,21 @@
 """From a node to the rules for its values' texts."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from logitry.constraints.schema import numbers, strings
 from logitry.constraints.schema.arrays import Arrays
 from logitry.constraints.schema.catalogs import catalog_string
 from logitry.constraints.schema.closing import Closing, closed
-from logitry.constraints.schema.lark import Alternative, Alternatives, Grammar, literal
+from logitry.constraints.schema.lark import Alternative, Alternatives, LarkBuilder, literal
 from logitry.constraints.schema.objects import Objects
 from logitry.constraints.schema.shapes import Array, Constants, Node, Number, Object, Shapes, String, spelling
-
-
-class Punctuation(NamedTuple):
-    comma: str
-    colon: str
-    open_array: str
-    close_array: str
-    open_object: str
-    close_object: str
+from logitry.constraints.schema.values import Punctuation
 
 
 class Writer:
-    def __init__(self, whitespace: str | None, closing: Closing, grammar: Grammar | None = None) -> None:
+    def __init__(self, whitespace: str | None, closing: Closing, grammar: LarkBuilder | None = None) -> None:
         """`whitespace` is a terminal's definition. With none, the layout is that of json.dumps."""
-        self.grammar = grammar or Grammar()
+        self.grammar = grammar or LarkBuilder()
         marks = [literal(mark) for mark in (", ", ": ", *"[]{}")]
         if whitespace:
             marks = [

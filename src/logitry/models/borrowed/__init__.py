@@ -33,10 +33,3 @@ class BorrowedModel:
 
     def cache_sizes(self, max_length: int) -> CacheSizes:
         return CacheSizes.of(self.stores(max_length).values())
-
-
-def describe_borrowed(folder: Path) -> BorrowedModel:
-    """From the config alone. Refuses a model that cannot run this way."""
-    from logitry.models.borrowed.survey import survey  # torch and transformers are optional, and slow to import
-
-    return survey(folder)

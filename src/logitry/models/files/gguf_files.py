@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 
 from logitry.contract.errors import LogitryError
-from logitry.models.files.gguf_header import Entry, Header, Truncated, read_header
+from logitry.models.files.gguf_header import GgufEntry, GgufHeader, Truncated, read_header
 from logitry.models.files.gguf_names import all_parts, chosen_parts, matching
 from logitry.models.files.hub import gguf_names_in, is_local, split_tag
 from logitry.models.files.repository import Repository
@@ -23,14 +23,14 @@ class GgufFile:
     """A whole file, or the parts of a split one."""
 
     label: str
-    headers: list[Header]
+    headers: list[GgufHeader]
     download: Callable[[], list[Path]]
 
     @property
-    def entries(self) -> dict[str, Entry]:
+    def entries(self) -> dict[str, GgufEntry]:
         return {name: entry for header in self.headers for name, entry in header.entries.items()}
 
-    def fetch(self) -> dict[str, tuple[Path, Entry]]:
+    def fetch(self) -> dict[str, tuple[Path, GgufEntry]]:
         parts = list(zip(self.download(), self.headers, strict=True))
         for path, header in parts:
             _refuse_if_truncated(path, header)
@@ -66,7 +66,7 @@ def _opened(paths: list[Path]) -> GgufFile:
     return GgufFile(str(paths[0]), headers, lambda: paths)
 
 
-def _refuse_if_truncated(path: Path, header: Header) -> None:
+def _refuse_if_truncated(path: Path, header: GgufHeader) -> None:
     if (size := path.stat().st_size) < (needed := max((entry.end for entry in header.entries.values()), default=0)):
         raise Truncated(f"{path} is truncated: it has {size:,} bytes of {needed:,}. Download it again")
 
@@ -107,7 +107,7 @@ def _without_a_listing(repository: Repository, tag: str | None) -> list[str]:
     raise repository.refusal(repository.failure or f"the hub does not list its files: check the spelling, and {advice}")
 
 
-def _remote_header(repository: str, commit: str, name: str) -> Header:
+def _remote_header(repository: str, commit: str, name: str) -> GgufHeader:
     """Its length is not stored, so ever longer beginnings of the file are tried."""
     from huggingface_hub import get_session, hf_hub_url, utils
 

@@ -17,7 +17,7 @@ class Truncated(LogitryError):
     pass
 
 
-class Entry(NamedTuple):
+class GgufEntry(NamedTuple):
     offset: int  # in its file
     stored_type: str
     shape: tuple[int, ...]  # in numpy's order, which is the reverse of GGUF's
@@ -27,12 +27,12 @@ class Entry(NamedTuple):
         return self.offset + stored_bytes(self.stored_type, self.shape)
 
 
-class Header(NamedTuple):
+class GgufHeader(NamedTuple):
     metadata: dict[str, Any]
-    entries: dict[str, Entry]
+    entries: dict[str, GgufEntry]
 
 
-def read_header(path: Path, label: str) -> Header:
+def read_header(path: Path, label: str) -> GgufHeader:
     """The file may end after its header. Errors call it `label`."""
     try:
         with path.open("rb") as file:
@@ -54,7 +54,7 @@ def read_header(path: Path, label: str) -> Header:
         raise LogitryError(f"cannot read {label}: {error.strerror}") from None
     except (ValueError, KeyError, OverflowError) as error:
         raise LogitryError(f"{label} is damaged, or of a kind that is not supported: {error!s:.200}") from None
-    return Header(metadata, reader.entries)
+    return GgufHeader(metadata, reader.entries)
 
 
 class _Reader(GGUFReader):
@@ -95,4 +95,4 @@ class _Reader(GGUFReader):
             stored_type, shape = GGMLQuantizationType(int(kind[0])), tuple(sizes.tolist()[::-1])
             if not shape or shape[-1] % GGML_QUANT_SIZES[stored_type][0]:
                 raise ValueError(f"the rows of {field.name} are not whole blocks of {stored_type.name}")
-            self.entries[field.name] = Entry(int(start_offs) + int(offset[0]), stored_type.name, shape)
+            self.entries[field.name] = GgufEntry(int(start_offs) + int(offset[0]), stored_type.name, shape)

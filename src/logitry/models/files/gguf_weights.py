@@ -5,13 +5,13 @@ from pathlib import Path
 
 import numpy as np
 
-from logitry.models.files.gguf_header import Entry
+from logitry.models.files.gguf_header import GgufEntry
 from logitry.models.files.weights import FLOAT_TYPES, Weights, as_floats, stored_bytes
 from logitry.models.spec import Tensor
 
 
 class GgufWeights(Weights):
-    def __init__(self, entries: Mapping[str, tuple[Path, Entry]], paired: Mapping[str, int]) -> None:
+    def __init__(self, entries: Mapping[str, tuple[Path, GgufEntry]], paired: Mapping[str, int]) -> None:
         """`paired` has the head width of each tensor whose rotated pairs lie side by side, not half a head apart."""
         self._entries, self._paired = entries, paired
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from logitry.contract import checks
 from logitry.contract.errors import LogitryError
-from logitry.models.files.gguf_header import Entry
+from logitry.models.files.gguf_header import GgufEntry
 
 _MOST_LAYERS = 10_000
 _ORIGINAL = "rope.scaling.original_context_length"
@@ -18,7 +18,7 @@ _NO_EFFECT = (
 
 
 class Settings:
-    def __init__(self, architecture: str, metadata: Mapping[str, Any], entries: Mapping[str, Entry]) -> None:
+    def __init__(self, architecture: str, metadata: Mapping[str, Any], entries: Mapping[str, GgufEntry]) -> None:
         self._prefix, self._entries = f"{architecture}.", entries
         self._values = {
             key.removeprefix(self._prefix): value for key, value in metadata.items() if key.startswith(self._prefix)

@@ -4,14 +4,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from logitry.contract.errors import LogitryError
-from logitry.models.files.gguf_header import Entry
+from logitry.models.files.gguf_header import GgufEntry
 from logitry.models.spec import Embedding, Linear, Norm, Tensor
 
 Place = tuple[int, int] | None  # an expert's index, and the number of experts
 
 
 class Tensors:
-    def __init__(self, entries: Mapping[str, Entry]) -> None:
+    def __init__(self, entries: Mapping[str, GgufEntry]) -> None:
         self._entries = entries
 
     def holds(self, path: str) -> bool:

@@ -1,0 +1,1 @@
+"""Patterns and their automata, which regexes, schemas and GBNF are all read into."""

@@ -1,0 +1,57 @@
+"""A conversation, in whichever dialect it came: its prompt, and the controls that it needs."""
+
+from typing import Any
+
+from logitry.api.defaults import IN_A_CHAT
+from logitry.api.runtime import Runtime
+from logitry.service.bodies.fields import ParamsBuilder
+from logitry.service.bodies.json_fields import Fields
+from logitry.service.bodies.shown_schema import schema_instructions
+from logitry.service.tools.calling import Calling
+from logitry.service.tools.declared import Tools
+from logitry.service.tools.turn import Thinking, Turn
+from logitry.text.chat.messages import checked_messages, extended
+from logitry.text.chat.prompt import TEMPLATE_OPTIONS
+
+PROMPT_FIELDS = (*TEMPLATE_OPTIONS, "response_format", "show_schema")  # besides the messages and tools
+
+
+class Conversation:
+    def __init__(self, runtime: Runtime, fields: Fields, messages: list[Any], tools: Tools) -> None:
+        """`messages` are in the shape of chat completions."""
+        self._runtime = runtime
+        self._calling = Calling(runtime, tools)
+        self._schema_instructions = schema_instructions(fields)
+        self.messages, self.tools = messages, tools
+        self.options = {name: fields.given[name] for name in TEMPLATE_OPTIONS if name in fields.given}
+
+    @property
+    def can_think(self) -> bool:
+        return self._runtime.chat_template.reasoning is not None
+
+    def prompt(self) -> str:
+        messages, calling = checked_messages(self.messages), self._calling
+        if instructions := calling.instructions():
+            messages[0]["content"] = extended(messages[0]["content"], before=f"{instructions}\n\n")
+        if self._schema_instructions and messages[0]["role"] in ("system", "developer"):
+            messages[0]["content"] = extended(messages[0]["content"], after=f"\n\n{self._schema_instructions}")
+        elif self._schema_instructions:  # small models get fewer fields right with it in the user's message
+            messages.insert(0, {"role": "system", "content": self._schema_instructions})
+        tools = self.tools.listed if self.tools.listed and calling.template.shows_tools else None
+        self._prompt = self._runtime.chat_template.render(messages, self.options | {"tools": tools}, calling.written)
+        return self._prompt
+
+    def steer(self, builder: ParamsBuilder) -> None:
+        builder.defaults |= IN_A_CHAT
+        self._thinks_apart = builder.value("separate_reasoning") or builder.value("thinking_token_budget") is not None
+        if self.tools.callable:
+            builder.is_free_text = self.tools.is_optional and "guided_json" not in builder.values
+            self._calling.constrain(builder)
+
+    def new_turn(self) -> Turn:
+        """After `steer` and `prompt`."""
+        if not self.tools.callable:
+            return Turn(None)
+        markers = self._runtime.markers
+        thinking = Thinking.after(self._prompt, markers, self._thinks_apart) if markers else None
+        return Turn(self._calling.parser(), thinking)

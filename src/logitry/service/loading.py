@@ -1,0 +1,28 @@
+"""Loading a model together with the catalogue files of its --catalog flags."""
+
+import re
+
+from logitry.api.runtime import Runtime
+from logitry.contract.errors import InvalidRequest
+from logitry.service.catalog_files import read_catalog
+from logitry.service.options import ModelOptions
+
+_ITEM_AT_FAULT = re.compile(r"(?:items|ids)\[(\d+)\]")
+
+
+def load_runtime(model: str, options: ModelOptions) -> Runtime:
+    files, roles = options.catalog_files(), options.catalog_roles()
+    # First, since a model is slow to load.
+    catalogs = {name: read_catalog(name, path, roles.get(name, ()), options.encoding) for name, path in files.items()}
+    runtime = Runtime(model, options)
+    for name, path in files.items():
+        items, ids, tags, line_numbers = catalogs.pop(name)
+        try:
+            runtime.catalogs.add(name, items, ids, tags)
+        except InvalidRequest as error:
+            runtime.close()
+            item = _ITEM_AT_FAULT.search(str(error))
+            place = f", line {line_numbers[int(item[1])]}" if item else ""
+            cause = _ITEM_AT_FAULT.sub("the item", str(error))
+            raise InvalidRequest(f"catalog {path}{place}: {cause}", "catalog") from None
+    return runtime

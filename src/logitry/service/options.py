@@ -1,0 +1,153 @@
+"""What the commands take besides the engine's options."""
+
+import codecs
+import os
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from logitry.contract import checks
+from logitry.contract.errors import InvalidRequest
+from logitry.contract.options import EngineOptions, option
+from logitry.service.bodies.limits import MAX_TIMEOUT_SECONDS
+
+_positive = partial(checks.integer, low=1)
+
+
+def seconds(name: str, value: Any) -> float:
+    return checks.number(name, value, 0.001, MAX_TIMEOUT_SECONDS)
+
+
+def _matching(pattern: str, expected: str, name: str, value: Any) -> str:
+    if not re.fullmatch(pattern, checks.text(name, value)):
+        raise checks.refusal(name, expected, value)
+    return str(value)
+
+
+def _keys(name: str, value: Any) -> tuple[str, ...]:
+    """Text has a key on each line. No message repeats one."""
+    keys = value
+    if isinstance(value, str):
+        keys = [line.strip() for line in value.removeprefix("\ufeff").splitlines() if line.strip()]
+    is_listed = isinstance(keys, list | tuple) and keys
+    if not is_listed or not all(isinstance(key, str) and re.fullmatch(r"[!-~]+", key) for key in keys):
+        raise InvalidRequest(f"each {name} must be printable ASCII with no spaces, and not empty", name)
+    return tuple(dict.fromkeys(keys))
+
+
+def _encoding(name: str, value: Any) -> str:
+    try:
+        "".encode(checks.text(name, value))
+    except LookupError:
+        raise checks.refusal(name, "a text encoding, such as cp1252", value) from None
+    return codecs.lookup(value).name
+
+
+def _origins(name: str, value: Any) -> tuple[str, ...]:
+    expected = "* or an origin such as https://example.com, with no path"
+    origins = checks.listed(name, [value] if isinstance(value, str) else value)
+    return tuple(_matching(r"\*|[\w+.-]+://[^/\s,]+", expected, name, origin).lower() for origin in origins)
+
+
+def _hosts(name: str, value: Any) -> tuple[str, ...]:
+    expected = "* or a name such as llm.example.com, *.example.com or [::1], with no scheme or port"
+    hosts = checks.listed(name, [value] if isinstance(value, str) else value)
+    return tuple(_matching(r"(?ai)\*|(\*\.)?[\w.-]+|\[[0-9a-f:.]+\]", expected, name, host) for host in hosts)
+
+
+def _by_catalog(pattern: str, expected: str, name: str, value: Any) -> tuple[str, ...]:
+    if isinstance(value, Mapping):
+        value = [f"{key}={each}" for key, each in value.items()]
+    given = checks.listed(name, [value] if isinstance(value, str) else value)
+    entries = tuple(_matching(f"[^=]+={pattern}", expected, name, entry) for entry in given)
+    if len({entry.partition("=")[0] for entry in entries}) < len(entries):
+        raise InvalidRequest(f"{name} gives one name twice", name)
+    return entries
+
+
+_catalogs = partial(_by_catalog, ".+", "NAME=FILE")
+_ROLE = re.compile(r"(?:^|,) *(text|id|tags):")
+_columns = partial(_by_catalog, "(text|id|tags):.+", "NAME=text:COLUMN,id:COLUMN,tags:COLUMN")
+_word = partial(_matching, r"\S(.*\S)?", "a name")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelOptions(EngineOptions):
+    catalog: tuple[str, ...] = option((), _catalogs, "NAME=FILE: an item a line, or a table. Repeatable.")
+    catalog_columns: tuple[str, ...] = option((), _columns, "Which of a table's columns a catalogue takes.")
+    encoding: str = option("utf-8", _encoding, "Of tables and catalogues, such as cp1252.")
+
+    def catalog_files(self) -> dict[str, Path]:
+        return {name: Path(file).expanduser() for name, file in (entry.split("=", 1) for entry in self.catalog)}
+
+    def catalog_roles(self) -> dict[str, list[tuple[str, str]]]:
+        """For each catalogue, its (role, column) pairs."""
+        roles = {}
+        for name, listed in (entry.split("=", 1) for entry in self.catalog_columns):
+            kinds, columns = (parts := _ROLE.split(listed))[1::2], parts[2::2]
+            if name not in self.catalog_files():
+                raise InvalidRequest(f"catalog_columns names {name!r}, which no catalog has", "catalog_columns")
+            if kinds.count("text") != 1 or kinds.count("id") > 1:
+                raise InvalidRequest("catalog_columns takes one text column, and at most one id", "catalog_columns")
+            roles[name] = list(zip(kinds, columns, strict=True))
+        return roles
+
+
+@dataclass(frozen=True, kw_only=True)
+class BatchOptions(ModelOptions):
+    disable_additional_properties: bool | None = option(
+        None, checks.boolean, "Close schemas' objects, where a request does not say. Default: yes."
+    )
+    separate_reasoning: bool | None = option(
+        None, checks.boolean, "Keep thinking apart, where a request does not say. Default: in chats."
+    )
+    replicas: int | None = option(None, _positive, "Run this many engines on Ray.")
+    ray_address: str | None = option(None, _word, "The Ray cluster to use. Default: start a local one.")
+
+    @property
+    def request_defaults(self) -> dict[str, Any]:
+        """The fields of SamplingParams that are set for every request that leaves them out."""
+        names = ("disable_additional_properties", "separate_reasoning")
+        return {name: value for name in names if (value := getattr(self, name)) is not None}
+
+    @property
+    def uses_ray(self) -> bool:
+        return self.replicas is not None or self.ray_address is not None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ServeOptions(BatchOptions):
+    host: str = option("127.0.0.1", _word, "The address to listen on.")
+    port: int = option(8000, partial(checks.integer, low=0, high=65535), "The port, or 0 for any free one.")
+    api_key: tuple[str, ...] = option((), _keys, "The keys that clients may send.")
+    allowed_hosts: tuple[str, ...] = option((), _hosts, "Names that the server answers to, besides loopback's.")
+    allowed_origins: tuple[str, ...] = option((), _origins, "Origins whose pages may call the server. Repeatable.")
+    served_model_name: str | None = option(None, _word, "The first model's name in requests. Default: MODEL.")
+    max_waiting_requests: int = option(4096, _positive, "Most prompts in an engine's queue before it answers 429.")
+    request_timeout: float | None = option(None, seconds, "Seconds after which a request ends with what it has.")
+    drain_timeout: float = option(120.0, seconds, "Seconds that the requests under way get after a signal.")
+    allow_catalog_updates: bool = option(False, checks.boolean, "Let clients add, change and remove catalogues.")
+
+    def named_models(self, listed: Sequence[str]) -> dict[str, str]:
+        """Each MODEL or NAME=MODEL, by its name in requests. A path may have = in it, as in runs/lr=0.1."""
+        sources: dict[str, str] = {}
+        for entry in listed:
+            is_named = "=" in entry and not any(map(_exists, (entry, entry.rpartition(":")[0])))
+            name, source = entry.split("=", 1) if is_named else (entry, entry)
+            if not (name.strip() and source):
+                raise checks.refusal("model", "MODEL or NAME=MODEL", entry)
+            if self.served_model_name and not sources:
+                if is_named:
+                    raise InvalidRequest(f"the first model is already named {name!r}", "served_model_name")
+                name = self.served_model_name
+            if name in sources:
+                raise InvalidRequest(f"two models are named {name!r}: give one another name, as NAME=MODEL", "model")
+            sources[name] = source
+        return sources
+
+
+def _exists(path: str) -> bool:
+    return os.path.exists(os.path.expanduser(path))
