@@ -4,10 +4,13 @@ MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet
 
-.PHONY: run serve test test-slow test-models test-gguf test-seq2seq test-clients test-agents test-arm soak lint bench test-gpu bench-gpu
+.PHONY: run chat serve test test-slow test-models test-gguf test-seq2seq test-clients test-agents test-arm soak lint bench test-gpu bench-gpu
 
 run: .venv/has-base
 	$(BIN)/python examples/tour.py
+
+chat: .venv/has-base
+	$(BIN)/logitry chat $(MODEL) $(ARGS)
 
 serve: .venv/has-base
 	$(BIN)/logitry serve $(MODEL) $(ARGS)
