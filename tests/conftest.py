@@ -1,3 +1,5 @@
+import gc
+
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -13,6 +15,11 @@ settings.register_profile(
     "repeatable", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("repeatable")
+
+
+def pytest_collection_finish():
+    """torch and transformers have left millions of objects, which every full collection would walk again."""
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

@@ -2,6 +2,7 @@
 
 import ast
 import collections
+import functools
 import graphlib
 from pathlib import Path
 
@@ -35,13 +36,22 @@ HOMES = {
 }
 
 
+@functools.cache
+def trees():
+    return {
+        path.relative_to(ROOT).with_suffix("").as_posix(): ast.parse(path.read_bytes()) for path in ROOT.rglob("*.py")
+    }
+
+
+@functools.cache
 def imports():
-    for path in ROOT.rglob("*.py"):
-        importer = path.relative_to(ROOT).with_suffix("").as_posix()
-        for node in ast.walk(ast.parse(path.read_bytes())):
+    found = []
+    for importer, tree in trees().items():
+        for node in ast.walk(tree):
             if isinstance(node, ast.Import | ast.ImportFrom):
                 prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
-                yield from ((importer, prefix + alias.name) for alias in node.names)
+                found += [(importer, prefix + alias.name) for alias in node.names]
+    return found
 
 
 def test_imports_run_down_the_layers():
@@ -54,7 +64,7 @@ def test_imports_run_down_the_layers():
 
 def test_no_import_runs_in_a_circle():
     """Those inside functions, and those only for types, count too."""
-    modules = {path.relative_to(ROOT).with_suffix("").as_posix() for path in ROOT.rglob("*.py")}
+    modules = trees()
     graph = collections.defaultdict(set)
     for importer, name in imports():
         path = name.replace(".", "/").partition("logitry/")[2]
@@ -67,8 +77,9 @@ def test_no_import_runs_in_a_circle():
 
 
 def test_no_two_public_classes_share_a_name():
-    trees = [ast.parse(path.read_bytes()) for path in ROOT.rglob("*.py")]
-    names = collections.Counter(node.name for tree in trees for node in tree.body if isinstance(node, ast.ClassDef))
+    names = collections.Counter(
+        node.name for tree in trees().values() for node in tree.body if isinstance(node, ast.ClassDef)
+    )
     assert [name for name, count in names.items() if count > 1 and not name.startswith("_")] == []
 
 

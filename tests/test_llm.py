@@ -72,7 +72,7 @@ def test_invalid_input_raises_before_any_work(llm):
     with refused("prompt"):
         llm.generate(["Hello", [500]], SEEDED)
     with refused("prompt"):
-        llm.stream("")
+        llm.stream([])
     assert llm.stats()["steps_total"] == 0
 
 

@@ -63,7 +63,7 @@ def test_prompts_in_vllms_form(micro_llm):
 
 
 @pytest.mark.parametrize("params", [GREEDY, [GREEDY] * 3])
-@pytest.mark.parametrize("bad", ["", [10**6], [5] * 510, {"prompt": 1}])
+@pytest.mark.parametrize("bad", [[], [10**6], [5] * 510, {"prompt": 1}])
 def test_an_error_about_one_prompt_of_many_says_which(micro_llm, params, bad):
     with pytest.raises(ValueError, match="prompt at index 2"):
         micro_llm.generate(["a", "b", bad], params)

@@ -48,7 +48,7 @@ def request(loaded, route, **fields):
 def test_a_formats_schema_is_shown_as_text(thinker, route, fields):
     plain, shown = request(thinker, route).prompt.tolist(), request(thinker, route, **fields).prompt.tolist()
     assert "Its old name<|im_end|>" in thinker.runtime.detokenize(shown)
-    assert shown.count(EOS) == plain.count(EOS) == 1
+    assert (plain.count(EOS), shown.count(EOS)) == (1, 2)  # one more for the system message
     assert request(thinker, route, **fields, show_schema=False).prompt.tolist() == plain
 
 

@@ -19,7 +19,7 @@ from logitry.contract.outputs import Ranked
 from logitry.contract.params import SamplingParams
 from logitry.engine.request import Request
 from logitry.engine.tasks.token_tree import TokenTree
-from logitry.text.chat.messages import checked_messages
+from logitry.text.chat.messages import checked_messages, text_of
 
 Conversation = Sequence[Mapping[str, Any]]
 
@@ -188,7 +188,7 @@ def _blank_prompts(runtime: Runtime, prompts: Sequence[Any], calibrate: Any) -> 
 
 def _text(runtime: Runtime, prompt: Any) -> str:
     if is_conversation(prompt):
-        return checked_messages(prompt)[_last_of_user(prompt)]["content"] or ""
+        return text_of(checked_messages(prompt)[_last_of_user(prompt)]["content"])
     return prompt if isinstance(prompt, str) else runtime.detokenize(prompt)
 
 
