@@ -33,14 +33,14 @@ def params(max_tokens, **fields):
 
 
 def conversation(llm):
-    """A long prompt, its next turn, more rows than fit, and candidates that branch long before they end."""
+    """Candidates that branch long before they end, a long prompt, its next turn, and more rows than fit."""
+    [ranked] = llm.rank([text(30, 4)], ["a b " * 20 + "c d " * 150, "a b " * 20 + "e f " * 20])
     [first] = llm.generate(text(1100), params(70))
     [second] = llm.generate(text(1100) + first.outputs[0].token_ids + text(5, 1), params(3))
     searches = [params(70, beam_width=3, n=3), params(70, n=2, temperature=1, seed=0), params(70, beam_width=2)]
     rest = llm.generate([text(1100), text(60, 2), text(40, 3)], searches)
     outputs = [output for result in (first, second, *rest) for output in result.outputs]
     logprobs = [entry[token].logprob for it in outputs for token, entry in zip(it.token_ids, it.logprobs, strict=True)]
-    [ranked] = llm.rank([text(30, 4)], ["a b " * 20 + "c d " * 50, "a b " * 20 + "e f " * 50, "a b " * 60])
     logprobs += [candidate.score for candidate in ranked]
     return [output.token_ids for output in outputs], logprobs, second.num_cached_tokens
 
