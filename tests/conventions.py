@@ -4,13 +4,12 @@ import json
 from importlib import metadata
 from pathlib import Path
 
-import pytest
-
 from logitry.contract.arrays import has_bits
 from logitry.contract.guidance import Guidance
 from logitry.contract.outputs import RequestOutput
 from logitry.engine.output import Output
 from logitry.engine.request import Update
+from tests import needs
 from tests.checkpoints import EOS, save_tiny_model
 
 # As in the families' own tokenizers.
@@ -26,7 +25,7 @@ def real_template(name):
     try:
         return Path(metadata.distribution("trl").locate_file(f"trl/chat_templates/{name}.jinja")).read_text("utf-8")
     except metadata.PackageNotFoundError:
-        pytest.skip("needs `pip install --no-deps trl`")
+        needs.lacking("`pip install --no-deps trl`")
 
 
 def save_marked_model(folder):

@@ -10,6 +10,8 @@ from xml.etree import ElementTree
 import pytest
 from huggingface_hub.constants import HF_HOME
 
+from tests import needs
+
 SCENARIOS = Path(__file__).with_name("scenarios.py")
 NAMES = [node.name for node in ast.parse(SCENARIOS.read_bytes()).body if getattr(node, "name", "").startswith("test_")]
 # With its own process ids too, so that every process of Ray ends with the run.
@@ -24,7 +26,7 @@ def results(request, tmp_path_factory):
     try:
         subprocess.run([*ISOLATED, "true"], check=True, capture_output=True, text=True)
     except (OSError, subprocess.CalledProcessError) as error:
-        pytest.skip(f"no network namespace can be made with unshare and ip: {getattr(error, 'stderr', error)}")
+        needs.lacking(f"a network namespace, which unshare and ip cannot make: {getattr(error, 'stderr', error)}")
     home = tmp_path_factory.mktemp("home")
     (home / "ray_bootstrap_config.yaml").write_text("{}")  # or Ray asks the clouds' metadata addresses where it is
     environment = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")} | {

@@ -1,9 +1,8 @@
-import shutil
-
 import pytest
 from playwright.sync_api import sync_playwright
 
 from logitry import LLM
+from tests import needs
 from tests.server.serving import edited_copy, serving
 
 
@@ -32,8 +31,7 @@ def long_model(tiny_model, tmp_path_factory):
 @pytest.fixture(scope="module")
 def browser():
     """It finds every name that ends in .test on loopback, and no other."""
-    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
-        pytest.skip("needs chromium on PATH")
+    chromium = needs.program("chromium", "chromium-browser")
     with sync_playwright() as playwright:
         rules = "--host-resolver-rules=MAP *.test 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
         yield playwright.chromium.launch(executable_path=chromium, args=[rules])

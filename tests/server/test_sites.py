@@ -3,7 +3,6 @@
 import contextlib
 import http.server
 import re
-import shutil
 import socket
 import ssl
 import subprocess
@@ -16,15 +15,12 @@ import httpx
 import pytest
 from playwright.sync_api import expect
 
+from tests import needs
 from tests.server.serving import COMPLETIONS, ENDLESS, KEY, PATIENCE, serving, wait_until
 
 DOCS = (Path(__file__).parents[2] / "docs" / "operations.md").read_text()
 POST = """([url, mode]) => fetch(url, {method: "POST", mode, body: '{"prompt": "a", "max_tokens": 1}'})
     .then((reply) => reply.status, () => "unread")"""
-
-
-def needs(*programs):
-    return pytest.mark.skipif(not all(map(shutil.which, programs)), reason=f"needs {' and '.join(programs)} on PATH")
 
 
 def documented(language):
@@ -100,8 +96,8 @@ def test_another_sites_page_starts_no_work(browser, server, listed, site):
         assert server.metric("generation_tokens_total") == before
 
 
-@needs("nginx")
 def test_the_playground_works_behind_a_proxy_that_rewrites_host(browser, listed, tmp_path):
+    needs.program("nginx")
     settings = f"server {{ listen 127.0.0.1:PORT; location /llm/ {{ proxy_pass {listed.url}/; }} }}"
     with nginx(tmp_path, settings) as port, browser.new_context() as context:
         page = context.new_page()
@@ -115,8 +111,9 @@ def test_the_playground_works_behind_a_proxy_that_rewrites_host(browser, listed,
         assert 'model="micro",route="/v1/chat/completions",status="200"' in listed.http.get("/metrics").text
 
 
-@needs("nginx", "openssl")
 def test_the_docs_nginx_settings_stream(listed, tmp_path):
+    needs.program("nginx")
+    needs.program("openssl")
     name, files = "llm.example.com", [tmp_path / f"llm.example.com.{kind}" for kind in ("crt", "key")]
     making = ["openssl", "req", "-x509", "-newkey", "ed25519", "-nodes", "-out", files[0], "-keyout", files[1]]
     subprocess.run([*making, "-subj", f"/CN={name}", "-addext", "subjectAltName=IP:127.0.0.1"], check=True)
@@ -140,8 +137,8 @@ def test_the_docs_nginx_settings_stream(listed, tmp_path):
         wait_until(listed.is_idle)
 
 
-@needs("systemd-analyze")
 def test_the_docs_unit_is_valid(tmp_path):
+    needs.program("systemd-analyze")
     unit = tmp_path / "logitry.service"
     unit.write_text(documented("ini").replace("/opt/logitry/bin", str(Path(sys.executable).parent)))
     checked = subprocess.run(["systemd-analyze", "verify", unit], capture_output=True, text=True)
