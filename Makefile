@@ -2,6 +2,8 @@
 PYTHON ?= python3
 MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
 BIN := .venv/bin
+# Without its bytecode, each process that a test starts compiles the source again. With several threads, torch spins.
+PYTEST := env -u PYTHONDONTWRITEBYTECODE OMP_NUM_THREADS=1 OMP_WAIT_POLICY=passive $(BIN)/python -m pytest -n 2 --dist loadfile
 PIP := $(BIN)/python -m pip install --quiet
 
 .PHONY: run chat serve test test-slow test-models test-gguf test-seq2seq test-clients test-agents test-arm soak lint bench test-gpu bench-gpu
@@ -16,11 +18,11 @@ serve: .venv/has-base
 	$(BIN)/logitry serve $(MODEL) $(ARGS)
 
 test: .venv/has-tests
-	$(BIN)/python -m pytest -m 'not slow' -n 2 --dist loadfile $(ARGS)
+	$(PYTEST) -m 'not slow' $(ARGS)
 
-# Ray's clusters, the Triton kernels in their interpreter, and the CPU kernels compiled for an older processor.
+# Ray's clusters, the Triton kernels in their interpreter, other processors' kernels, a browser, and small real models.
 test-slow: .venv/has-tests
-	$(BIN)/python -m pytest -m slow $(ARGS)
+	$(PYTEST) -m slow $(ARGS)
 
 lint: .venv/has-tests
 	$(BIN)/ruff check .

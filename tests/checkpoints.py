@@ -1,6 +1,7 @@
 """Tiny random checkpoints, saved by transformers."""
 
 import copy
+import functools
 import json
 from pathlib import Path
 
@@ -83,15 +84,21 @@ def _model_class(is_multimodal):
     return transformers.AutoModelForImageTextToText if is_multimodal else transformers.AutoModelForCausalLM
 
 
-def _save_tokenizer(folder, size):
+@functools.cache
+def _tokenizer_files(size):
     source = model_folder(SMOLLM, None, with_weights=False)
     stored = json.loads((source / "tokenizer.json").read_bytes())
     bpe = stored["model"]
     kept = bpe["vocab"] = {piece: token for piece, token in bpe["vocab"].items() if token < size}
     pairs = (merge.split(" ") if isinstance(merge, str) else merge for merge in bpe["merges"])
     bpe["merges"] = [[left, right] for left, right in pairs if left in kept and right in kept and left + right in kept]
-    (folder / "tokenizer.json").write_text(json.dumps(stored))
-    (folder / "tokenizer_config.json").write_bytes((source / "tokenizer_config.json").read_bytes())
+    config = (source / "tokenizer_config.json").read_bytes()
+    return {"tokenizer.json": json.dumps(stored).encode(), "tokenizer_config.json": config}
+
+
+def _save_tokenizer(folder, size):
+    for name, content in _tokenizer_files(size).items():
+        (folder / name).write_bytes(content)
 
 
 def load_oracle(model, dtype="float32"):

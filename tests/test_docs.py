@@ -34,17 +34,20 @@ def server(smollm):
         yield started
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("code", blocks("python", "from logitry import"))
 def test_a_program_prints_something(smollm, code, capsys):
     exec(code, {"__name__": "__main__"})
     assert capsys.readouterr().out.strip()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("code", blocks("python", URL))
 def test_a_client_prints_something(server, code):
     assert subprocess.check_output([sys.executable, "-c", code.replace(URL, server.url)]).strip()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("code", blocks("sh", f"^curl {URL}"))
 def test_a_curl_command_is_answered(server, code):
     assert subprocess.check_output(["sh", "-ec", code.replace(URL, f"--fail --silent {server.url}")]).strip()

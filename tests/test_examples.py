@@ -9,6 +9,8 @@ import pytest
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def printed(smollm, capsys):

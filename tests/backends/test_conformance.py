@@ -24,6 +24,10 @@ if torch.cuda.is_available():
     BACKENDS["cuda"] = {"backend": "torch", "device": "cuda"}
 
 
+def slow(size):
+    return pytest.param(size, marks=pytest.mark.slow)
+
+
 @pytest.fixture(params=BACKENDS)
 def drive(request):
     """A function from a subject to a new Driver. Drivers of one subject share a backend."""
@@ -39,7 +43,7 @@ def drive(request):
         yield driver
 
 
-@pytest.mark.parametrize("size", [37, 128, 331, 1300])
+@pytest.mark.parametrize("size", [37, *map(slow, (128, 331, 1300))])
 def test_random_combinations_of_controls(drive, size):
     subject, seen = tied(size), Counter()
     for seed in range(30):
@@ -55,7 +59,7 @@ def test_random_combinations_of_controls(drive, size):
     assert set(seen) == {"tie", "forced", "stopped", "no token", "scored"}
 
 
-@pytest.mark.parametrize("size", [37, 331])
+@pytest.mark.parametrize("size", [37, slow(331)])
 def test_random_combinations_with_steering(drive, size):
     subject, seen = table_subject(np.random.default_rng(0).normal(0, 2, (STATES, size))), Counter()
     for seed in range(25):

@@ -15,6 +15,7 @@ from tests.checkpoints import GPT2, SMOLLM, load_oracle, save_tiny_model
 from tests.encoder_decoder.tiny import ENCODER_DECODERS
 from tests.models.tiny import TINY, save_case
 
+SMALL_AND_REAL = [pytest.param(name, marks=pytest.mark.slow) for name in (SMOLLM, GPT2)]
 GREEDY = SamplingParams(temperature=0, max_tokens=8, ignore_eos=True, logprobs=20, prompt_logprobs=20)
 STORY = (
     "The lighthouse stood on a rock three miles from the shore. Every evening its keeper climbed the 112 steps, "
@@ -30,7 +31,7 @@ class Case(NamedTuple):
     backends: tuple
 
 
-@pytest.fixture(scope="module", params=os.environ.get("REAL_MODELS", "").split() or [*TINY, SMOLLM, GPT2])
+@pytest.fixture(scope="module", params=os.environ.get("REAL_MODELS", "").split() or [*TINY, *SMALL_AND_REAL])
 def case(request, tmp_path_factory):
     if request.param in TINY:
         model, backends = save_case(request.param, tmp_path_factory.mktemp("family")), ("native", "torch")

@@ -62,6 +62,7 @@ def output(llm, **fields):
 
 
 @pytest.mark.parametrize("fields", [{}, {"beam_width": 2}, {"required_strings": ["crew"], "banned_strings": ["boat"]}])
+@pytest.mark.slow
 def test_a_real_summary_is_what_transformers_decodes(t5, fields):
     result, theirs = output(t5, **fields), AutoTokenizer.from_pretrained(T5)
     assert result.text == theirs.decode(result.token_ids, skip_special_tokens=True)

@@ -28,7 +28,8 @@ ARM = {"neon": "+neon", "sdot": "+neon,+dotprod", "i8mm and bfdot": "+neon,+dotp
 OLDER = ARM if HOST.is_arm else X86
 # Between them they take every path through the shared code, so the other processors are spared the rest.
 UNLIKE = ["float32", "bfloat16", "F16", "int8", "Q4_K", "Q6_K", "IQ4_NL"]
-CASES = [("host", name) for name in formats_for(HOST)] + [(older, name) for older in OLDER for name in UNLIKE]
+CASES = [("host", name) for name in formats_for(HOST)]
+CASES += [pytest.param(older, name, marks=pytest.mark.slow) for older in OLDER for name in UNLIKE]
 DEPTH = 8 * PANEL
 
 
@@ -106,6 +107,7 @@ def test_tiles_multiply_and_a_row_ignores_its_company(processor, name):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("processor", "name", "instruction", "count"),
     [
