@@ -21,7 +21,6 @@ with llm:
         terms = [german for english, german in GLOSSARY.items() if english in sentence]
         print(sentence)
         for title, required in ("Free", []), (", ".join(terms), terms):
-            # With no limit, a beam may put the terms off and fill the gap with repetition.
-            params = SamplingParams(beam_width=12, required_strings=required, max_tokens=60)
+            params = SamplingParams(beam_width=12, required_strings=required)
             [result] = llm.generate(f"translate English to German: {sentence}", params)
             print(f"  {title}: {result.outputs[0].text}")

@@ -10,7 +10,7 @@ from logitry.constraints.catalogs.catalog import Catalog
 from logitry.constraints.catalogs.spelling import Spelling
 from logitry.contract.deadlines import checked_by
 from logitry.contract.errors import OutOfTime
-from logitry.contract.items import CatalogFilter
+from logitry.contract.fields.items import CatalogFilter
 
 ITEMS = [f'item "{number}"' for number in range(40)]
 PATIENCE = 60  # only a fault waits this long

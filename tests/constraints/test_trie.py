@@ -11,7 +11,7 @@ from logitry.constraints import trie
 from logitry.constraints.catalogs.catalog import Catalog
 from logitry.constraints.catalogs.spelling import Spelling
 from logitry.contract.arrays import has_bits
-from logitry.contract.items import CatalogFilter
+from logitry.contract.fields.items import CatalogFilter
 from tests.refusals import refused
 
 

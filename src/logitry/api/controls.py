@@ -11,8 +11,8 @@ import numpy as np
 from logitry.api.inputs import Inputs
 from logitry.contract import checks
 from logitry.contract.arrays import bit_mask
-from logitry.contract.bias import LogitBias, bias_arrays
 from logitry.contract.controls import NO_TOKEN, Bias, Controls, Sequences
+from logitry.contract.fields.bias import LogitBias, bias_arrays
 from logitry.contract.params import SamplingParams, constraint_field
 from logitry.resources.lru import ByteLimitedCache
 from logitry.steering import words

@@ -5,7 +5,7 @@ from typing import Any
 
 from logitry.api.generation_config import GenerationConfig, Values
 from logitry.api.inputs import Inputs
-from logitry.contract.marks import Cap
+from logitry.contract.fields.marks import Cap
 from logitry.contract.params import DRAWING_FIELDS, SamplingParams, constraint_field, given_fields, with_fields
 
 IN_A_CHAT = {"separate_reasoning": True}
@@ -38,6 +38,10 @@ class Defaults:
         has_one_answer = is_constrained or self._inputs.has_encoder
         if (samples is False or (samples is None and has_one_answer)) and not _asks_for_draws(params, given):
             values["temperature"] = 0.0
+        if (
+            params.required_strings and params.length_penalty > 0
+        ):  # or a beam puts them off, and loops to raise its mean
+            values.setdefault("early_stopping", True)
         filled = _within_limits({name: values[name] for name in values.keys() - given.keys()}, params)
         if "beam_width" in filled:
             filled["beam_width"] = max(min(filled["beam_width"], self._max_num_seqs), params.n)

@@ -9,7 +9,7 @@ from logitry.backends.capacity import Capacity
 from logitry.contract import checks
 from logitry.contract.controls import NO_TOKEN
 from logitry.contract.errors import ContextOverflow, InvalidRequest
-from logitry.contract.marks import Cap
+from logitry.contract.fields.marks import Cap
 from logitry.contract.params import SamplingParams, constraint_field
 from logitry.text.tokenizers.tokenizer import Tokenizer
 from logitry.text.tokenizers.two_sided import TwoSidedTokenizer

@@ -15,7 +15,7 @@ from logitry.constraints.catalogs.spelling import Spelling
 from logitry.contract import checks, limits
 from logitry.contract.controls import NO_TOKEN
 from logitry.contract.errors import InvalidRequest
-from logitry.contract.items import CatalogFilter
+from logitry.contract.fields.items import CatalogFilter
 from logitry.contract.outputs import Ranked
 from logitry.contract.params import SamplingParams
 from logitry.engine.request import Request

@@ -22,7 +22,7 @@ from logitry.service.options import ModelOptions
 Message = dict[str, str]
 
 _HELP = """\
-/retry           AnswerPrinter the last message again
+/retry           Answer the last message again
 /clear           Start a new conversation
 /forget          Drop the older half of this one
 /set NAME VALUE  Set a control, as in /set temperature 0.2. With no VALUE, unset it

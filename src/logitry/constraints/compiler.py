@@ -13,9 +13,9 @@ from logitry.constraints.catalogs.spelling import Spelling
 from logitry.constraints.grammars.workers import WORKERS
 from logitry.constraints.protocol import Constraint
 from logitry.contract.errors import InvalidRequest
-from logitry.contract.items import CatalogFilter
+from logitry.contract.fields.items import CatalogFilter
+from logitry.contract.fields.values import alternatives
 from logitry.contract.params import SamplingParams, banning_fields, constraint_field
-from logitry.contract.values import alternatives
 from logitry.resources.lru import ByteLimitedCache
 from logitry.text.tokenizers.tokenizer import Tokenizer
 

@@ -6,8 +6,8 @@ A row's state is a node of `trie`, which the backend advances, or else a Matcher
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
+from logitry.contract.fields.items import ItemId
 from logitry.contract.guidance import Guidance
-from logitry.contract.items import ItemId
 from logitry.contract.trie import Trie
 
 

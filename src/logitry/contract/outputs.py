@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from logitry.contract.schemas import parsed_under
+from logitry.contract.fields.schemas import parsed_under
 
 FinishReason = Literal["stop", "length", "error"]
 

@@ -6,12 +6,13 @@ from dataclasses import dataclass, field, fields
 from functools import partial, wraps
 from typing import Any, Literal, TypeVar
 
-from logitry.contract import checks, limits, values
-from logitry.contract.bias import LogitBias
+from logitry.contract import checks, limits
 from logitry.contract.errors import InvalidRequest, unknown_name
-from logitry.contract.items import CatalogFilter
-from logitry.contract.marks import Cap, LeftOut, left_out
-from logitry.contract.schemas import schema_text
+from logitry.contract.fields import values
+from logitry.contract.fields.bias import LogitBias
+from logitry.contract.fields.items import CatalogFilter
+from logitry.contract.fields.marks import Cap, LeftOut, left_out
+from logitry.contract.fields.schemas import schema_text
 
 _Record = TypeVar("_Record", bound=type[Any])
 Check = Callable[[str, Any], Any]

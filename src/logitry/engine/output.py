@@ -7,9 +7,9 @@ from typing import NamedTuple
 from logitry.backends.protocol import Alternatives
 from logitry.constraints.protocol import Found
 from logitry.contract.controls import NO_TOKEN
+from logitry.contract.fields.values import alternatives
 from logitry.contract.outputs import CompletionOutput, Delta, FinishReason, Logprob, TokenLogprobs, set_type
 from logitry.contract.params import banning_fields
-from logitry.contract.values import alternatives
 from logitry.engine.request import Request
 from logitry.text.chat.reasoning import ANSWERING, Phase, Split
 from logitry.text.tokenizers.spaces import SpaceCleaner

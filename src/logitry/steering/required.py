@@ -6,8 +6,8 @@ import numpy as np
 
 from logitry.contract.controls import RequiredStrings, Sequences
 from logitry.contract.errors import InvalidRequest
+from logitry.contract.fields.values import alternatives
 from logitry.contract.params import SamplingParams
-from logitry.contract.values import alternatives
 from logitry.steering.banned import folded
 from logitry.steering.words import takes_a_space
 from logitry.text.stops import StopStrings

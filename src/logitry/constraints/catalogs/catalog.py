@@ -17,7 +17,7 @@ from logitry.constraints.catalogs.selection import Listing, Selection
 from logitry.constraints.catalogs.spelling import Indexer, Spelling, index_items, listed_items
 from logitry.contract import checks
 from logitry.contract.errors import InvalidRequest
-from logitry.contract.items import CatalogFilter, ItemId, id_keys, item_ids
+from logitry.contract.fields.items import CatalogFilter, ItemId, id_keys, item_ids
 from logitry.resources.lru import ByteLimitedCache
 from logitry.text.tokenizers.tokenizer import Tokenizer
 

@@ -7,7 +7,7 @@ from logitry.constraints.catalogs.selection import Selection
 from logitry.constraints.catalogs.spelling import Spelling
 from logitry.contract import checks
 from logitry.contract.errors import InvalidRequest
-from logitry.contract.items import CatalogFilter
+from logitry.contract.fields.items import CatalogFilter
 from logitry.text.tokenizers.tokenizer import Tokenizer
 
 

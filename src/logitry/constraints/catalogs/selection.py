@@ -13,7 +13,7 @@ from logitry.constraints.protocol import Found
 from logitry.constraints.trie import ItemTrie
 from logitry.contract.arrays import bit_mask, has_bits
 from logitry.contract.deadlines import check_wanted
-from logitry.contract.items import ItemId
+from logitry.contract.fields.items import ItemId
 from logitry.contract.tenants import current_tenant
 from logitry.text.tokenizers.tokenizer import Tokenizer
 

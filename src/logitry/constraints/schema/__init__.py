@@ -18,8 +18,8 @@ from logitry.constraints.schema.shapes import unenforceable
 from logitry.constraints.schema.writer import Writer
 from logitry.contract import checks
 from logitry.contract.errors import InvalidRequest
+from logitry.contract.fields.schemas import TypeSchema, schema_text
 from logitry.contract.params import SamplingParams
-from logitry.contract.schemas import TypeSchema, schema_text
 
 # A pattern with a limit on its length needs the fuel, and a union of large objects needs the items.
 SCHEMA_ALLOWANCE = Allowance(fuel=5_000_000, items=250_000, items_in_row=10_000)

@@ -8,7 +8,7 @@ from typing import Any
 from logitry.api.runtime import Runtime
 from logitry.contract import checks
 from logitry.contract.errors import InvalidRequest
-from logitry.contract.marks import Cap
+from logitry.contract.fields.marks import Cap
 from logitry.contract.outputs import CompletionOutput, Delta
 from logitry.engine.request import Update
 from logitry.service.bodies import wire

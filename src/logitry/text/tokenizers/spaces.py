@@ -4,8 +4,8 @@ import functools
 
 import tokenizers
 
+from logitry.contract.fields.values import alternatives
 from logitry.contract.params import SamplingParams
-from logitry.contract.values import alternatives
 from logitry.models import Checkpoint
 from logitry.models.files.hub import read_json
 

@@ -45,7 +45,7 @@ def schema_text(name: str, value: Any) -> str:
         return value
     schema, adapter = value, None
     if not isinstance(value, str | dict | list | int | float | bytes):
-        from logitry.contract.python_types import described  # pydantic is slow to import
+        from logitry.contract.fields.python_types import described  # pydantic is slow to import
 
         schema, adapter = described(name, value)
     try:
