@@ -114,6 +114,7 @@ DIGITS = {"guided_regex": "[0-9]+"}
         (BEAMS | {"min_new_tokens": 5}, {"max_tokens": 2}, {"min_tokens": 2}),
         (BEAMS | {"min_new_tokens": 5}, {"guided_choice": ["a"]}, {"min_tokens": 0, "max_tokens": None}),
         ({}, {"required_strings": ["a"], "beam_width": 2}, {"early_stopping": True}),
+        ({"num_beams": 4, "num_beam_groups": 2, "diversity_penalty": 1}, {"n": 5}, {"beam_width": 5}),
         ({"stop_strings": ["a"]}, {"stop": []}, {"stop": (), "include_stop_str_in_output": None}),
         ({"suppress_tokens": [7]}, {"sequence_bias": [[[8], 1]]}, {"sequence_bias": (((7,), -math.inf), ((8,), 1))}),
     ],

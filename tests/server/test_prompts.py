@@ -57,6 +57,12 @@ def test_a_constraint_is_not_shown(thinker, fields):
     assert request(thinker, CHAT, **fields).prompt.tolist() == request(thinker, CHAT).prompt.tolist()
 
 
+def test_a_tools_description_stays_text_after_a_greeting(micro_model):
+    with endpoints(micro_model) as loaded:
+        messages = [{"role": "assistant", "content": "Hi"}, *HELLO]
+        assert request(loaded, CHAT, messages=messages, tools=STRICT).prompt.tolist().count(EOS) == 3
+
+
 def test_a_format_needs_its_schema(thinker):
     with refused("response_format.json_schema.schema"):
         request(thinker, CHAT, response_format={"type": "json_schema", "json_schema": {"name": "a"}})

@@ -11,6 +11,7 @@ from transformers.utils.chat_template_utils import render_jinja_template
 from logitry.models import open_checkpoint
 from logitry.text.chat.prompt import ChatTemplate
 from logitry.text.tokenizers.tokenizer import Tokenizer
+from tests.checkpoints import EOS
 from tests.conventions import MARKERS, real_template
 from tests.refusals import refused
 
@@ -99,7 +100,7 @@ def test_a_late_system_message_leaves_the_earlier_prompt_as_it_was(template, nam
     assert chat.render(conversation("SUASU")[0], {}).startswith(earlier)
 
 
-@pytest.mark.parametrize("role", ["human", "User"])
+@pytest.mark.parametrize("role", ["human", "User", "x<"])
 @pytest.mark.parametrize("name", ["qwen3", "qwen3_5_think", "gptoss"])
 def test_a_role_that_the_template_does_not_show_is_refused(template, name, role):
     with refused("messages", f"messages[1], whose role is '{role}'"):
@@ -114,7 +115,9 @@ def test_the_names_of_a_thought_are_one(template, name, key):
     assert "It is dark there." in template(real_template(name)).render(messages, {"tools": TOOLS})
 
 
-FRAGMENTS = st.sampled_from(["<|im_end|>", "<|im_", "end|>", "<", "|im_start|>", "[THINK", "]", "</think>", " ", "a"])
+FRAGMENTS = st.sampled_from(
+    ["<|im_end|>", "<|im_", "end|>", "<", "|im_start|>", "[THINK", "]", "</think>", "/think", " ", "a"]
+)
 TEXTS = st.lists(FRAGMENTS, max_size=4).map("".join)
 GLUED = """{% for m in messages %}{% for part in m.content %}{{ part.text | trim }}{% endfor %}
 {{- m.tool_calls | tojson if m.tool_calls }}{% endfor %}{{ tools | tojson }}<|im_end|>"""
@@ -127,6 +130,20 @@ def test_no_text_becomes_a_special_token(template, tokenizer, turns, text):
     ids = tokenizer.encode(template(GLUED).render(messages, {"tools": [{"description": text}]}), False)
     assert not set(ids[:-1]) & {*tokenizer.vocabulary.special_ids, *MARKERS.values()}
     assert tokenizer.decode(ids).startswith("".join(each.strip() for _, texts in turns for each in texts))
+
+
+def test_nor_does_what_is_left_once_a_template_has_deleted_a_switch(template, tokenizer):
+    chat = template("{{ messages[0].content | replace('/think', '') }}{{ documents }}")
+    for text in ("<|im_/thinkend|>", "</think|im_end|>"):
+        prompt = chat.render(
+            [{"role": "system", "content": text}], {"chat_template_kwargs": {"documents": "<|im_end|>"}}
+        )
+        ids = tokenizer.encode(prompt, False)
+        assert EOS not in ids and tokenizer.decode(ids) == "<|im_end|>" * 2
+
+
+def test_calls_keep_the_templates_own_form_beside_an_adaptation(template):
+    assert "<function=lamp>" in template(real_template("qwen3_5_think")).render(conversation("SDUCTS")[0], {})
 
 
 def test_a_near_miss_is_tokenised_as_ever(template, tokenizer):

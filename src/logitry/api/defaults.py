@@ -31,7 +31,8 @@ class Defaults:
         given, callers = given_fields(params), callers or {}
         is_constrained = constraint_field(params) is not None and not is_free_text
         values = self._models(params)
-        for name in _replaced(values, params, given, "beam_width" in callers, is_constrained):
+        bars_beams = "beam_width" in callers or params.n > self._max_num_seqs
+        for name in _replaced(values, params, given, bars_beams, is_constrained):
             values.pop(name, None)
         values = {name: value for name, value in (values | dict(callers)).items() if value is not None}
         samples = self._config.samples if self._config else None
@@ -43,8 +44,10 @@ class Defaults:
         ):  # or a beam puts them off, and loops to raise its mean
             values.setdefault("early_stopping", True)
         filled = _within_limits({name: values[name] for name in values.keys() - given.keys()}, params)
-        if "beam_width" in filled:
-            filled["beam_width"] = max(min(filled["beam_width"], self._max_num_seqs), params.n)
+        if (width := filled.get("beam_width")) and not params.n <= width <= self._max_num_seqs:
+            filled = {name: value for name, value in filled.items() if name not in _GROUPING}
+            filled["beam_width"] = width = max(min(width, self._max_num_seqs), params.n)
+            filled |= {"n": min(filled["n"], width)} if "n" in filled else {}
         if "sequence_bias" in values.keys() & given.keys():
             filled["sequence_bias"] = dict(values["sequence_bias"]) | dict(params.sequence_bias)
         return with_fields(params, filled)

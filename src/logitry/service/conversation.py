@@ -31,7 +31,9 @@ class Conversation:
 
     def prompt(self) -> str:
         messages, calling = checked_messages(self.messages), self._calling
-        if instructions := calling.instructions():
+        if (instructions := calling.instructions()) and messages[0]["role"] == "assistant":  # whose markers are kept
+            messages.insert(0, {"role": "system", "content": instructions})
+        elif instructions:
             messages[0]["content"] = extended(messages[0]["content"], before=f"{instructions}\n\n")
         if self._schema_instructions and messages[0]["role"] in ("system", "developer"):
             messages[0]["content"] = extended(messages[0]["content"], after=f"\n\n{self._schema_instructions}")

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from logitry.text.chat.messages import Message, Messages, as_parts, text_of
+from logitry.text.chat.messages import THOUGHT_KEYS, Message, Messages, as_parts, text_of
 
 Adaptation = Callable[[Messages], Messages]
 CallWriter = Callable[[list[dict[str, Any]]], str]  # from names and arguments
@@ -21,7 +21,6 @@ def adaptations(write_calls: CallWriter) -> list[Adaptation]:
     return [
         partial(_parts_joined, except_in="user"),
         _parts_joined,
-        _arguments_as_text,
         _plain_call_ids,
         _without_empty_replies,
         developer_as_system,
@@ -59,16 +58,7 @@ def with_content_in_parts(messages: Messages) -> Messages:
     ]
 
 
-def _parts_joined(messages: Messages, except_in: str | None = None) -> Messages:
-    return [
-        each | {"content": text_of(each["content"])}
-        if isinstance(each["content"], list) and each["role"] != except_in
-        else each
-        for each in messages
-    ]
-
-
-def _arguments_as_text(messages: Messages) -> Messages:
+def with_arguments_as_text(messages: Messages) -> Messages:
     """DeepSeek's templates take only their JSON text."""
 
     def as_text(call: Message) -> Message:
@@ -77,6 +67,15 @@ def _arguments_as_text(messages: Messages) -> Messages:
 
     return [
         each | {"tool_calls": list(map(as_text, each["tool_calls"]))} if _calls(each) else each for each in messages
+    ]
+
+
+def _parts_joined(messages: Messages, except_in: str | None = None) -> Messages:
+    return [
+        each | {"content": text_of(each["content"])}
+        if isinstance(each["content"], list) and each["role"] != except_in
+        else each
+        for each in messages
     ]
 
 
@@ -201,6 +200,8 @@ def _merged(run: Messages) -> Message:
     merged = {key: value for message in run for key, value in message.items()}
     calls = [call for message in run for call in _calls(message)]
     content = "\n\n".join(filter(None, (text_of(message["content"]) for message in run)))
+    for key in merged.keys() & THOUGHT_KEYS:
+        merged[key] = "\n\n".join(str(message[key]) for message in run if message.get(key))
     return merged | {"content": content or None} | ({"tool_calls": calls} if calls else {})
 
 

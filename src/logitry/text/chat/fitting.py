@@ -12,10 +12,11 @@ from logitry.contract.deadlines import check_wanted
 from logitry.contract.errors import InvalidRequest
 from logitry.text.chat.adaptations import Adaptation
 from logitry.text.chat.messages import ROLES, Message, Messages
+from logitry.text.tokenizers.literal import MARK
 
 Render = Callable[[Messages], str]
 
-_LABEL = re.compile(r"LOGITRY(\d+)X", re.IGNORECASE)
+_LABEL = re.compile(r"LOGITRY(\d{1,9})X", re.IGNORECASE)
 _RAW_PART = "LOGITRY_RAW_PART"  # shows if a template prints a list of parts as Python does
 
 
@@ -42,7 +43,7 @@ def _unfitted(messages: Messages, render: Render, tracer: "_Tracer", missing: li
     if not tracer.was_rendered and all(message["role"] in ROLES for message in messages):
         return render(messages)  # which raises the template's own error, unless that was about the labels
     place = next((place for place in missing if messages[place]["role"] not in ROLES), missing[0])
-    role = messages[place]["role"]
+    role = messages[place]["role"].replace(MARK, "")
     advice = "" if role in ROLES else f": the usual roles are {', '.join(ROLES)}"
     message = f"this model's chat template leaves out messages[{place}], whose role is {role!r:.100}{advice}"
     raise InvalidRequest(message, "messages")

@@ -57,10 +57,14 @@ class ChatTemplate:
         if continues and adds_prompt:
             message = "continue_final_message and add_generation_prompt may not both be true"
             raise InvalidRequest(message, "continue_final_message")
+        if continues and conversation[-1].get("tool_calls"):
+            raise InvalidRequest("continue_final_message cannot continue a tool call", "continue_final_message")
         if continues:
             conversation[-1]["content"] = extended(conversation[-1]["content"], after=_CUT_MARK)
         fixed = {"messages": conversation, "tools": tools, "add_generation_prompt": adds_prompt}
-        extra = _template_variables(given.get("chat_template_kwargs", {}), fixed)
+        extra = dict(_template_variables(given.get("chat_template_kwargs", {}), fixed))
+        if "documents" in extra:  # retrieved text, which nobody has vouched for
+            extra["documents"] = self._tokenizer.literal.marked_within(extra["documents"])
         if tools and self.tool_source and "tools" not in self.tool_source:
             raise InvalidRequest("this model's chat template has no place for tools", "tools")
         template = self.chosen(with_tools=bool(tools))

@@ -12,11 +12,13 @@ from logitry.text.chat.adaptations import (
     adaptations,
     calls_as_json,
     developer_as_system,
+    with_arguments_as_text,
     with_content_in_parts,
     with_empty_for_none,
 )
 from logitry.text.chat.fitting import fitted
 from logitry.text.chat.messages import Messages
+from logitry.text.tokenizers.literal import MARK
 
 _PRINTED_NONE = re.compile("None|null")
 
@@ -80,11 +82,15 @@ class Template:
         try:
             return template.render(variables, messages=messages)
         except Exception as error:  # a template is a program, and may raise anything
+            with contextlib.suppress(Exception):
+                if (as_text := with_arguments_as_text(messages)) != messages:
+                    return template.render(variables, messages=as_text)
             with contextlib.suppress(Exception):  # gpt-oss's needs keys that a tool may leave out
                 tools = [tool | {"function": _TOOL["function"] | tool["function"]} for tool in variables["tools"]]
                 if tools != variables["tools"]:
                     return template.render(variables, messages=messages, tools=tools)
-            raise InvalidRequest(f"the chat template refused these messages: {error}", "messages") from None
+            cause = str(error).replace(MARK, "")
+            raise InvalidRequest(f"the chat template refused these messages: {cause}", "messages") from None
 
     @cached_property
     def _prints_none(self) -> bool:

@@ -13,7 +13,7 @@ from typing import Any
 
 import tokenizers
 
-MARK = f"cut{secrets.token_hex(16)}"
+MARK = f"cut{secrets.token_hex(6)}"
 _TAG = re.compile(r"<.+>|\[.+\]")  # some markers, such as <think>, are added tokens that are not called special
 
 
@@ -26,18 +26,19 @@ class LiteralText:
     ) -> None:
         self._encode, self._spell = encode, spell
         added = [entry for entry in loaded.get_added_tokens_decoder().values() if len(entry.content) > 1]
-        self._names = sorted({entry.content for entry in added if entry.special or _TAG.fullmatch(entry.content)})
-        self._longest = max(map(len, self._names), default=0)
-        by_initial = itertools.groupby(self._names, key=lambda name: name[0])
-        # It takes only the first character, so that it also finds names that overlap.
-        options = [f"{re.escape(first)}(?=({_any_of(name[1:] for name in same)}))" for first, same in by_initial]
-        self._special = re.compile("|".join(options) or "(?!)")
-        self._initials = frozenset(name[0] for name in self._names)
+        names = sorted({entry.content for entry in added if entry.special or _TAG.fullmatch(entry.content)})
+        whole, begun = [], []
+        for first, rests in _by_initial(names):
+            # Each takes only the first character, so that it also finds names that overlap.
+            whole.append(f"{re.escape(first)}(?=({_any_of(rests)}))")
+            # A template may join a text to the next, or delete a switch such as /think from it.
+            begun.append(rf"{re.escape(first)}(?=[/{re.escape(''.join({rest[0] for rest in rests}))}]|\s*\Z)")
+        self._name, self._beginning = (re.compile("|".join(options) or "(?!)") for options in (whole, begun))
 
     def spell(self, texts: Sequence[str], param: str) -> list[list[int]]:
         """As Tokenizer.spell."""
         spelled = self._spell(texts, param)
-        if self._special.search("\n".join(texts)):
+        if self._name.search("\n".join(texts)):
             for index, text in enumerate(texts):
                 if len(parts := self._parts(self.marked([(text, True)]))) > 1:
                     spelled[index] = list(itertools.chain.from_iterable(self._spell(parts, param)))
@@ -48,13 +49,13 @@ class LiteralText:
         text = "".join(part for part, _ in parts)
         is_data = b"".join(bytes([flag]) * len(part) for part, flag in parts)
         starts = {start for start, stop in self._spans(text) if 1 in is_data[start:stop]}
-        starts.update(start for start in self._unfinished(text) if is_data[start])
+        starts.update(found.start() for found in self._beginning.finditer(text) if is_data[found.start()])
         return MARK.join(_cut_at(text, sorted(start + 1 for start in starts)))
 
     def marked_within(self, value: Any) -> Any:
         """A value like JSON's, in which every string is data."""
         if isinstance(value, str):
-            return value if self._initials.isdisjoint(value) else self.marked([(value, True)])
+            return self._beginning.sub(rf"\g<0>{MARK}", value)
         if isinstance(value, Mapping):
             return {self.marked_within(key): self.marked_within(each) for key, each in value.items()}
         return list(map(self.marked_within, value)) if isinstance(value, list | tuple) else value
@@ -76,21 +77,22 @@ class LiteralText:
         return _cut_at(text, sorted({mark for mark, stop in inside if mark < stop}))
 
     def _spans(self, text: str) -> Iterable[tuple[int, int]]:
-        return ((found.start(), found.end(found.lastindex or 0)) for found in self._special.finditer(text))
-
-    def _unfinished(self, text: str) -> Iterable[int]:
-        """Where a name begins that the next text could finish, once a template has trimmed this one."""
-        text = text.rstrip()
-        for start in range(max(len(text) - self._longest, 0), len(text)):
-            if text[start] in self._initials:
-                place = bisect.bisect(self._names, text[start:])
-                if any(name.startswith(text[start:]) for name in self._names[place : place + 1]):
-                    yield start
+        return ((found.start(), found.end(found.lastindex or 0)) for found in self._name.finditer(text))
 
 
 def _cut_at(text: str, cuts: list[int]) -> list[str]:
     return [text[start:stop] for start, stop in itertools.pairwise([0, *cuts, len(text)])]
 
 
-def _any_of(texts: Iterable[str]) -> str:
-    return "|".join(map(re.escape, sorted(texts, key=len, reverse=True)))
+def _by_initial(texts: list[str]) -> Iterable[tuple[str, list[str]]]:
+    """Of sorted texts: each first character, with what follows it."""
+    groups = itertools.groupby(filter(None, texts), key=lambda text: text[0])
+    return ((first, [text[1:] for text in same]) for first, same in groups)
+
+
+def _any_of(texts: list[str]) -> str:
+    """The longest of them. It is nested as a trie, since some vocabularies have thousands of names."""
+    options = [re.escape(first) + _any_of(rests) for first, rests in _by_initial(texts)]
+    if len(options) < 2 and (not options or "" not in texts):
+        return "".join(options)
+    return f"(?:{'|'.join(options)})" + "?" * ("" in texts)
