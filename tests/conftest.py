@@ -4,6 +4,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from logitry import LLM
+from logitry.constraints.grammars.workers import WORKERS
 from logitry.models import open_checkpoint
 from logitry.models.files.hub import model_folder
 from logitry.text.tokenizers.tokenizer import Tokenizer
@@ -24,9 +25,21 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.slow)
 
 
+def pytest_collection():
+    gc.set_threshold(50_000)  # importing torch and transformers makes no garbage worth looking for
+
+
 def pytest_collection_finish():
     """torch and transformers have left millions of objects, which every full collection would walk again."""
     gc.freeze()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def grammar_workers():
+    """Otherwise each engine that compiles a grammar starts a process for it."""
+    release = WORKERS.hold()
+    yield
+    release()
 
 
 @pytest.fixture(scope="session")

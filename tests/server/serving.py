@@ -21,6 +21,7 @@ RESPONSES, MESSAGES = "/v1/responses", "/v1/messages"
 HELLO = [{"role": "user", "content": "Say hi."}]
 KEY = "open-sesame"
 ENDLESS = {"max_tokens": 100_000, "ignore_eos": True}
+LOOPBACK = {"trust_env": False, "verify": False}  # plain HTTP needs no proxy, and certificates are slow to load
 PATIENCE = 180  # seconds; the first start compiles the kernels
 
 
@@ -58,12 +59,12 @@ class Server:
         self.url = wait_until(self._announced_url)
         self.port = int(self.url.rpartition(":")[2])
         headers = {"Authorization": f"Bearer {key}"} if key else {}
-        self.http = httpx.Client(base_url=self.url, headers=headers, timeout=PATIENCE, trust_env=False)
+        self.http = httpx.Client(base_url=self.url, headers=headers, timeout=PATIENCE, **LOOPBACK)
         self.client = openai.OpenAI(
             base_url=f"{self.url}/v1",
             api_key=key or "none",
             max_retries=0,
-            http_client=openai.DefaultHttpxClient(trust_env=False),
+            http_client=openai.DefaultHttpxClient(**LOOPBACK),
         )
         self.model = self.client.models.list().data[0].id
 

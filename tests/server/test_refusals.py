@@ -206,6 +206,7 @@ def mutated(data, value):
 
 @settings(max_examples=1000)
 @given(st.sampled_from(STARTS), st.data())
+@pytest.mark.slow
 def test_generated_requests_never_get_a_5xx(server, start, data):
     route, body, known = start
     if data.draw(st.booleans()):
