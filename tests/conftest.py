@@ -25,10 +25,6 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.slow)
 
 
-def pytest_collection():
-    gc.set_threshold(50_000)  # importing torch and transformers makes no garbage worth looking for
-
-
 def pytest_collection_finish():
     """torch and transformers have left millions of objects, which every full collection would walk again."""
     gc.freeze()

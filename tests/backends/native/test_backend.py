@@ -130,3 +130,11 @@ def test_idle_threads_go_to_sleep(micro_model):
 def test_a_buffer_that_no_machine_could_hold_is_refused():
     with pytest.raises(LogitryError, match="no memory"):
         allocate(2**60, np.uint8)
+
+
+@pytest.mark.filterwarnings("ignore:This process")
+def test_a_process_with_several_large_caches_can_fork():
+    caches = [allocate(psutil.virtual_memory().total // 2, np.uint8) for _ in range(4)]
+    if not (child := os.fork()):
+        os._exit(len(caches))
+    assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 4

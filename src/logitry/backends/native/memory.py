@@ -5,6 +5,7 @@ import functools
 import math
 import mmap
 import struct
+import sys
 import typing
 from collections.abc import Iterable
 from typing import Any, ClassVar, Self
@@ -122,12 +123,17 @@ class Mirror(Record):
         cls.__annotations__ = {name: float if dtype[name].kind == "f" else int for name in dtype.names or ()}
 
 
+# Linux joins neighbouring buffers, and refuses to fork a process in which a reserved one exceeds the machine's memory.
+_NO_RESERVE = 0x4000 if sys.platform == "linux" else 0
+
+
 def allocate(shape: int | tuple[int, ...], dtype: Any) -> np.ndarray:
     """Zeros, aligned to a page, which take up memory only as they are used."""
     count = shape if isinstance(shape, int) else math.prod(shape)
     size = max(count * np.dtype(dtype).itemsize, 1)
     try:
-        pages = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
+        mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE).close()  # the system refuses what it could never give
+        pages = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | _NO_RESERVE)
     except OSError:
         advice = "use a smaller model, or lower max_num_seqs, max_num_batched_tokens or kv_cache_tokens"
         raise LogitryError(f"there is no memory for a buffer of {size / 2**30:.1f} GiB: {advice}") from None
