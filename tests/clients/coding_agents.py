@@ -16,7 +16,8 @@ import httpx
 import pytest
 
 SERVER, URL = "http://127.0.0.1:8000", "http://127.0.0.1:8001"
-MODEL, KEY, CONTEXT = "local", "made-up", 65_536
+MODEL, KEY = "local", "made-up"
+CONTEXT = 65_536  # as the agents are told, so that they do not compact. The turn fits the small model's 32,768
 AUTHORIZATION = {"Authorization": f"Bearer {KEY}"}
 NOTE = "The ferry leaves at 9:47."
 PATIENCE = 1800  # seconds: each one's prompt has about 10,000 tokens
@@ -79,7 +80,7 @@ def proxy():
 @pytest.fixture(scope="module", autouse=True)
 def server():
     assert [name for _, name in socket.if_nameindex() if name.startswith(("eth", "en", "wl"))] == [], "use run.sh"
-    flags = ["--served-model-name", MODEL, "--api-key", KEY, "--max-model-len", str(CONTEXT)]
+    flags = ["--served-model-name", MODEL, "--api-key", KEY]
     command = [os.environ["LOGITRY"], "serve", os.environ["MODEL"], *flags]
     process = subprocess.Popen(command, stderr=subprocess.PIPE, text=True)
     assert any("Serving" in line for line in process.stderr)
