@@ -3,15 +3,14 @@
 from collections.abc import Mapping
 from typing import Any
 
-from logitry.api.generation_config import GenerationConfig, Values
+from logitry.api.generation_config import GROUPING, GenerationConfig, Values
 from logitry.api.inputs import Inputs
 from logitry.contract.fields.marks import Cap
 from logitry.contract.params import DRAWING_FIELDS, SamplingParams, constraint_field, given_fields, with_fields
 
 IN_A_CHAT = {"separate_reasoning": True}
 
-_GROUPING = ("num_beam_groups", "diversity_penalty")
-_BEAM_SEARCH = ("beam_width", "length_penalty", "early_stopping", *_GROUPING)
+_BEAM_SEARCH = ("beam_width", "length_penalty", "early_stopping", *GROUPING)
 # These are tuned for free text, and could rule out every text that a constraint allows.
 _FOR_FREE_TEXT = ("min_tokens", "no_repeat_ngram_size", "encoder_no_repeat_ngram_size", "stop")
 
@@ -39,13 +38,12 @@ class Defaults:
         has_one_answer = is_constrained or self._inputs.has_encoder
         if (samples is False or (samples is None and has_one_answer)) and not _asks_for_draws(params, given):
             values["temperature"] = 0.0
-        if (
-            params.required_strings and params.length_penalty > 0
-        ):  # or a beam puts them off, and loops to raise its mean
+        if params.required_strings and params.length_penalty > 0:
+            # Otherwise a beam puts them off, and loops to raise its mean score.
             values.setdefault("early_stopping", True)
         filled = _within_limits({name: values[name] for name in values.keys() - given.keys()}, params)
         if (width := filled.get("beam_width")) and not params.n <= width <= self._max_num_seqs:
-            filled = {name: value for name, value in filled.items() if name not in _GROUPING}
+            filled = {name: value for name, value in filled.items() if name not in GROUPING}
             filled["beam_width"] = width = max(min(width, self._max_num_seqs), params.n)
             filled |= {"n": min(filled["n"], width)} if "n" in filled else {}
         if "sequence_bias" in values.keys() & given.keys():
@@ -64,7 +62,7 @@ def _replaced(
     """The model's settings that give way, though the request does not name them."""
     names: list[str] = []
     if "beam_width" in given:
-        names += _GROUPING
+        names += GROUPING
     elif given.keys() & {"temperature", "best_of"} or bars_beams or params.max_tokens == 0:
         names += [*_BEAM_SEARCH, "n"] if "beam_width" in models else _BEAM_SEARCH
     if is_constrained:

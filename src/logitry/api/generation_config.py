@@ -29,9 +29,9 @@ _NEUTRAL = {
     **dict.fromkeys(["encoder_no_repeat_ngram_size", "token_healing", "renormalize_logits"], 0),
     "max_length": 20,
 }
-_GROUPING = ("num_beam_groups", "diversity_penalty")
+GROUPING = ("num_beam_groups", "diversity_penalty")
 _ONLY_WHEN_SAMPLING = {"typical_p", "epsilon_cutoff", "eta_cutoff", "top_h"}
-_ONLY_WITH_BEAMS = {"renormalize_logits", *_GROUPING}
+_ONLY_WITH_BEAMS = {"renormalize_logits", *GROUPING}
 _SUPERSEDED_BY = {"max_length": "max_new_tokens", "min_length": "min_new_tokens"}
 # Keys that begin so bear on speed, on what is returned beside the tokens, or on what the loader has read.
 _NO_EFFECT = (
@@ -79,9 +79,9 @@ class GenerationConfig:
             return {}
         if key in ("sequence_bias", "suppress_tokens", "bad_words_ids"):
             return {"sequence_bias": self.fields.get("sequence_bias", ()) + self._biases(key, value)}
-        if key not in (*_RENAMED, *_GROUPING):
+        if key not in (*_RENAMED, *GROUPING):
             raise InvalidRequest("it is not supported")
-        keys = ("num_beams", *_GROUPING) if key in _GROUPING else (key,)  # which are valid only together
+        keys = ("num_beams", *GROUPING) if key in GROUPING else (key,)  # which are valid only together
         fields = {_RENAMED.get(each, each): self._config[each] for each in keys if each in self._config}
         params = SamplingParams(**fields)
         return {name: getattr(params, name) for name in fields}
