@@ -5,6 +5,7 @@ import contextlib
 import pytest
 
 from logitry.api.runtime import Runtime
+from logitry.service.bodies import limits
 from logitry.service.endpoints import Endpoints
 from logitry.service.options import ServeOptions
 from tests.checkpoints import EOS
@@ -61,6 +62,13 @@ def test_a_tools_description_stays_text_after_a_greeting(micro_model):
     with endpoints(micro_model) as loaded:
         messages = [{"role": "assistant", "content": "Hi"}, *HELLO]
         assert request(loaded, CHAT, messages=messages, tools=STRICT).prompt.tolist().count(EOS) == 3
+
+
+def test_the_limit_on_counting_is_of_the_clients_own_characters(thinker, monkeypatch):
+    monkeypatch.setattr(limits, "MAX_TOKENIZE_LENGTH", 300)
+    assert thinker.call("/tokenize", {"messages": [{"role": "user", "content": "</b>" * 50}]})["count"] > 50
+    with refused("messages", "limit of 300"):
+        thinker.call("/tokenize", {"messages": [{"role": "user", "content": "</b>" * 75}]})
 
 
 def test_a_format_needs_its_schema(thinker):

@@ -14,6 +14,7 @@ from logitry.service.dialects import DIALECTS, chat, messages_input, responses_i
 from logitry.service.generation import Generation, Served
 from logitry.service.options import BatchOptions, ServeOptions, seconds
 from logitry.service.store import HistoryStore
+from logitry.text.tokenizers.literal import unmarked_length
 
 GENERATION_ROUTES = tuple(DIALECTS)
 FIELDS_BY_ROUTE = {route: dialect.known_fields for route, dialect in DIALECTS.items()} | {
@@ -91,7 +92,7 @@ class Endpoints:
         return {"count": len(tokens), "max_model_len": self.runtime.max_model_len, "tokens": tokens}
 
     def _tokens(self, name: str, text: str, add_special_tokens: bool) -> list[int]:
-        if len(text) > limits.MAX_TOKENIZE_LENGTH:
+        if unmarked_length(text) > limits.MAX_TOKENIZE_LENGTH:
             raise InvalidRequest(f"{name} is over the limit of {limits.MAX_TOKENIZE_LENGTH} characters", name)
         return self.runtime.tokenize(text, add_special_tokens)
 

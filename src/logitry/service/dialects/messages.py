@@ -24,6 +24,7 @@ from logitry.service.dialects.messages_input import (
 from logitry.service.dialects.parts import Parts, ReplyPart, context_length
 from logitry.service.generation import Served, as_delta
 from logitry.service.tools.events import Event
+from logitry.text.tokenizers.literal import unmarked_length
 
 _ERROR_TYPES = {
     401: "authentication_error",
@@ -137,7 +138,7 @@ def _input_counts(prompt: int, cached: int) -> Json:
 
 def _too_long(runtime: Runtime, prompt: str, error: ContextOverflow) -> ContextOverflow:
     """In Anthropic's words. Claude Code reads the numbers, to know how much to cut."""
-    count = len(runtime.tokenize(prompt, False)) if len(prompt) <= limits.MAX_TOKENIZE_LENGTH else 0
+    count = len(runtime.tokenize(prompt, False)) if unmarked_length(prompt) <= limits.MAX_TOKENIZE_LENGTH else 0
     most = context_length(runtime) - 1
     cause = f"{count} tokens > {most} maximum" if count > most else error
     return ContextOverflow(f"prompt is too long: {cause}", error.param)

@@ -80,6 +80,10 @@ class LiteralText:
         return ((found.start(), found.end(found.lastindex or 0)) for found in self._name.finditer(text))
 
 
+def unmarked_length(text: str) -> int:
+    return len(text) - text.count(MARK) * len(MARK)
+
+
 def _cut_at(text: str, cuts: list[int]) -> list[str]:
     return [text[start:stop] for start, stop in itertools.pairwise([0, *cuts, len(text)])]
 
