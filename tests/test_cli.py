@@ -81,8 +81,9 @@ def test_bad_input_gets_a_message_and_no_traceback(micro_model, capsys, monkeypa
     assert list(tmp_path.iterdir()) == []
 
 
-def test_generate_imports_no_web_library(micro_model):
-    blocked = "import sys; sys.modules |= dict.fromkeys(['fastapi', 'uvicorn', 'torch', 'transformers'])"
+def test_generate_imports_no_slow_library_that_it_can_do_without(micro_model):
+    slow = ["fastapi", "uvicorn", "torch", "transformers", "asyncio", "pydantic_core", "rich"]
+    blocked = f"import sys; sys.modules |= dict.fromkeys({slow}); from logitry import LLM"
     arguments = ["generate", micro_model, "a", "--guided-choice", "yes", "--device", "cpu"]
     assert subprocess.check_output(command(*arguments, prelude=blocked), text=True) == "yes\n"
 

@@ -1,25 +1,32 @@
 """What LLM and AsyncLLM share: all that does not wait for the engine."""
 
+import contextlib
 import dataclasses
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
 
 from logitry.api.defaults import IN_A_CHAT, Defaults
 from logitry.api.detection import detect_watermark
-from logitry.api.prompts import is_conversation, listed_prompts, one_of_many, plain_prompt
+from logitry.api.progress import progress_bar
+from logitry.api.prompts import GivenPrompt, is_conversation, listed_prompts, one_of_many, plain_prompt
 from logitry.api.ranking import Conversation
 from logitry.api.runtime import Runtime
 from logitry.contract import checks
 from logitry.contract.errors import InvalidRequest, unknown_name
 from logitry.contract.images import ImagePrompt
 from logitry.contract.options import EngineOptions
-from logitry.contract.outputs import Detection
+from logitry.contract.outputs import Detection, RequestOutput
 from logitry.contract.params import SamplingParams
-from logitry.engine.request import Request
+from logitry.engine.request import Request, Update
 
+Prompts = GivenPrompt | Sequence[GivenPrompt]
+Candidates = Sequence[str] | Sequence[Sequence[str]]
+Questions = Prompts | Conversation | Sequence[Conversation]
+Texts = str | Sequence[str]
+Objects = Sequence[Mapping[str, Any]]
 Items = Sequence[str] | Sequence[Sequence[int]] | np.ndarray
 Ids = Sequence[str | int] | np.ndarray
 Tags = Sequence[Sequence[str]]
@@ -36,6 +43,21 @@ def refuse_keywords(method: str, keywords: Mapping[str, Any], takes_template: bo
         raise TypeError(f"the controls go in a SamplingParams: write {call}")
     for name in () if takes_template else keywords:
         raise TypeError(str(unknown_name(f"keyword of {method} on a prompt", name, ("sampling_params", "progress"))))
+
+
+@contextlib.contextmanager
+def collecting(
+    requests: list[Request], progress: bool | None
+) -> Iterator[tuple[Callable[[list[Update]], None], dict[Request, RequestOutput]]]:
+    """A function that files the results among some updates and moves the progress bar, and the results so far."""
+    results: dict[Request, RequestOutput] = {}
+    with progress_bar("Generating", len(requests), progress) as show:
+
+        def collect(updates: list[Update]) -> None:
+            results.update((update.request, update.result) for update in updates if update.result is not None)
+            show(len(results))
+
+        yield collect, results
 
 
 class BaseLLM:

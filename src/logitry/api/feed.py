@@ -7,7 +7,6 @@ Entering submits the requests, and leaving cancels those that have not finished.
 the results of others uses `add` and `take` instead.
 """
 
-import asyncio
 import contextlib
 import queue
 from collections import deque
@@ -76,6 +75,8 @@ class AsyncFeed(_BaseFeed):
     """A reader that falls behind gets all that has arrived in one list."""
 
     def __init__(self, engine: Engine, requests: Sequence[Request]) -> None:
+        import asyncio  # slow to import, and of no use to a blocking call
+
         super().__init__(engine, requests)
         self._loop = asyncio.get_running_loop()
         self._arrived: deque[Update] = deque()

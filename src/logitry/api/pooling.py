@@ -1,6 +1,5 @@
 """`embed`, `rerank` and `classify`. A call tokenises and checks all its texts before any of them runs."""
 
-import asyncio
 import contextlib
 import math
 from abc import ABC, abstractmethod
@@ -68,6 +67,8 @@ class PoolingCall(ABC, Generic[Result]):
         return self.results()
 
     async def run_async(self, progress: bool | None = False) -> Result:
+        import asyncio  # slow to import, and of no use to a blocking call
+
         with self._submitted(progress) as futures:
             for future in futures:
                 await asyncio.wrap_future(future)

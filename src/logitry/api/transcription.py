@@ -1,6 +1,5 @@
 """`transcribe`: the windows of any number of recordings, of which a few at a time are in the engine."""
 
-import asyncio
 import os
 from collections import deque
 from collections.abc import AsyncGenerator, Generator, Iterable, Iterator
@@ -93,6 +92,8 @@ class Transcription:
                 yield from heard
 
     async def __aiter__(self) -> AsyncGenerator[Heard, None]:
+        import asyncio  # slow to import, and of no use to a blocking call
+
         with AsyncFeed(self._engine, []) as feed:
             while self._running or self._unopened:
                 updates = await feed.take(waits=not self._may_begin())

@@ -4,7 +4,6 @@ import re
 
 from logitry.api.runtime import Runtime
 from logitry.contract.errors import InvalidRequest
-from logitry.service.catalog_files import read_catalog
 from logitry.service.options import ModelOptions
 
 NO_CATALOGS = "a catalog needs a model that writes text"
@@ -13,6 +12,9 @@ _ITEM_AT_FAULT = re.compile(r"(?:items|ids)\[(\d+)\]")
 
 def load_runtime(model: str, options: ModelOptions) -> Runtime:
     files, roles = options.catalog_files(), options.catalog_roles()
+    if files:
+        from logitry.service.catalog_files import read_catalog  # slow to import
+
     # First, since a model is slow to load.
     catalogs = {name: read_catalog(name, path, roles.get(name, ()), options.encoding) for name, path in files.items()}
     runtime = Runtime(model, options)

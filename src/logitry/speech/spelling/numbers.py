@@ -38,7 +38,7 @@ def _with_suffix(number: int) -> str:
 
 
 DIGITS_OF = {cardinal(n): str(n) for n in range(100)} | {ordinal(n): _with_suffix(n) for n in range(1, 100)}
-_SAID = re.compile(rf"\b(?:{'|'.join(sorted(DIGITS_OF, key=len, reverse=True)).replace(' ', '[ -]')})\b")
+_SAID = rf"\b(?:{'|'.join(sorted(DIGITS_OF, key=len, reverse=True)).replace(' ', '[ -]')})\b"  # slow to compile
 
 
 def ways_to_say(digits: str) -> list[str]:
@@ -56,7 +56,7 @@ def in_words(text: str) -> str:
 
 def in_digits(text: str) -> str:
     """Of a text in lower case, and for numbers below 100."""
-    return _SAID.sub(lambda found: DIGITS_OF[found[0].replace("-", " ")], text)
+    return re.sub(_SAID, lambda found: DIGITS_OF[found[0].replace("-", " ")], text)
 
 
 def keeps_marks(text: str, written: str) -> bool:
