@@ -1,1 +1,1 @@
-"""Measurements of Logitry. Run each as a module from the root of the checkout."""
+"""Measurements of Logitry, which docs/performance.md lists. Run each as a module from the root of the checkout."""

@@ -1,12 +1,8 @@
 """The torch backend against transformers and against the device, by default with dummy weights on CUDA."""
 
-import argparse
-import json
 import random
-import tempfile
 from collections.abc import Callable
 from functools import cached_property, partial
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -14,22 +10,11 @@ import transformers
 
 from logitry import LLM, SamplingParams
 
-from .report import machine, save, table
-from .timing import greedy, interleave, make_catalog, seconds
-from .workloads import VOCABULARY, WORKLOADS, make_bias
+from .common import report
+from .common.llms import QWEN_CONFIG, greedy, make_catalog, without_weights
+from .common.timing import interleave, seconds
+from .common.workloads import VOCABULARY, WORKLOADS, make_bias
 
-QWEN_CONFIG = {
-    "model_type": "qwen2",
-    "num_hidden_layers": 28,
-    "hidden_size": 1536,
-    "num_attention_heads": 12,
-    "num_key_value_heads": 2,
-    "intermediate_size": 8960,
-    "vocab_size": 151_936,
-    "max_position_embeddings": 32_768,
-    "tie_word_embeddings": True,
-    "eos_token_id": 2,
-}
 STEPS = 32
 
 
@@ -109,22 +94,19 @@ ROWS: dict[str, tuple[str, Callable[[Bench], np.ndarray]]] = {
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = report.command_line(ROWS, rounds=9)
     parser.add_argument("--device", default="cuda")
     parser.add_argument("--model", help="Default: dummy weights in Qwen2.5-1.5B's shape.")
-    parser.add_argument("--rows", nargs="+", choices=ROWS, default=list(ROWS))
-    parser.add_argument("--rounds", type=int, default=9)
     given = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "config.json").write_text(json.dumps(QWEN_CONFIG))
+    with without_weights(QWEN_CONFIG) as folder:
         bench = Bench(given.model or folder, given.model is None, given.device, given.rounds)
         figures = {name: ROWS[name][1](bench) for name in given.rows}
     device = torch.device(given.device)
-    hardware = torch.cuda.get_device_name(device) if device.type == "cuda" else machine()
+    hardware = torch.cuda.get_device_name(device) if device.type == "cuda" else report.machine()
     setting = f"{given.model or 'Dummy weights in the shape of Qwen2.5-1.5B'}, bfloat16, on {hardware}"
     rows = [(ROWS[name][0], *map("{:.3g}".format, np.percentile(each, [50, 0, 100]))) for name, each in figures.items()]
-    markdown = f"{setting}, torch {torch.__version__}.\n\n{table(['Measure', 'Median', 'Least', 'Most'], rows)}"
-    save(f"torch-{device.type}", markdown, {name: each.tolist() for name, each in figures.items()})
+    markdown = f"{setting}, torch {torch.__version__}.\n\n{report.table(['Measure', 'Median', 'Least', 'Most'], rows)}"
+    report.save(f"torch-{device.type}", markdown, {name: each.tolist() for name, each in figures.items()})
 
 
 if __name__ == "__main__":

@@ -3,13 +3,13 @@
 import argparse
 from dataclasses import replace
 
-from . import report
+from .common import report
+from .common.llms import TimedLLM
+from .common.workloads import Workload
 from .compare.__main__ import run_suite
 from .compare.contenders import LLAMACPP, LOGITRY, TRANSFORMERS, Suite
-from .compare.models import NEWEST, prepare
-from .recurrent import beam_cost
-from .timing import TimedLLM
-from .workloads import Workload
+from .engine.recurrent import beam_cost
+from .peers.models import NEWEST, prepare
 
 _WORKLOADS = [Workload("single", 1, 16, 32), Workload("batch", 8, 16, 16), Workload("prefill", 1, 512, 1)]
 _NOT_IN_LLAMA_CPP = {"qwen4-shape"}

@@ -1,11 +1,10 @@
 """Measures Logitry beside other engines, and writes JSON, a table and a chart to benchmarks/results."""
 
-import argparse
 from contextlib import ExitStack
 from dataclasses import asdict, replace
 
-from .. import report
-from ..workloads import WORKLOADS
+from ..common import report
+from ..common.workloads import WORKLOADS
 from . import footprint
 from .chart import chart
 from .contenders import CTRANSLATE2, SUITES, Contender, Suite
@@ -26,11 +25,9 @@ def run_suite(name: str, suite: Suite, repeats: int, seconds: float) -> None:
 
 
 def main() -> None:
-    suites, peers = (
-        [*SUITES, "footprint"],
-        sorted({peer.name for suite in SUITES.values() for peer in suite.contenders[1:]}),
-    )
-    parser = argparse.ArgumentParser("python -m benchmarks.compare", description=__doc__)
+    suites = [*SUITES, "footprint"]
+    peers = sorted({peer.name for suite in SUITES.values() for peer in suite.contenders[1:]})
+    parser = report.command_line()
     parser.add_argument("--suites", nargs="+", choices=suites, default=suites)
     parser.add_argument("--workloads", nargs="+", choices=list(WORKLOADS), default=list(WORKLOADS))
     parser.add_argument("--peers", nargs="*", choices=peers, default=peers, help="none runs Logitry alone")

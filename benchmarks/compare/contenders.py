@@ -3,10 +3,10 @@
 from ctypes.util import find_library
 from dataclasses import dataclass, field, replace
 
-from ..workloads import ON_A_LARGE_MODEL, WORKLOADS, Workload
-from . import environments
-from .environments import Environment
-from .models import GEMMA, LARGE, LFM2, MIXTURE, QWEN_HYBRID, SMALL, SMOLLM3
+from ..common.workloads import ON_A_LARGE_MODEL, WORKLOADS, Workload
+from ..peers import environments
+from ..peers.environments import Environment
+from ..peers.models import GEMMA, LARGE, LFM2, MIXTURE, QWEN_HYBRID, SMALL, SMOLLM3
 
 FASTEST = "the fastest peer"
 

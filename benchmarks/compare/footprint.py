@@ -3,20 +3,20 @@
 import subprocess
 import tempfile
 import time
-from contextlib import closing
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import median
 
-from tokenizers import Tokenizer
-
-from ..report import peak_resident_bytes, table
-from ..workloads import WORKLOADS, Workload, make_prompts
-from . import environments
+from ..common.memory import peak_resident_bytes
+from ..common.report import table
+from ..common.workloads import WORKLOADS, Workload
+from ..peers import environments
+from ..peers.models import SMALL, prepare
 from .contenders import Contender
-from .models import SMALL, prepare
 from .process import Worker
 from .tables import spread
+from .turns import prompts_of
 
 FIRST_TOKEN = Workload("first token", 1, 64, 1)
 SLOW_START_SECONDS = 10  # an engine that takes longer with its caches filled is started only once
@@ -40,25 +40,22 @@ def install_bytes(contender: Contender) -> int:
     return size
 
 
-def _prompts(work: Workload) -> list[list[int]]:
-    tokenizer = Tokenizer.from_file(str(prepare(SMALL) / "tokenizer.json"))
-    return make_prompts(work, 0, lambda text: tokenizer.encode(text).ids)
-
-
 def first_token_seconds(contender: Contender, home: Path) -> float:
-    model, prompts = prepare(SMALL, contender.form), _prompts(FIRST_TOKEN)
+    model, prompts = prepare(SMALL, contender.form), prompts_of(FIRST_TOKEN)
     start = time.perf_counter()
-    with closing(Worker(contender, model, [FIRST_TOKEN], home)) as worker:
-        worker.run(FIRST_TOKEN, prompts, 0)
+    with ExitStack() as stack:
+        Worker(stack, contender, model, [FIRST_TOKEN], home).run(FIRST_TOKEN, prompts, 0)
         return time.perf_counter() - start
 
 
 def peak_bytes(contender: Contender) -> int:
     work, model = WORKLOADS["batch"], prepare(SMALL, contender.form)
-    Worker(contender, model, [work]).close()  # so that a compiler's memory is not counted
-    with closing(Worker(contender, model, [work])) as worker:
-        worker.run(work, _prompts(work), 0)
-        return peak_resident_bytes(worker.process.pid)
+    with ExitStack() as stack:
+        Worker(stack, contender, model, [work])  # so that a compiler's memory is not counted
+    with ExitStack() as stack:
+        worker = Worker(stack, contender, model, [work])
+        worker.run(work, prompts_of(work), 0)
+        return peak_resident_bytes(worker.pid)
 
 
 def measure(contenders: list[Contender], repeats: int) -> dict[str, Footprint]:

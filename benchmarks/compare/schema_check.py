@@ -6,7 +6,7 @@ from typing import Any
 import jsonschema
 import regex
 
-from ..workloads import SCHEMA
+from ..common.workloads import SCHEMA
 
 _SPACE = r"[ \t\r\n]*"
 _STRING = r'"(?:[^"\\\x00-\x1f]|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*"'

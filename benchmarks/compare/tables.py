@@ -2,8 +2,8 @@
 
 from statistics import median
 
-from ..report import table
-from ..workloads import Workload
+from ..common.report import table
+from ..common.workloads import Workload
 from .contenders import FASTEST, Suite
 from .turns import Row, Series
 

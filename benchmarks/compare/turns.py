@@ -5,8 +5,9 @@ import sys
 import time
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field
+from functools import cache
 from itertools import product
 from statistics import median
 from typing import Any
@@ -14,10 +15,10 @@ from typing import Any
 import numpy as np
 from tokenizers import Tokenizer
 
-from ..timing import Estimate
-from ..workloads import Workload, make_prompts
+from ..common.timing import Estimate
+from ..common.workloads import Workload, make_prompts
+from ..peers.models import SMALL, prepare
 from .contenders import FASTEST, Suite
-from .models import SMALL, prepare
 from .process import Worker
 from .schema_check import follows_schema
 
@@ -70,7 +71,16 @@ class Row:
         return None
 
 
-def fault(work: Workload, reply: dict[str, Any], tokenizer: Tokenizer) -> str | None:
+@cache
+def tokenizer() -> Tokenizer:
+    return Tokenizer.from_file(str(prepare(SMALL) / "tokenizer.json"))
+
+
+def prompts_of(work: Workload, seed: int = 0) -> list[list[int]]:
+    return make_prompts(work, seed, lambda text: tokenizer().encode(text).ids)
+
+
+def fault(work: Workload, reply: dict[str, Any]) -> str | None:
     """Why a run does not count."""
     outputs = reply["outputs"]
     lengths = {len(output) for output in outputs}
@@ -79,7 +89,7 @@ def fault(work: Workload, reply: dict[str, Any], tokenizer: Tokenizer) -> str | 
     if max(lengths) > work.new_tokens or (not work.json and min(lengths) < work.new_tokens):
         return f"its outputs have {sorted(lengths)} tokens"
     for output in outputs if work.json else ():
-        if not follows_schema(text := tokenizer.decode(output), is_finished=len(output) < work.new_tokens):
+        if not follows_schema(text := tokenizer().decode(output), is_finished=len(output) < work.new_tokens):
             return f"an output does not follow the schema: {text!r}"
     if reply["cached_tokens"] > MOST_CACHED_TOKENS:
         return f"a prompt took {reply['cached_tokens']} tokens from a cache"
@@ -99,7 +109,6 @@ class Match:
     """A suite's engines, loaded side by side."""
 
     def __init__(self, suite: Suite, stack: ExitStack) -> None:
-        self.tokenizer = Tokenizer.from_file(str(prepare(SMALL) / "tokenizer.json"))
         self.seed = 0
         self.contenders, self.rivals = suite.contenders, suite.rivals
         duties = defaultdict(list)
@@ -107,17 +116,17 @@ class Match:
             if not contender.cannot(work):
                 duties[contender.set_up_for(work)].append(work)
         self.workers = {
-            set_up: stack.enter_context(closing(Worker(set_up, prepare(suite.model, set_up.form), workloads)))
+            set_up: Worker(stack, set_up, prepare(suite.model, set_up.form), workloads)
             for set_up, workloads in duties.items()
         }
 
     def _new_prompts(self, work: Workload) -> list[list[int]]:
         self.seed += 1
-        return make_prompts(work, self.seed, lambda text: self.tokenizer.encode(text).ids)
+        return prompts_of(work, self.seed)
 
     def _turn(self, worker: Worker, work: Workload, prompts: list[list[int]], series: Series) -> None:
         reply, label = worker.run(work, prompts, self.seed), worker.contender.label
-        if reason := fault(work, reply, self.tokenizer):
+        if reason := fault(work, reply):
             raise SystemExit(f"{label} did not do `{work.name}`: {reason}")
         series.seconds.append(reply["seconds"])
         series.tokens.append(sum(map(len, prompts if work.new_tokens == 1 else reply["outputs"])))

@@ -1,6 +1,5 @@
 """The default prompt against transformers' own, and against asking with the options in both orders. In int8."""
 
-import argparse
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -14,8 +13,8 @@ from logitry.api.decisions.default_prompt import DefaultPrompt
 from logitry.api.decisions.own_prompt import OwnPrompt
 from logitry.api.decisions.questions import CHOICE, PREDICATE, SCORE, TypedQuestion
 
-from .. import report
-from ..workloads import MODEL
+from ..common import report
+from ..common.workloads import MODEL
 from .questions import GRANITE, Case, cases
 
 HEADER = ["Model", "Prompt", "Right", "Predicates", "Choices", "Scores", "Log loss", "First choice taken"]
@@ -65,7 +64,7 @@ def measure(model: str, listed: list[Case]) -> list[list[str]]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = report.command_line()
     parser.add_argument("--models", nargs="+", default=[MODEL, GRANITE])
     parser.add_argument("--texts", type=int, help="only the first so many")
     arguments = parser.parse_args()

@@ -1,6 +1,5 @@
 """40 decisions about one text of 1,000 tokens, against a prefill of the text once and of each question."""
 
-import argparse
 import itertools
 from collections.abc import Callable
 
@@ -9,17 +8,17 @@ import numpy as np
 from logitry.api.decisions import openai_format
 from logitry.api.decisions.default_prompt import DefaultPrompt
 
-from .. import report
-from ..timing import Estimate, TimedLLM, greedy, interleave, seconds
+from ..common import report
+from ..common.llms import TimedLLM, greedy
+from ..common.timing import Estimate, interleave, seconds
 from .questions import GRANITE, cases
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = report.command_line(rounds=5)
     parser.add_argument("--model", default=GRANITE)
     parser.add_argument("--tokens", type=int, default=1000)
     parser.add_argument("--questions", type=int, default=40)
-    parser.add_argument("--rounds", type=int, default=5)
     arguments = parser.parse_args()
     questions = [question for case in cases() for question in case.questions][: arguments.questions]
     salts = map(str, itertools.count())  # so that no round finds the one before in the prefix cache

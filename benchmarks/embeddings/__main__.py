@@ -1,25 +1,22 @@
 """Embeddings and reranking against sentence-transformers, ONNX Runtime and OpenVINO, each at its best settings."""
 
-import argparse
-import json
-import os
 import random
-import shutil
-import signal
-import subprocess
-import sys
 from contextlib import ExitStack
-from functools import cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
-from huggingface_hub import snapshot_download
 from tokenizers import Tokenizer
 
-from .. import report
-from ..compare.environments import CACHE, CHECKOUT, Environment, sandbox_variables, sandboxed
+from ..common import report
+from ..common.timing import fastest_settings
+from ..peers.environments import Environment
+from ..peers.models import downloaded, kept
+from ..peers.process import Process
+from ..peers.sandbox import run_sandboxed
+from ..peers.worker import Answer
 from .engines import PEERS, Logitry
-from .work import MODELS, QUERIES, QUESTION, paragraphs
+from .work import MODELS, QUERIES, paragraphs
 
 # With an older transformers, whose attention ONNX Runtime's optimiser recognises.
 _GRAPHS = Environment(
@@ -38,78 +35,45 @@ _FAR_BEHIND = 1.4  # a peer that takes so much longer than the fastest one runs 
 Key = tuple[str, str]  # an engine and its weights
 
 
-class Peer:
-    """A process, which is stopped between its turns."""
-
-    def __init__(self, stack: ExitStack, name: str, **setup: Any) -> None:
-        python = sys.executable if name == "sentence-transformers" else _GRAPHS.python()
-        self._process = stack.enter_context(
-            subprocess.Popen(
-                sandboxed([python, "-m", f"{__package__}.engines", name]),
-                cwd=CHECKOUT,
-                env=sandbox_variables(),
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                text=True,
-                process_group=0,
-            )
-        )
-        stack.callback(os.killpg, self._process.pid, signal.SIGKILL)
-        print(json.dumps(setup), file=self._process.stdin, flush=True)
-
-    def answer(self, *job: Any) -> dict[str, Any]:
-        os.killpg(self._process.pid, signal.SIGCONT)
-        print(json.dumps(job), file=self._process.stdin, flush=True)
-        reply = json.loads(self._process.stdout.readline())
-        os.killpg(self._process.pid, signal.SIGSTOP)
-        return reply
-
-
-@cache
 def checkpoint(task: str) -> str:
-    return snapshot_download(MODELS[task], allow_patterns=["*.json", "*.txt", "*.safetensors"])
+    return str(downloaded(MODELS[task]))
 
 
 def converted(task: str) -> str:
-    folder = CACHE / "models" / MODELS[task].partition("/")[2] / "graphs"
-    if not folder.exists():
-        print(f"Writing {folder}", file=sys.stderr)
-        shutil.rmtree(partial := folder.with_suffix(".partial"), ignore_errors=True)
-        partial.mkdir(parents=True)
-        command = [_GRAPHS.python(), "-m", f"{__package__}.convert", task, checkpoint(task), partial]
-        subprocess.run(sandboxed(command), check=True, cwd=CHECKOUT, env=sandbox_variables(), stdout=sys.stderr)
-        partial.rename(folder)
-    return str(folder)
+    def convert(folder: Path) -> None:
+        folder.mkdir()
+        run_sandboxed([_GRAPHS.python(), "-m", f"{__package__}.convert", task, checkpoint(task), folder])
+
+    return str(kept(MODELS[task].partition("/")[2], "graphs", convert))
 
 
-def started(stack: ExitStack, names: list[str], dtypes: list[str]) -> dict[Key, Any]:
+def started(stack: ExitStack, names: list[str], dtypes: list[str]) -> dict[Key, Answer]:
     """Logitry runs in this process, where a profiler sees it."""
     setup = {"checkpoints": {task: checkpoint(task) for task in MODELS}, "threads": report.THREADS}
     setup["converted"] = {task: converted(task) for task in MODELS if {"onnxruntime", "openvino"}.intersection(names)}
-    return {
-        (name, dtype): Peer(stack, name, dtype=dtype, **setup) if name in PEERS else Logitry(dtype=dtype, **setup)
-        for dtype in dtypes
-        for name in names
-        if (name, dtype) != ("sentence-transformers", "int8")
-    }
+
+    def start(name: str, dtype: str) -> Answer:
+        if name not in PEERS:
+            return Logitry(dtype=dtype, **setup).answer
+        environment = None if name == "sentence-transformers" else _GRAPHS
+        return Process(stack, f"{__package__}.engines", name, setup | {"dtype": dtype}, environment).ask
+
+    keys = [(name, dtype) for dtype in dtypes for name in names if (name, dtype) != ("sentence-transformers", "int8")]
+    return {key: start(*key) for key in keys}
 
 
-def best_settings(engine: Any, choices: dict[str, tuple[Any, ...]], texts: list[str]) -> dict[str, Any]:
-    """Found by changing one at a time, on texts of middling length, which need as little padding as a full run's."""
-    trial = sorted(texts, key=len)[max(len(texts) - _TRIAL_TEXTS, 0) // 2 :][:_TRIAL_TEXTS]
+def best_settings(answer: Answer, choices: dict[str, tuple[Any, ...]], texts: list[str]) -> dict[str, Any]:
+    """On texts of middling length, which need as little padding as a full run's."""
+    middling = sorted(texts, key=len)[max(len(texts) - _TRIAL_TEXTS, 0) // 2 :][:_TRIAL_TEXTS]
 
-    @cache
-    def tried(**settings: Any) -> float:
-        engine.answer("embed", "", [trial[:4]], settings)
-        return engine.answer("embed", "", [trial], settings)["seconds"]
+    def trial(**settings: Any) -> float:
+        answer(task="embed", calls=[middling[:4]], **settings)
+        return answer(task="embed", calls=[middling], **settings)["seconds"]
 
-    best = {name: values[0] for name, values in choices.items()}
-    for name, values in choices.items():
-        best = min((best | {name: value} for value in values), key=lambda settings: tried(**settings))
-    return best
+    return fastest_settings(trial, choices)
 
 
-def measure(row: str, engines: dict[Key, Any], settings: dict[Key, Any], texts: list[str], rounds: int) -> list[Any]:
+def measure(row: str, engines: dict[Key, Answer], settings: dict[Key, Any], texts: list[str], rounds: int) -> list[Any]:
     task, calls = ("embed", [[query] for query in QUERIES[:40]]) if row == "query" else (row, [texts])
     settings = {key: {} for key in engines} if row == "query" else settings
     times: dict[Key, list[float]] = {key: [] for key in engines}
@@ -118,11 +82,11 @@ def measure(row: str, engines: dict[Key, Any], settings: dict[Key, Any], texts: 
     def fastest_peer(dtype: str) -> float:
         return min((np.median(each) for key, each in times.items() if key[0] in PEERS and key[1] == dtype), default=0)
 
-    for key, engine in engines.items():
-        engine.answer(task, QUESTION, [calls[0][:8]] * 2, settings[key])
+    for key, answer in engines.items():
+        answer(task=task, calls=[calls[0][:8]] * 2, **settings[key])
     for _ in range(rounds):
         for key in order.sample(running, len(running)):
-            reply = engines[key].answer(task, QUESTION, calls, settings[key])
+            reply = engines[key](task=task, calls=calls, **settings[key])
             times[key].append(reply["seconds"])
             numbers[key] = np.array(reply["numbers"])
         running = [key for key in running if key[0] not in PEERS or times[key][0] < _FAR_BEHIND * fastest_peer(key[1])]
@@ -147,10 +111,9 @@ def agreement(task: str, numbers: np.ndarray, reference: np.ndarray) -> str:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    for flag, choices in {"--rows": _ROWS, "--engines": ("logitry", *PEERS), "--weights": _DTYPES}.items():
+    parser = report.command_line(_ROWS, rounds=3)
+    for flag, choices in {"--engines": ("logitry", *PEERS), "--weights": _DTYPES}.items():
         parser.add_argument(flag, nargs="+", choices=choices, default=list(choices))
-    parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--paragraphs", type=int, default=512)
     asked = parser.parse_args()
     texts = paragraphs(asked.paragraphs)

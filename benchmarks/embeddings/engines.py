@@ -1,7 +1,5 @@
-"""The engines, from texts to numbers. As a program, a peer's process: it reads its set-up, and then a job a line."""
+"""The engines, from texts to numbers. As a program, it runs the peer that its argument names."""
 
-import json
-import os
 import sys
 import threading
 import time
@@ -12,6 +10,10 @@ from functools import cache
 from typing import Any
 
 import numpy as np
+
+from ..common.workloads import weight_options
+from ..peers.worker import serve
+from .work import QUESTION
 
 Run = Callable[[dict[str, np.ndarray]], np.ndarray]
 
@@ -29,12 +31,12 @@ class Engine(ABC):
     def compute(self, task: str, query: str, texts: list[str], **settings: Any) -> np.ndarray:
         """Vectors or logits, in the texts' order."""
 
-    def answer(self, task: str, query: str, calls: list[list[str]], settings: dict[str, Any]) -> dict[str, Any]:
+    def answer(self, task: str, calls: list[list[str]], **settings: Any) -> dict[str, Any]:
         """The median call's time, and the last one's numbers."""
         times = []
         for texts in calls:
             start = time.perf_counter()
-            numbers = self.compute(task, query, texts, **settings)
+            numbers = self.compute(task, QUESTION, texts, **settings)
             times.append(time.perf_counter() - start)
         return {"seconds": float(np.median(times)), "numbers": numbers.reshape(len(numbers), -1).tolist()}
 
@@ -43,8 +45,7 @@ class Logitry(Engine):
     def _load(self, task: str) -> Any:
         from logitry import LLM
 
-        weights = {"quantization": "int8"} if self.dtype == "int8" else {"dtype": self.dtype}
-        return LLM(self.checkpoints[task], device="cpu", threads=self.threads, **weights)
+        return LLM(self.checkpoints[task], device="cpu", threads=self.threads, **weight_options(self.dtype))
 
     def compute(self, task: str, query: str, texts: list[str]) -> np.ndarray:
         if task == "embed":
@@ -125,13 +126,5 @@ class OpenVino(Graph):
 PEERS = {"sentence-transformers": SentenceTransformers, "onnxruntime": OnnxRuntime, "openvino": OpenVino}
 
 
-def main(name: str) -> None:
-    with os.fdopen(os.dup(1), "w", buffering=1) as replies:  # engines print too
-        os.dup2(2, 1)
-        engine = PEERS[name](**json.loads(input()))
-        for line in sys.stdin:
-            print(json.dumps(engine.answer(*json.loads(line))), file=replies)
-
-
 if __name__ == "__main__":
-    main(sys.argv[1])
+    serve(lambda **setup: PEERS[sys.argv[1]](**setup).answer)

@@ -1,71 +1,45 @@
 """Translation and summaries against CTranslate2 and transformers, each at its best batch size."""
 
-import json
-import os
-import signal
-import subprocess
 import sys
 from contextlib import ExitStack
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
 from transformers import AutoTokenizer, GenerationConfig
 
-from .. import report
-from ..compare import environments
-from ..compare.models import prepare
-from ..timing import Estimate, interleave
+from ..common import report
+from ..common.timing import Estimate, fastest_settings, interleave
+from ..peers import environments
+from ..peers.models import prepare
+from ..peers.process import Process
 from .tasks import TASKS
 
-_PYTHONS = {"ctranslate2": environments.CTRANSLATE2.python, "transformers": environments.TRANSFORMERS.python}
+_ENVIRONMENTS = {"ctranslate2": environments.CTRANSLATE2, "transformers": environments.TRANSFORMERS}
 _BATCHES = {"translate": (16, 64), "summarise": (2, 4)}
 _PARTS = {"": ("float32", "bfloat16"), "-int8": ("int8",)}
 
 
-class Engine:
-    """A process, which is stopped between its turns."""
+class Engine(Process):
+    """It is warmed by the first of its sources."""
 
     def __init__(self, stack: ExitStack, name: str, sources: list[list[int]], **setup: Any) -> None:
-        python = _PYTHONS[name]() if name in _PYTHONS else sys.executable
+        setup["threads"] = report.THREADS
+        super().__init__(stack, f"{__package__}.engines", name, setup, _ENVIRONMENTS.get(name))
         self._sources, self.outputs = sources, []
-        self._process = stack.enter_context(
-            subprocess.Popen(
-                environments.sandboxed([python, "-m", f"{__package__}.engines", name]),
-                env=environments.sandbox_variables(),
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                text=True,
-                process_group=0,
-            )
-        )
-        stack.callback(os.killpg, self._process.pid, signal.SIGKILL)
-        print(json.dumps(setup | {"threads": report.THREADS}), file=self._process.stdin, flush=True)
-        self.seconds(sources[:1])
+        self.ask(sources=sources[:1])
 
-    def seconds(self, sources: list[list[int]] | None = None) -> float:
-        os.killpg(self._process.pid, signal.SIGCONT)
-        print(json.dumps(sources or self._sources), file=self._process.stdin, flush=True)
-        reply = json.loads(self._process.stdout.readline())
-        os.killpg(self._process.pid, signal.SIGSTOP)
+    def seconds(self) -> float:
+        reply = self.ask(sources=self._sources)
         self.outputs = reply["outputs"]
-        return float(reply["seconds"])
+        return reply["seconds"]
 
 
-def _best(start: Any, choices: dict[str, tuple[Any, ...]]) -> dict[str, Any]:
-    """The fastest settings, found by changing one at a time."""
-
-    @cache
-    def tried(**settings: Any) -> float:
-        with ExitStack() as stack:
-            seconds = start(stack, **settings).seconds()
-        print(f"{start.keywords['name']}, {start.keywords['dtype']}, {settings}: {seconds:.2f} s", file=sys.stderr)
-        return seconds
-
-    best = {name: values[0] for name, values in choices.items()}
-    for name, values in choices.items():
-        best = min((best | {name: value} for value in values), key=lambda settings: tried(**settings))
-    return best
+def _trial(start: partial[Engine], **settings: Any) -> float:
+    with ExitStack() as stack:
+        seconds = start(stack, **settings).seconds()
+    print(f"{start.keywords['name']}, {start.keywords['dtype']}, {settings}: {seconds:.2f} s", file=sys.stderr)
+    return seconds
 
 
 def measure(name: str, weights: tuple[str, ...], rounds: int) -> list[list[str]]:
@@ -86,7 +60,7 @@ def measure(name: str, weights: tuple[str, ...], rounds: int) -> list[list[str]]
     ]:
         if dtype in weights:
             start = partial(Engine, name=engine, dtype=dtype, **setup)
-            starts[engine, dtype] = partial(start, **_best(start, choices))
+            starts[engine, dtype] = partial(start, **fastest_settings(partial(_trial, start), choices))
     with ExitStack() as stack:
         engines = {key: start(stack) for key, start in starts.items()}
         times = interleave({key: engine.seconds for key, engine in engines.items()}, rounds)
@@ -104,7 +78,7 @@ def measure(name: str, weights: tuple[str, ...], rounds: int) -> list[list[str]]
 
 def main() -> None:
     works = {name + suffix: (name, weights) for name in TASKS for suffix, weights in _PARTS.items()}
-    arguments = report.arguments(__doc__, works, rounds=3)
+    arguments = report.command_line(works, rounds=3).parse_args()
     rows = [row for name in arguments.rows for row in measure(*works[name], arguments.rounds)]
     header = ["Work", "Engine", "Weights", "Time", "Tokens", "As Logitry's in float32", "Logitry's lead"]
     report.save("encoder-decoder", report.table(header, rows), rows)

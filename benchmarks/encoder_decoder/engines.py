@@ -1,12 +1,14 @@
-"""The process in which one engine runs: it reads its set-up, then answers each line of sources with outputs."""
+"""The engines, from sources' ids to outputs' ids. As a program, it runs the one that its argument names."""
 
 import json
 import os
 import sys
-import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
+
+from ..common.workloads import weight_options
+from ..peers.worker import Answer, serve
 
 Ids = list[list[int]]
 Generate = Callable[[Ids], Ids]
@@ -15,7 +17,7 @@ Generate = Callable[[Ids], Ids]
 def logitry(folder: str, dtype: str, threads: int, settings: dict[str, Any]) -> Generate:
     from logitry import LLM
 
-    weights = {"quantization": "int8"} if dtype == "int8" else {"dtype": dtype}
+    weights = weight_options(dtype)
     llm = LLM(folder, device="cpu", threads=threads, enable_prefix_caching=False, speculation="off", **weights)
     names = {"num_beams": "beam_width", "max_new_tokens": "max_tokens"}
     params = llm.default_params(**{names.get(key, key): value for key, value in settings.items()})
@@ -75,15 +77,10 @@ def ctranslate2(
     return generate
 
 
-def main(name: str) -> None:
-    with os.fdopen(os.dup(1), "w", buffering=1) as replies:  # engines print too
-        os.dup2(2, 1)
-        generate = {each.__name__: each for each in (logitry, transformers, ctranslate2)}[name](**json.loads(input()))
-        for line in sys.stdin:
-            sources, start = json.loads(line), time.perf_counter()
-            outputs = generate(sources)
-            print(json.dumps({"seconds": time.perf_counter() - start, "outputs": outputs}), file=replies)
+def load(**setup: Any) -> Answer:
+    generate = {each.__name__: each for each in (logitry, transformers, ctranslate2)}[sys.argv[1]](**setup)
+    return lambda sources: {"outputs": generate(sources)}
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    serve(load)

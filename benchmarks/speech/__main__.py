@@ -2,20 +2,19 @@
 
 import argparse
 import json
-import random
 import sys
 import tempfile
 from contextlib import ExitStack
-from functools import cache
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from .. import report
-from ..compare.environments import CACHE
-from ..timing import Estimate
-from .peers import FASTER_WHISPER, OURS, WHISPER_CPP, Engine
+from ..common import report
+from ..common.timing import Estimate, fastest_settings, first_settings, interleave
+from ..peers.environments import CACHE
+from .processes import FASTER_WHISPER, OURS, WHISPER_CPP, Engine
 from .recordings import Recording, at_model_rate, joined, paths, spoken
 from .scoring import word_errors
 
@@ -34,10 +33,9 @@ def _ways(engine: str, row: str) -> dict[str, tuple[Any, ...]]:
 def _settings(
     row: str, engine: str, dtype: str, files: list[str], brief: Recording, arguments: argparse.Namespace
 ) -> dict[str, Any]:
-    """With --tune, the fastest, found by changing one at a time. They are kept for later runs on this machine."""
+    """With --tune, the fastest. They are kept for later runs on this machine."""
 
-    @cache
-    def tried(**settings: Any) -> float:
+    def trial(**settings: Any) -> float:
         with ExitStack() as stack:
             started = Engine(stack, engine, arguments.model, dtype, **settings)
             started.seconds(paths([brief]), width=_WIDTHS[row])
@@ -47,32 +45,29 @@ def _settings(
 
     key, ways = f"{report.machine()}, {arguments.model}, {row}, {engine}, {dtype}", _ways(engine, row)
     known = json.loads(_TUNED.read_bytes()) if _TUNED.exists() else {}
-    best = known.get(key) or {name: values[0] for name, values in ways.items()}
-    for name, values in ways.items() if arguments.tune else ():
-        best = min((best | {name: value} for value in values), key=lambda settings: tried(**settings))
-        _TUNED.write_text(json.dumps(known | {key: best}, indent=1))
-    return dict(best)
+    if arguments.tune:
+        known[key] = fastest_settings(trial, ways)
+        _TUNED.write_text(json.dumps(known, indent=1))
+    return known.get(key) or first_settings(ways)
 
 
 def measure(
     row: str, dtype: str, work: list[Recording], brief: Recording, arguments: argparse.Namespace
 ) -> list[list[str]]:
     """The engines take turns, each warmed by the `brief` recording."""
-    files, order = paths(work), random.Random(0)
+    files = paths(work)
     settings = {name: _settings(row, name, dtype, files, brief, arguments) for name in arguments.engines}
-    times: dict[str, list[float]] = {name: [] for name in settings}
     with ExitStack() as stack:
         engines = {name: Engine(stack, name, arguments.model, dtype, **ways) for name, ways in settings.items()}
         for engine in engines.values():
             engine.seconds(paths([brief]), width=_WIDTHS[row])
-        for _ in range(arguments.rounds):
-            for name in order.sample(list(engines), len(engines)):
-                times[name].append(engines[name].seconds(files, width=_WIDTHS[row]))
+        runs = {name: partial(engine.seconds, files, width=_WIDTHS[row]) for name, engine in engines.items()}
+        times = interleave(runs, arguments.rounds, warm_ups=0)
     sound, lines = sum(each.seconds for each in work), []
     for name, each in times.items():
-        lead = f"{Estimate.of(np.divide(each, times[OURS])):.2f}" if name != OURS and OURS in times else ""
+        lead = f"{Estimate.of(each / times[OURS]):.2f}" if name != OURS and OURS in times else ""
         ways = ", ".join(f"{way} {value}" for way, value in settings[name].items())
-        speed = [f"{Estimate.of(np.array(each)):.2f} s", f"{sound / np.median(each):.1f}"]
+        speed = [f"{Estimate.of(each):.2f} s", f"{sound / np.median(each):.1f}"]
         label = f"{row}: {len(work)} of {sound / len(work):.0f} s"
         lines.append([label, name, dtype, ways, *speed, word_errors(work, engines[name].texts), lead])
         print(*lines[-1], sep=" | ", file=sys.stderr)
@@ -80,8 +75,7 @@ def measure(
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", nargs="+", choices=list(_WIDTHS), default=list(_WIDTHS))
+    parser = report.command_line(_WIDTHS, rounds=3)
     parser.add_argument(
         "--engines", nargs="+", choices=[OURS, FASTER_WHISPER, WHISPER_CPP], default=[OURS, FASTER_WHISPER]
     )
@@ -89,7 +83,6 @@ def main() -> None:
     parser.add_argument("--model", default="base", help="The size of openai/whisper.")
     parser.add_argument("--recordings", type=int, default=8, help="In the row `short`.")
     parser.add_argument("--minutes", type=float, default=2, help="In the row `long`.")
-    parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--tune", action="store_true", help="First find the peers' fastest settings.")
     arguments = parser.parse_args()
     if "bfloat16" in arguments.dtypes and arguments.engines != [OURS]:

@@ -14,15 +14,16 @@ from pathlib import Path
 
 from tokenizers import Tokenizer
 
-from .. import report
-from .peers import FASTER_WHISPER, OURS, Engine, checkpoint
+from ..common import report
+from ..common.memory import peak_resident_bytes
+from ..encoder_decoder.tasks import ARTICLES
+from .processes import FASTER_WHISPER, OURS, Engine, checkpoint
 from .recordings import Recording, at_model_rate, joined, paths, spoken, wordless
 from .scoring import edit_distance, share, word_errors, words
 
 Lines = Iterator[tuple[str, str, str]]  # what is measured, in which engine, and the result
 _ROWS = ("singly", "joined", "keywords", "catalogue", "wordless", "memory")
 _DISTRACTORS = 100
-_OTHER_WORDS = Path(__file__).parents[1] / "encoder_decoder/texts/articles.txt"
 
 
 class Trials:
@@ -56,7 +57,7 @@ class Trials:
     def keywords(self) -> Lines:
         """Each recording that has rare words is given them, among others that it does not have."""
         chosen = [each for each in spoken() if self._rare(each.text)][: self._arguments.recordings // 2]
-        pool = self._rare(" ".join([_OTHER_WORDS.read_text(), *(each.text for each in spoken())]))
+        pool = self._rare(" ".join([*ARTICLES, *(each.text for each in spoken())]))
         recordings, lists, rng = at_model_rate(chosen, self._folder), [], random.Random(0)
         for each in recordings:
             own = self._rare(each.text)
@@ -100,7 +101,7 @@ class Trials:
             with ExitStack() as stack:
                 engine = Engine(stack, OURS, self._arguments.model, self._arguments.dtype)
                 engine.transcribe(paths([joined(minutes, self._folder)]))
-                yield f"Peak memory for {minutes:g} minutes", OURS, f"{engine.peak_bytes() / 1e6:.0f} MB"
+                yield f"Peak memory for {minutes:g} minutes", OURS, f"{peak_resident_bytes(engine.pid) / 1e6:.0f} MB"
 
     def _rare(self, text: str) -> dict[str, str]:
         """Words of five letters or more that are no single token, in any case: by their normal form, as written."""
@@ -120,7 +121,7 @@ class Trials:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = report.command_line()
     parser.add_argument("--rows", nargs="+", choices=_ROWS, default=_ROWS[:-1], help="All but memory, by default.")
     parser.add_argument("--engines", nargs="+", choices=[OURS, FASTER_WHISPER], default=[OURS, FASTER_WHISPER])
     parser.add_argument("--dtype", choices=["float32", "int8"], default="float32")

@@ -1,17 +1,19 @@
-"""The process in which one engine runs: it reads its set-up, then answers each line of files with their texts.
+"""The engines, from files to texts. As a program, it runs the one that its argument names.
 
 Each engine is told the language, asked for no times where it can do without, and otherwise left at its defaults.
 """
 
 import itertools
-import json
 import os
 import sys
-import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import numpy as np
+
+from ..common.workloads import weight_options
+from ..peers.worker import Answer, serve
 
 Transcribe = Callable[..., list[str]]
 _RATE, _WINDOW = 16_000, 30
@@ -20,7 +22,7 @@ _RATE, _WINDOW = 16_000, 30
 def logitry(path: str, dtype: str, threads: int) -> Transcribe:
     from logitry import LLM, SamplingParams
 
-    weights = {"quantization": "int8"} if dtype == "int8" else {"dtype": dtype}
+    weights = weight_options(dtype)
     llm = LLM(path, device="cpu", threads=threads, enable_prefix_caching=False, speculation="off", **weights)
 
     def transcribe(
@@ -91,17 +93,11 @@ def _fits(sound: np.ndarray) -> bool:
     return len(sound) <= _WINDOW * _RATE
 
 
-def main(name: str) -> None:
-    with os.fdopen(os.dup(1), "w", buffering=1) as replies:  # engines print too
-        os.dup2(2, 1)
-        load = {"logitry": logitry, "faster-whisper": faster_whisper, "whisper.cpp": whisper_cpp}[name]
-        transcribe = load(**json.loads(input()))
-        print("{}", file=replies)
-        for line in sys.stdin:
-            job, start = json.loads(line), time.perf_counter()
-            texts = transcribe(**job)
-            print(json.dumps({"seconds": time.perf_counter() - start, "texts": texts}), file=replies)
+def load(**setup: Any) -> Answer:
+    engines = {"logitry": logitry, "faster-whisper": faster_whisper, "whisper.cpp": whisper_cpp}
+    transcribe = engines[sys.argv[1]](**setup)
+    return lambda **job: {"texts": transcribe(**job)}
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    serve(load)

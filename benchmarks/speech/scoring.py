@@ -7,7 +7,7 @@ from functools import cache
 
 import numpy as np
 
-from .peers import checkpoint
+from .processes import checkpoint
 from .recordings import Recording
 
 

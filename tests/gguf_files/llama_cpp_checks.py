@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from benchmarks.compare.models import llama_cpp_source
+from benchmarks.peers.models import llama_cpp_source
 from logitry.models import open_checkpoint
 from logitry.models.files.gguf_header import read_header
 from logitry.models.gguf.architectures import ARCHITECTURES

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from huggingface_hub import hf_hub_download
 
-from benchmarks.compare.models import llama_cpp_source
+from benchmarks.peers.models import llama_cpp_source
 from logitry import LLM, LogitryError
 from logitry.models import open_checkpoint
 from logitry.models.files.hub import model_folder, read_json

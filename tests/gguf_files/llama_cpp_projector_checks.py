@@ -11,7 +11,7 @@ import pytest
 from PIL import Image, ImageDraw
 from safetensors.numpy import load_file, save_file
 
-from benchmarks.compare.models import llama_cpp_source
+from benchmarks.peers.models import llama_cpp_source
 from logitry import LLM, SamplingParams
 from logitry.models.files.hub import model_folder
 from logitry.models.gguf.projector_kinds import PROJECTORS

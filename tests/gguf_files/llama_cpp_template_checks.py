@@ -1,6 +1,6 @@
 """The chat templates of which only llama.cpp has a copy."""
 
-from benchmarks.compare.models import llama_cpp_source
+from benchmarks.peers.models import llama_cpp_source
 from tests.server import test_conventions as conventions
 from tests.server.test_conventions import load  # noqa: F401
 

@@ -7,7 +7,7 @@ import regex
 import sentencepiece
 import tokenizers
 
-from benchmarks.gguf_match import varied_lines
+from benchmarks.agreement.gguf_match import varied_lines
 from logitry import LLM, SamplingParams
 from logitry.models.gguf.metadata import end_tokens
 from logitry.text.tokenizers.gguf_splits import SPLITS

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Protocol
 
-from ...workloads import Workload
+from ...common.workloads import Workload
 
 
 @dataclass(frozen=True)

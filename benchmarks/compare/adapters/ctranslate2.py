@@ -6,7 +6,7 @@ from typing import Any
 
 import ctranslate2
 
-from ...workloads import TEMPERATURE, TOP_P
+from ...common.workloads import TEMPERATURE, TOP_P
 from . import Answer, Job, Setup
 
 

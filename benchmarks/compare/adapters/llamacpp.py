@@ -11,7 +11,7 @@ import numpy as np
 from llama_cpp.llama_grammar import json_schema_to_gbnf
 from llama_cpp.llama_speculative import LlamaPromptLookupDecoding
 
-from ...workloads import SCHEMA, TEMPERATURE, TOP_P, Workload
+from ...common.workloads import SCHEMA, TEMPERATURE, TOP_P, Workload
 from . import Answer, Job, Setup
 
 BATCH_TOKENS = 2048

@@ -5,7 +5,7 @@ from typing import Any
 
 from logitry import LLM, SamplingParams
 
-from ...workloads import SCHEMA, TEMPERATURE, TOP_P
+from ...common.workloads import SCHEMA, TEMPERATURE, TOP_P
 from . import Answer, Job, Setup
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import openvino
 import openvino_genai as genai
 
-from ...workloads import SCHEMA, TEMPERATURE, TOP_P, Workload
+from ...common.workloads import SCHEMA, TEMPERATURE, TOP_P, Workload
 from . import Answer, Job, Setup
 
 BLOCK_TOKENS = 32

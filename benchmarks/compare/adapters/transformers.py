@@ -5,7 +5,7 @@ from typing import Any
 import torch
 import transformers
 
-from ...workloads import TEMPERATURE, TOP_P
+from ...common.workloads import TEMPERATURE, TOP_P
 from . import Answer, Job, Setup
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import vllm
 from vllm.sampling_params import BeamSearchParams, StructuredOutputsParams
 
-from ...workloads import SCHEMA, TEMPERATURE, TOP_P
+from ...common.workloads import SCHEMA, TEMPERATURE, TOP_P
 from . import Answer, Job, Setup
 
 BLOCK_TOKENS = 32  # with its default of 128, beams would compute a short prompt again at every step

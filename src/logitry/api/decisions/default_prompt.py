@@ -1,4 +1,4 @@
-"""The prompt for any chat model, which `python -m benchmarks.decisions` measures.
+"""The prompt for any chat model, which `python -m benchmarks.decisions.accuracy` measures.
 
 The model writes the option itself, inside a quotation that is begun for it. Small models cannot tie a letter to an
 option, and favour the first letter.

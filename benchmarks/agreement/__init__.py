@@ -1,0 +1,1 @@
+"""Whether other engines give the same results. Nothing here is timed."""

@@ -1,0 +1,1 @@
+"""What the decoding controls cost and save."""

@@ -1,0 +1,1 @@
+"""The engine against the machine's limits, and as its work grows."""

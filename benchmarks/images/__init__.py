@@ -1,0 +1,1 @@
+"""A model that sees, against other engines."""

@@ -1,0 +1,1 @@
+"""What quantised weights and adapters cost, in time, memory and accuracy."""
