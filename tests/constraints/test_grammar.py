@@ -7,6 +7,8 @@ from hypothesis import strategies as st
 from logitry import SamplingParams
 from logitry.constraints.compiler import ConstraintCompiler
 from logitry.constraints.grammars import grammar, guards
+from logitry.constraints.grammars.forcing import may_force_without_end
+from logitry.constraints.schema import embedded
 from logitry.models import open_checkpoint
 from logitry.text.tokenizers.tokenizer import Tokenizer
 from tests.checkpoints import EOS
@@ -76,12 +78,42 @@ def test_bad_grammars_are_named(compiled, grammar, saying):
         compiled(guided_grammar=grammar)
 
 
-@pytest.mark.parametrize(
-    "grammar", ['start: /b+/ "b"', 'start: /[xy]/ /b+/ "b"', 'start: /[a-z]{3}/ "-" more\nmore: "b" more']
-)
+@pytest.mark.parametrize("grammar", ['start: /b+/ "b"', 'start: /[a-z]{40}/ "-" /b+/ "b"'])
 def test_a_lark_grammar_that_forces_text_without_end_runs_to_max_tokens(micro_llm, grammar):
-    [output] = micro_llm.generate("a", SamplingParams(guided_grammar=grammar, max_tokens=12, seed=0))[0].outputs
+    [output] = micro_llm.generate("a", SamplingParams(guided_grammar=grammar, max_tokens=50, seed=0))[0].outputs
     assert output.finish_reason == "length" and output.text.endswith("bbbb")
+
+
+def test_a_rule_that_forces_text_without_end_hits_a_limit(micro_llm):
+    endless = SamplingParams(guided_grammar='start: /[a-z]{3}/ "-" more\nmore: "b" more', max_tokens=12)
+    [output] = micro_llm.generate("a", endless)[0].outputs
+    assert output.finish_reason == "error" and "too complex" in output.stop_reason
+
+
+@pytest.mark.parametrize(
+    "loop",
+    [
+        *('"b"+', '("b" | "bb")+', "/(bb){2,}/", "B+", '("b".."b")+', "[B]+", '(B "x" | "bx")+', '("b" /[ab]{0}/)+'),
+        *("/[ab]+/ & /[bc]+/", "/[ab&&b]+/", "/([b[b]])+/", "/[b ]+/x", "/b{1, }/", r"/\p{Zl}+/"),
+        *(r"/([ab][^\s\S]|b)+/", '"a"\n\n  | "b"+', "BREAK+\n%import common.LF -> BREAK"),
+    ],
+)
+def test_a_loop_with_no_choice_is_found_however_it_is_written(loop):
+    for definition in ("start: A\nA: {}", "start: a\na[max_tokens=9]: {}", 'start: "a"\n%ignore {}'):
+        assert may_force_without_end(definition.format(loop) + '\nB: "b"')
+
+
+@pytest.mark.parametrize(
+    "rest",
+    [
+        'rest: (", " /[a-z]+/)* "b"+  # /b+/',
+        'rest: NUMBER+\nNUMBER: DIGIT+ ("." ("0".."9")+)?\n%import common.DIGIT\n%import common.WS',
+        'rest: A <|im_start|> -> other\nA: ("ab" | "cd")* "b"{1,9}',
+        'rest: lead data\nlead[lazy]: TEXT "<b>"\nTEXT: /(?s:.*)/\n' + embedded("data", {}, True, " +", "tools"),
+    ],
+)
+def test_other_lark_grammars_force_their_text(compiled, rest):
+    assert compiled(guided_grammar=f'start: "The answer is:" rest\n{rest}').start().forced_tokens()
 
 
 def test_a_long_chain_of_rules_does_not_overflow_the_stack(compiled):

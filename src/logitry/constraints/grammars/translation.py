@@ -8,11 +8,11 @@ from typing import NamedTuple
 from llguidance import LLTokenizer, TokenizerWrapper
 
 from logitry.constraints import gbnf
-from logitry.constraints.grammars.forcing import forces_without_end
+from logitry.constraints.grammars.forcing import may_force_without_end
 from logitry.constraints.grammars.guards import Allowance, brief, check_length, new_matcher
 from logitry.constraints.regexes import regex
 from logitry.constraints.regexes.places import Places
-from logitry.constraints.schema import SCHEMA_ALLOWANCE, SchemaSource, expand_schemas, schema_grammar
+from logitry.constraints.schema import SCHEMA_ALLOWANCE, SchemaSource, expand_schemas, schema_grammar, without_schemas
 from logitry.constraints.schema.catalogs import with_markers
 from logitry.contract.errors import InvalidRequest
 
@@ -20,7 +20,6 @@ _LARK_START = re.compile(r"^[ \t]*(%llguidance\b|\??start[ \t]*:)", re.MULTILINE
 _LIMIT_HIT = re.compile(r".*(fuel|too (many|big|large)|max is|symbols\.len)", re.IGNORECASE)
 _QUICK_SECONDS = 0.25
 _NO_FORCING = '\n%llguidance {"no_forcing": true}'
-_MOST_SEARCHED_LARK = 20_000  # characters; a longer grammar would pay too much for a second compilation
 
 # A mask from the cache skips work, so a pattern whose masks are shared must not be able to run out of fuel.
 # Its automaton is small, which bounds that work in the first place.
@@ -81,10 +80,10 @@ def translated(source: Source, names: TokenNames) -> Grammar:
         if source.is_gbnf:
             lark = gbnf.lark(lark, dict(names.ordinary + names.special))
             allowance = Allowance(_GBNF_FUEL, allowance.items + _GBNF_ITEMS_PER_TOKEN * names.size)
-        elif (expanded := expand_schemas(lark)) != lark:
-            lark, allowance = expanded, SCHEMA_ALLOWANCE
         else:
-            any_spelling = any_spelling or _may_hang(lark, allowance, names if "<" in lark else TokenNames())
+            any_spelling = any_spelling or may_force_without_end(without_schemas(lark))
+            if (expanded := expand_schemas(lark)) != lark:
+                lark, allowance = expanded, SCHEMA_ALLOWANCE
     lark, catalogs = with_markers(lark, names.first_marker, field) if names.first_marker else (lark, ())
     if any_spelling:
         lark += _NO_FORCING
@@ -98,13 +97,6 @@ def translated(source: Source, names: TokenNames) -> Grammar:
     is_quick = time.process_time() - started < _QUICK_SECONDS
     matcher.compute_bitmask()
     return Grammar(lark, allowance, places, is_quick, catalogs)
-
-
-def _may_hang(lark: str, allowance: Allowance, names: TokenNames) -> bool:
-    if len(lark) > _MOST_SEARCHED_LARK:
-        return False
-    unforced = new_matcher(_stand_in(names), lark + _NO_FORCING, allowance)
-    return forces_without_end(unforced, len(lark.encode()) + 256)
 
 
 def refusal(field: str, problem: str) -> InvalidRequest:

@@ -84,6 +84,10 @@ def expand_schemas(lark: str) -> str:
     return _EMBEDDED.sub(expanded, lark)
 
 
+def without_schemas(lark: str) -> str:
+    return _EMBEDDED.sub("", lark)
+
+
 def _closing(closed: bool, is_signature: bool) -> Closing:
     return Closing.ALL if is_signature else Closing.LISTED if closed else Closing.NONE
 
