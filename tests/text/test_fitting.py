@@ -115,6 +115,18 @@ def test_the_names_of_a_thought_are_one(template, name, key):
     assert "It is dark there." in template(real_template(name)).render(messages, {"tools": TOOLS})
 
 
+@pytest.mark.parametrize("shape", ["UBTT", "UBTTCTBTT", "UBTTAUCTBTT"])
+@pytest.mark.parametrize("name", ["qwen3", "gptoss"])
+def test_the_current_turn_keeps_its_thoughts_beside_text_and_calls(template, name, shape):
+    messages, texts = conversation(shape)
+    thoughts = {place: f"thought-{place}-end" for place, letter in enumerate(shape) if letter in "BC"}
+    for place, thought in thoughts.items():
+        messages[place]["reasoning"] = thought
+    prompt = template(real_template(name)).render(messages, {"tools": TOOLS})
+    assert all(text in prompt for text in texts)
+    assert all((thought in prompt) == (place > shape.rindex("U")) for place, thought in thoughts.items())
+
+
 FRAGMENTS = st.sampled_from(
     ["<|im_end|>", "<|im_", "end|>", "<", "|im_start|>", "[THINK", "]", "</think>", "/think", " ", "a"]
 )

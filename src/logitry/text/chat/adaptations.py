@@ -25,7 +25,9 @@ def adaptations(write_calls: CallWriter) -> list[Adaptation]:
         _without_empty_replies,
         developer_as_system,
         _one_opening_system,
+        _thoughts_in_text,
         _one_call_each,
+        _earlier_text_before_calls,
         _text_before_calls,
         _late_system_from_user,
         _alternating,
@@ -139,6 +141,26 @@ def _text_before_calls(messages: Messages) -> Messages:
     return changed
 
 
+def _earlier_text_before_calls(messages: Messages) -> Messages:
+    """gpt-oss's template takes a call's text for thinking, which it shows only until the next answer."""
+    count = _answered_length(messages)
+    return _text_before_calls(messages[:count]) + messages[count:]
+
+
+def _thoughts_in_text(messages: Messages) -> Messages:
+    """Beside a call, gpt-oss's template has one place for both. Thoughts before the last answer are not shown."""
+
+    def joined(message: Message) -> Message:
+        text, thought = text_of(message["content"]), message.get(THOUGHT_KEYS[0])
+        if not (text and thought and _calls(message)):
+            return message
+        rest = {key: value for key, value in message.items() if key not in THOUGHT_KEYS}
+        return rest | {"content": f"{thought}\n\n{text}"}
+
+    count = _answered_length(messages)
+    return messages[:count] + list(map(joined, messages[count:]))
+
+
 def _late_system_from_user(messages: Messages) -> Messages:
     """It stays where it is, so what comes before it stays in the prefix cache."""
     count = _opening_length(messages)
@@ -207,6 +229,12 @@ def _merged(run: Messages) -> Message:
 
 def _opening_length(messages: Messages) -> int:
     return next((place for place, message in enumerate(messages) if message["role"] != "system"), len(messages))
+
+
+def _answered_length(messages: Messages) -> int:
+    """Up to and with the assistant's last message that has no calls."""
+    ends = (end for end, message in enumerate(messages, 1) if message["role"] == "assistant" and not _calls(message))
+    return max(ends, default=0)
 
 
 def _calls(message: Message) -> list[Message]:

@@ -60,8 +60,6 @@ def _message(where: str, given: Any) -> Message:
         message["tool_calls"] = [_call(f"{where}.tool_calls[{place}]", call) for place, call in enumerate(calls)]
     if thought := next(filter(None, map(message.get, THOUGHT_KEYS)), None):
         message |= dict.fromkeys(THOUGHT_KEYS, thought)
-        if calls and message["content"]:  # gpt-oss's template would refuse the three together
-            del message["thinking"]
     return message
 
 
