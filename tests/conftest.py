@@ -3,13 +3,13 @@ import gc
 import pytest
 from hypothesis import HealthCheck, settings
 
-from logitry import LLM
 from logitry.constraints.grammars.workers import WORKERS
 from logitry.models import open_checkpoint
 from logitry.models.files.hub import model_folder
 from logitry.text.tokenizers.tokenizer import Tokenizer
 from tests.checkpoints import SMOLLM, load_oracle, save_tiny_model
 from tests.conventions import save_marked_model
+from tests.engines import load
 from tests.models.hub import hub  # noqa: F401
 
 settings.register_profile(
@@ -64,7 +64,7 @@ def marked_model(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def micro_llm(micro_model):
-    with LLM(micro_model, device="cpu", dtype="float32", threads=1, kv_cache_tokens=16384) as llm:
+    with load(micro_model, kv_cache_tokens=16384) as llm:
         yield llm
 
 

@@ -11,13 +11,14 @@ import transformers
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from logitry import LLM, AsyncLLM, InvalidRequest
+from logitry import AsyncLLM, InvalidRequest
 from logitry.api.decisions import openai_format
 from logitry.api.decisions.default_prompt import DefaultPrompt
 from logitry.service.endpoints import Endpoints
 from logitry.service.options import BatchOptions
 from tests.checkpoints import load_oracle
 from tests.conventions import real_template
+from tests.engines import load
 from tests.models.tiny import save_case
 
 TEXT = "the cat sat on the mat, and then it ran"
@@ -32,10 +33,6 @@ NAMED = {
     "who": {"type": "choice", "instructions": {"ask": "who"}, "criteria": {"cat": None, "dog": ["it", "barks"]}},
     "fast": {"type": "score", "criteria": ["slow", {"very": True}, "quick"]},
 }
-
-
-def load(folder, kind=LLM, **options):
-    return kind(folder, **{"device": "cpu", "dtype": "float32", "threads": 1, "kv_cache_tokens": 2048} | options)
 
 
 def shares(answer):

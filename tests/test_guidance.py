@@ -3,17 +3,16 @@
 import numpy as np
 import pytest
 
-from logitry import LLM, InvalidRequest, SamplingParams
+from logitry import InvalidRequest, SamplingParams
 from tests.checkpoints import oracle_beams, save_tiny_model
 from tests.encoder_decoder import tiny
 from tests.engine.speculation.liar import lying_llm
+from tests.engines import PLAIN_LOOP, SMALL, load
 from tests.models.tiny import FULL, SLIDING, save_case
 from tests.server.serving import CHAT, HELLO, MESSAGES, RESPONSES, serving
-from tests.test_same_bits import PLAIN_LOOP
 
 TOKENS = np.random.default_rng(0).integers(20, 300, 80).tolist()
 PROMPT, NEGATIVE = TOKENS[:9], TOKENS[40:60]
-CPU = {"device": "cpu", "dtype": "float32", "threads": 1, "kv_cache_tokens": 4096}
 
 
 def outputs(llm, prompt=PROMPT, **fields):
@@ -22,7 +21,7 @@ def outputs(llm, prompt=PROMPT, **fields):
 
 @pytest.fixture(scope="module", params=["native", "torch"])
 def llm(request, micro_model):
-    with LLM(micro_model, backend=request.param, max_num_batched_tokens=7, **CPU) as llm:
+    with load(micro_model, backend=request.param, max_num_batched_tokens=7) as llm:
         yield llm
 
 
@@ -126,9 +125,9 @@ def test_no_scheduling_changes_an_answer(kind, backend, tmp_path):
     def tokens(results):
         return [[output.token_ids for output in result.outputs] for result in results]
 
-    with LLM(model, backend=backend, **CPU | PLAIN_LOOP) as llm:
+    with load(model, backend=backend, **PLAIN_LOOP) as llm:
         expected = tokens(llm.generate(*each)[0] for each in zip(prompts, params, strict=True))
-    with lying_llm(model, backend=backend, **CPU | tight) as llm:
+    with lying_llm(model, backend=backend, **SMALL | tight) as llm:
         for _ in ("cold", "with the prefix cache filled"):
             assert tokens(llm.generate(prompts, params)) == expected
         stats = llm.stats()
@@ -140,7 +139,7 @@ def test_an_encoder_reads_the_negative_prompt(tmp_path):
     for _ in range(6):
         own, negative = (tiny.oracle_logprobs(model, source, [*tokens, 0])[-1] for source in (PROMPT, NEGATIVE))
         tokens.append(int(np.argmax(4 * (own - negative) + negative)))
-    with LLM(tiny.saved(model, tmp_path), **CPU) as llm:
+    with load(tiny.saved(model, tmp_path)) as llm:
         assert (
             outputs(llm, negative_prompt=NEGATIVE, guidance_scale=4, max_tokens=6, ignore_eos=True)[0].token_ids
             == tokens
@@ -163,7 +162,7 @@ def test_refusals(micro_llm, fields, message):
 
 
 def test_pairs_that_can_never_run_are_refused(tmp_path):
-    with LLM(saved("recurrent", tmp_path), max_num_seqs=6, recurrent_states=6, **CPU) as llm:
+    with load(saved("recurrent", tmp_path), max_num_seqs=6, recurrent_states=6) as llm:
         assert outputs(llm, guidance_scale=2, beam_width=2)
         for width, message in ((3, "takes 8 states"), (4, "takes 8 rows")):
             with pytest.raises(InvalidRequest, match=message):

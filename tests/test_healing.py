@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from logitry import LLM, SamplingParams
+from tests.engines import load
 from tests.strategies import CONSTRAINTS, ENDING, SEARCH, SHAPING, STEERING, merged
 
 ENDS = st.sampled_from(["It is ", "It is t", "in th", "a\n", "an é", "so in"])
@@ -41,7 +42,7 @@ def test_the_text_is_what_follows_the_prompt(micro_llm, prompt, fields):
 
 @pytest.fixture(scope="module", params=["native", "torch"])
 def llm(request, micro_model):
-    with LLM(micro_model, backend=request.param, device="cpu", dtype="float32", threads=1, kv_cache_tokens=4096) as llm:
+    with load(micro_model, backend=request.param) as llm:
         yield llm
 
 

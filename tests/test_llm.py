@@ -11,11 +11,11 @@ import transformers
 from hypothesis import given, settings
 
 from logitry import LLM, AsyncLLM, LogitryError, SamplingParams
+from tests.engines import load
 from tests.refusals import refused
 from tests.server.serving import edited_copy
 from tests.strategies import GUIDED_OR_NOT, PROMPTS
 
-OPTIONS = {"device": "cpu", "dtype": "float32", "threads": 1, "kv_cache_tokens": 4096}
 SEEDED = SamplingParams(max_tokens=12, seed=5, logprobs=1)
 ENDLESS = SamplingParams(max_tokens=400, n=1024, ignore_eos=True)
 HELLO = [{"role": "user", "content": "Hello"}]
@@ -41,7 +41,7 @@ def outputs(results):
 
 @pytest.fixture
 def llm(micro_model):
-    with LLM(micro_model, **OPTIONS) as llm:
+    with load(micro_model) as llm:
         yield llm
 
 
@@ -114,7 +114,7 @@ def test_an_empty_prompt_starts_from_bos(micro_llm, micro_oracle):
 
 
 def test_the_chat_template_option(micro_model):
-    with LLM(micro_model, chat_template="Q: {{ messages[0].content }}{{ end }}", **OPTIONS) as llm:
+    with load(micro_model, chat_template="Q: {{ messages[0].content }}{{ end }}") as llm:
         [result] = llm.chat(HELLO, SEEDED, chat_template_kwargs={"end": "?"})
         assert llm.detokenize(result.prompt_token_ids) == "Q: Hello?"
 
@@ -184,7 +184,7 @@ def test_closing_the_engine_fails_what_is_unfinished(llm):
 
 def test_a_dropped_engine_leaves_no_thread(micro_model):
     before = set(threading.enumerate())
-    LLM(micro_model, **OPTIONS | {"threads": 2}).generate("Hello", SEEDED)
+    load(micro_model, threads=2).generate("Hello", SEEDED)
     gc.collect()
     wait_until(lambda: set(threading.enumerate()) <= before)
 
@@ -198,7 +198,7 @@ def test_the_progress_bar_shows_only_when_wanted(micro_llm, capsys):
 
 def test_async_calls_equal_blocking_ones(micro_model, micro_llm):
     async def main():
-        async with AsyncLLM(micro_model, **OPTIONS) as llm:
+        async with load(micro_model, AsyncLLM) as llm:
             results = await asyncio.gather(llm.generate("Hello", SEEDED), llm.chat(HELLO, SEEDED))
             return *map(outputs, results), "".join([delta.text async for delta in llm.stream("Hello", SEEDED)])
 
@@ -212,7 +212,7 @@ def test_cancelling_a_task_frees_its_request(micro_model, streamed):
         return [delta async for delta in llm.stream("Hello", ENDLESS)]
 
     async def main():
-        async with AsyncLLM(micro_model, **OPTIONS) as llm:
+        async with load(micro_model, AsyncLLM) as llm:
             task = asyncio.create_task(read(llm) if streamed else llm.generate("Hello", ENDLESS))
             await asyncio.to_thread(wait_until, lambda: llm.stats()["generation_tokens_total"])
             task.cancel()

@@ -9,6 +9,7 @@ import pytest
 import torch
 
 from logitry import LLM, AsyncLLM, SamplingParams
+from tests.engines import load
 from tests.refusals import refused
 
 LABELS = ["the cat", "the", "the cat sat", "", "a hat", "the", "the hat<|im_end|>"]
@@ -76,7 +77,7 @@ def test_the_bits_do_not_depend_on_the_limits_or_the_neighbours(micro_llm, micro
 
 def test_the_torch_backend_agrees(micro_llm, micro_model):
     many = [*LABELS, *(f"the {number} hats" for number in range(70))]  # several chunks of logits
-    with LLM(micro_model, device="cpu", backend="torch", dtype="float32", threads=1, kv_cache_tokens=4096) as llm:
+    with load(micro_model, backend="torch") as llm:
         for ours, native in zip(*(each.rank(["Topic:", CHAT], many) for each in (llm, micro_llm)), strict=True):
             assert by_index(ours) == pytest.approx(by_index(native), abs=2e-4)
 

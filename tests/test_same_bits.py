@@ -7,10 +7,9 @@ from logitry import LLM, SamplingParams
 from tests.adapters.random_files import write_adapter
 from tests.checkpoints import save_tiny_model
 from tests.engine.speculation.liar import lying_llm
+from tests.engines import PLAIN_LOOP
 from tests.strategies import EVERYTHING, PROMPTS
 
-PLAIN_LOOP = {"num_scheduler_steps": 1, "overlap": False, "enable_prefix_caching": False, "threads": 1}
-PLAIN_LOOP |= {"speculation": "off"}
 RANKS = {"narrow": 3, "wide": 18}
 MODES = {
     "defaults": {},

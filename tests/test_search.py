@@ -9,12 +9,8 @@ from hypothesis import strategies as st
 
 from logitry import LLM, SamplingParams
 from tests.checkpoints import EOS, oracle_beams, oracle_total
+from tests.engines import assert_same_beams
 from tests.strategies import PROMPTS, SHAPING
-
-
-def assert_same_beams(outputs, expected, context=None):
-    assert [output.token_ids for output in outputs] == [tokens for tokens, _ in expected], context
-    assert [output.score for output in outputs] == pytest.approx([score for _, score in expected], abs=1e-4), context
 
 
 def random_search(draw):

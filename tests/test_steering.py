@@ -12,9 +12,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.stats import chisquare
 
-from logitry import LLM, SamplingParams
+from logitry import SamplingParams
 from logitry.contract import limits
 from tests.checkpoints import EOS
+from tests.engines import load
 from tests.refusals import refused
 
 PROMPT = [40, 41, 42]
@@ -30,9 +31,7 @@ any_search = pytest.mark.parametrize("search", SEARCHES.values(), ids=SEARCHES)
 
 @pytest.fixture(scope="module", params=["native", "torch"])
 def llm(request, micro_model):
-    with LLM(
-        micro_model, backend=request.param, device="cpu", dtype="float32", threads=1, kv_cache_tokens=16384
-    ) as llm:
+    with load(micro_model, backend=request.param, kv_cache_tokens=16384) as llm:
         yield llm
 
 

@@ -8,11 +8,12 @@ import re
 import numpy as np
 import pytest
 
-from logitry import LLM, InvalidRequest, SamplingParams
+from logitry import InvalidRequest, SamplingParams
 from logitry.batch.job_record import settings_of
 from logitry.batch.questions import Question
 from logitry.cli import main
 from logitry.service.options import BatchOptions, ServeOptions
+from tests.engines import load
 from tests.server.serving import CHAT, COMPLETIONS, MESSAGES, RESPONSES, serving
 from tests.test_words import scripted
 
@@ -26,7 +27,7 @@ def llm(request, micro_model, micro_llm):
     if request.param == "native":
         yield micro_llm
         return
-    with LLM(micro_model, backend="torch", device="cpu", dtype="float32", threads=1, kv_cache_tokens=4096) as llm:
+    with load(micro_model, backend="torch") as llm:
         yield llm
 
 

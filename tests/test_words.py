@@ -17,10 +17,10 @@ from logitry.backends.capacity import SlidingCapacity
 from tests.checkpoints import EOS, load_oracle, oracle_total, save_tiny_model
 from tests.conventions import real_template
 from tests.engine.speculation.liar import lying_llm
+from tests.engines import PLAIN_LOOP, load
 from tests.models.tiny import FULL, SLIDING, save_case
 from tests.refusals import refused
 from tests.strategies import EVERYTHING, PROMPTS
-from tests.test_same_bits import PLAIN_LOOP
 from tests.test_steering import PROMPT, SEARCHES, any_search, outputs, spelling
 
 NARROW = {"one beam": {"beam_width": 1}, "lone groups": {"beam_width": 2, "num_beam_groups": 2, "diversity_penalty": 1}}
@@ -32,7 +32,7 @@ ENDINGS = st.sampled_from([{}, {"stop": ["ta", "t,"]}, {"guided_regex": "[aAt ,]
 
 @pytest.fixture(scope="module", params=["native", pytest.param("torch", marks=pytest.mark.slow)])
 def llm(request, micro_model):
-    with LLM(micro_model, backend=request.param, device="cpu", dtype="float32", threads=1, kv_cache_tokens=4096) as llm:
+    with load(micro_model, backend=request.param) as llm:
         yield llm
 
 
@@ -243,8 +243,7 @@ def test_every_cache_goes_back(cache, tmp_path):
         model = save_tiny_model(tmp_path, "gemma3_text", vocab_size=500, **layers)
     else:
         model = save_case("qwen3_5", tmp_path)
-    options = {"device": "cpu", "dtype": "float32", "threads": 1}
-    with LLM(model, **options | PLAIN_LOOP, kv_cache_tokens=4096) as plain:
+    with load(model, **PLAIN_LOOP) as plain:
         words = {"banned_words": ["a", "t at", "ta"], "required_words": ["at"], "phrase_bias": {"at a": 2, "t": -1}}
         fields = {"allowed_token_ids": plain.tokenize("a") + plain.tokenize(" t") + plain.tokenize(" at,A ")}
         fields |= {"max_tokens": 20, "logprobs": 0, "frequency_penalty": 1, "seed": 0, **words}
@@ -255,7 +254,7 @@ def test_every_cache_goes_back(cache, tmp_path):
     [sample], oracle = alone[0], load_oracle(model)
     assert sample.cumulative_logprob == pytest.approx(oracle_total(oracle, PROMPT * 7, sample.token_ids), abs=2e-3)
     with patch("logitry.backends.capacity.SlidingCapacity", lambda *_: SlidingCapacity(4, 190, 13)):
-        tight = lying_llm(model, **options, kv_cache_tokens=130, max_num_batched_tokens=13, num_scheduler_steps=5)
+        tight = load(model, lying_llm, kv_cache_tokens=130, max_num_batched_tokens=13, num_scheduler_steps=5)
     with tight:
         assert [result.outputs for result in tight.generate([PROMPT * 7] * len(params), params)] == alone
         stats = tight.stats()
@@ -265,8 +264,7 @@ def test_every_cache_goes_back(cache, tmp_path):
 
 @pytest.mark.slow
 def test_words_go_back_under_guidance_healing_a_watermark_and_speculation(micro_model):
-    options = {"device": "cpu", "dtype": "float32", "threads": 1}
-    with LLM(micro_model, **options | PLAIN_LOOP, kv_cache_tokens=4096) as plain:
+    with load(micro_model, **PLAIN_LOOP) as plain:
         fields = {
             "allowed_token_ids": short_words(plain),
             "max_tokens": 20,
@@ -289,9 +287,7 @@ def test_words_go_back_under_guidance_healing_a_watermark_and_speculation(micro_
         assert plain.stats()["steps_total"] > 20 * len(params)
     for output in (output for found in alone for output in found):
         assert output.finish_reason != "error" and count("at", output.text) and not count("(a|t at|ta)", output.text)
-    with lying_llm(
-        micro_model, **options, kv_cache_tokens=200, max_num_batched_tokens=13, num_scheduler_steps=5
-    ) as tight:
+    with load(micro_model, lying_llm, kv_cache_tokens=200, max_num_batched_tokens=13, num_scheduler_steps=5) as tight:
         assert [result.outputs for result in tight.generate(["It is a"] * len(params), params)] == alone
         assert tight.stats()["tokens_proposed_total"] and not tight.stats()["kv_tokens_used"]
         for each, [first, *_] in zip(params, alone, strict=True):

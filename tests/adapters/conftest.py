@@ -1,7 +1,7 @@
 import pytest
 
-from tests.adapters.making import load
 from tests.adapters.random_files import write_adapter
+from tests.engines import load
 
 
 @pytest.fixture(scope="module")

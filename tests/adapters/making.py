@@ -6,7 +6,7 @@ import numpy as np
 import peft
 import torch
 
-from logitry import LLM, SamplingParams
+from logitry import SamplingParams
 
 PROMPT = np.random.default_rng(0).integers(3, 300, 23).tolist()
 EVERYWHERE = {"r": 5, "target_modules": "all-linear"}
@@ -33,10 +33,6 @@ def every_matrix(oracle):
     routers = (name for name, _ in oracle.named_parameters() if name.endswith((".gate.weight", ".router.weight")))
     stacked += [name for name in routers if name.removesuffix(".weight") not in modules]
     return {"target_modules": modules, "target_parameters": stacked}
-
-
-def load(model, **options):
-    return LLM(model, **{"device": "cpu", "dtype": "float32", "threads": 1, "kv_cache_tokens": 2048} | options)
 
 
 def oracle_logprobs(oracle, prompt=PROMPT):

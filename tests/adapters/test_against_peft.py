@@ -8,9 +8,10 @@ import pytest
 from logitry import SamplingParams
 from logitry.models import open_checkpoint
 from logitry.models.spec import Linear, find_all
-from tests.adapters.making import EVERYWHERE, PROMPT, every_matrix, load, logprobs, oracle_logprobs, save_adapter
+from tests.adapters.making import EVERYWHERE, PROMPT, every_matrix, logprobs, oracle_logprobs, save_adapter
 from tests.adapters.random_files import write_for_shapes
 from tests.checkpoints import load_oracle, oracle_beams
+from tests.engines import load
 from tests.models.tiny import TINY, save_case
 from tests.packed.checkpoints import TOKENS, copied
 

@@ -14,9 +14,10 @@ from safetensors.numpy import load_file, save_file
 
 from logitry import LogitryError
 from logitry.models.adapters import peft_config
-from tests.adapters.making import EVERYWHERE, PROMPT, load, logprobs, oracle_logprobs, save_adapter
+from tests.adapters.making import EVERYWHERE, PROMPT, logprobs, oracle_logprobs, save_adapter
 from tests.adapters.random_files import write_adapter
 from tests.checkpoints import load_oracle, save_tiny_model
+from tests.engines import load
 from tests.gguf_files.writing import write_gguf
 from tests.refusals import refused
 

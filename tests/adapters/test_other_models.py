@@ -9,10 +9,11 @@ import transformers
 
 from logitry import SamplingParams
 from logitry.contract.features import FeaturePrompt, Features
-from tests.adapters.making import EVERYWHERE, load, save_adapter
+from tests.adapters.making import EVERYWHERE, save_adapter
 from tests.adapters.random_files import write_adapter
 from tests.checkpoints import load_oracle
 from tests.encoder_decoder import tiny
+from tests.engines import load
 from tests.models.tiny_encoders import save_modules, saved_encoder
 from tests.models.tiny_whisper import START, random_features, save_whisper
 from tests.pooling.oracles import in_given_order

@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 
 from logitry import SamplingParams
-from tests.adapters.making import PROMPT, load, logprobs
+from tests.adapters.making import PROMPT, logprobs
 from tests.adapters.random_files import write_adapter
+from tests.engines import load
 from tests.refusals import refused
 
 GREEDY = {"temperature": 0, "max_tokens": 8, "ignore_eos": True, "logprobs": 0}

@@ -8,6 +8,7 @@ import pytest
 
 from logitry import LLM, SamplingParams
 from logitry.backends.native.compiler.target import host_target
+from tests.engines import token_scores
 
 CASES = Path(os.environ["ARM_CASES"])
 EXPECTED = json.loads((CASES / "expected.json").read_text())
@@ -16,8 +17,7 @@ PROMPT = EXPECTED["prompt"]
 
 def total(model, **options):
     with LLM(CASES / model, kv_cache_tokens=256, **options) as llm:
-        [result] = llm.generate(PROMPT, SamplingParams(max_tokens=0, prompt_logprobs=0))
-    return sum(entry[token].logprob for token, entry in zip(PROMPT[1:], result.prompt_logprobs[1:], strict=True))
+        return sum(token_scores(llm, PROMPT))
 
 
 def test_the_features_are_detected():

@@ -19,12 +19,6 @@ failing_on_commas = answering(lambda cell: Answer.failed("a comma") if "," in ce
 anew = answering(lambda _: Answer("new", -1.0, "stop"))
 
 
-@pytest.fixture
-def source(tmp_path):
-    (tmp_path / "in.csv").write_text(CLEAN)
-    return tmp_path / "in.csv"
-
-
 @each_output
 @pytest.mark.parametrize("rank", [None, ["a", "b"]])
 def test_a_job_stopped_at_any_byte_ends_with_the_same_file(source, name, rank):

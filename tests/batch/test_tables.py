@@ -9,13 +9,7 @@ import pytest
 
 from logitry import SamplingParams
 from logitry.cli import main
-from tests.batch.table_jobs import CLEAN, ROWS, read, run
-
-
-@pytest.fixture
-def source(tmp_path):
-    (tmp_path / "in.csv").write_text(CLEAN)
-    return tmp_path / "in.csv"
+from tests.batch.table_jobs import ROWS, read, run
 
 
 @pytest.fixture

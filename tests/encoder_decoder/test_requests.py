@@ -6,10 +6,11 @@ from pathlib import Path
 import pytest
 import torch
 
-from logitry import LLM, SamplingParams
+from logitry import SamplingParams
 from tests.checkpoints import edit_config, load_oracle
 from tests.encoder_decoder.tiny import EOS, oracle, oracle_outputs, random_source, saved, tiny_model
 from tests.encoder_decoder.tokenizer_files import ENGLISH, save_tokenizer
+from tests.engines import assert_same_beams, load
 from tests.refusals import refused
 
 SOURCE = random_source(25)
@@ -18,15 +19,6 @@ SUMMARY = {"num_beams": 4, "num_return_sequences": 4, "max_length": 14, "min_len
 SUMMARY |= {"no_repeat_ngram_size": 3, "early_stopping": True, "forced_bos_token_id": FIRST, "forced_eos_token_id": EOS}
 OPUS = {"num_beams": 3, "num_return_sequences": 3, "max_length": 12, "forced_eos_token_id": EOS}
 OPUS |= {"bad_words_ids": [[1]], "renormalize_logits": True}
-
-
-def load(folder, **options):
-    return LLM(folder, **{"device": "cpu", "dtype": "float32", "kv_cache_tokens": 2048, "threads": 1} | options)
-
-
-def assert_equal(outputs, expected):
-    assert [output.token_ids for output in outputs] == [tokens for tokens, _ in expected]
-    assert [output.score for output in outputs] == pytest.approx([score for _, score in expected], abs=1e-4)
 
 
 @pytest.fixture(scope="module")
@@ -59,7 +51,7 @@ def test_the_defaults_give_what_transformers_gives(tmp_path, name, settings, bac
         for opening in (), (7, 8):
             [result] = llm.generate(SOURCE, llm.default_params(decoder_prompt=opening))
             assert result.prompt_token_ids == SOURCE
-            assert_equal(result.outputs, oracle_outputs(theirs, SOURCE, opening))
+            assert_same_beams(result.outputs, oracle_outputs(theirs, SOURCE, opening))
 
 
 def test_an_older_model_keeps_its_defaults_in_config_json(tmp_path):

@@ -15,7 +15,8 @@ from logitry.engine.core import Engine
 from logitry.engine.output import Output
 from logitry.models.spec import DECODER
 from tests.engine.no_model import NoModel, make_request
-from tests.engine.test_scheduler import alone, run
+from tests.engine.test_scheduler import alone
+from tests.engines import run
 
 NEIGHBOURS = {
     "many prompts": [{"prompt": [1 + place % 5] * 200, "max_tokens": 1} for place in range(10)],

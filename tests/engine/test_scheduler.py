@@ -9,12 +9,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from logitry import LogitryError
-from logitry.api.feed import Feed
 from logitry.contract.options import EngineOptions
 from logitry.engine.core import Engine
 from logitry.models.spec import DECODER
 from tests.engine.no_model import NoModel, make_request, next_token
 from tests.engine.speculation.liar import lying
+from tests.engines import run
 
 PLAIN_LOOP = EngineOptions(num_scheduler_steps=1, overlap=False, enable_prefix_caching=False)
 
@@ -23,12 +23,6 @@ def alone(fields):
     with contextlib.closing(Engine(NoModel(10_000), PLAIN_LOOP)) as engine:
         [result] = run(engine, [make_request(**fields)])
     return result
-
-
-def run(engine, requests):
-    with Feed(engine, requests) as feed:
-        results = {update.request: update.result for updates in feed for update in updates}
-    return [results[request] for request in requests]
 
 
 @st.composite

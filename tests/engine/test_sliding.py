@@ -15,8 +15,9 @@ from logitry.engine.core import Engine
 from logitry.models.spec import CacheSizes
 from tests.engine.no_model import NoModel, make_request, next_token
 from tests.engine.speculation.liar import lying
-from tests.engine.test_scheduler import alone, options, run
+from tests.engine.test_scheduler import alone, options
 from tests.engine.test_states import answer, text
+from tests.engines import run
 
 WINDOW, CHUNK = 40, 64
 

@@ -10,7 +10,7 @@ from logitry.contract.options import EngineOptions
 from logitry.contract.tenants import acting_for
 from logitry.engine.core import Engine
 from tests.engine.no_model import NoModel, make_request
-from tests.engine.test_scheduler import run
+from tests.engines import run
 
 
 class NoEncoder(NoModel):

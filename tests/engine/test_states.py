@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 from logitry.contract.options import EngineOptions
 from logitry.engine.core import Engine
 from tests.engine.no_model import NoModel, make_request
-from tests.engine.test_scheduler import alone, options, run
+from tests.engine.test_scheduler import alone, options
+from tests.engines import run
 
 
 def text(length, seed=0):

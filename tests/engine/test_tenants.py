@@ -14,7 +14,7 @@ from logitry.engine.speculation.speculator import Speculator
 from logitry.engine.speculation.suffixes import NO_MATCH, EarlierOutputs
 from logitry.engine.speculation.throttle import Throttle
 from tests.engine.no_model import NoModel, make_request
-from tests.engine.test_scheduler import run
+from tests.engines import run
 
 OTHER_SCOPES = [("b", "x"), ("a", "y"), ("a", None), ("ax", None), ("", "ax")]
 

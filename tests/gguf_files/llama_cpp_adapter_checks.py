@@ -9,8 +9,9 @@ import numpy as np
 import pytest
 
 from benchmarks.compare.models import llama_cpp_source
-from tests.adapters.making import every_matrix, load, logprobs, oracle_logprobs, save_adapter
+from tests.adapters.making import every_matrix, logprobs, oracle_logprobs, save_adapter
 from tests.checkpoints import load_oracle, save_tiny_model
+from tests.engines import load
 from tests.gguf_files.llama_cpp_checks import CASES
 
 CONVERTIBLE = ("llama, biases, untied head", "gemma3", "phi3, partial rotation", "lfm2, biases")

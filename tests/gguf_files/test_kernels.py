@@ -6,6 +6,7 @@ import pytest
 
 from logitry import LLM, SamplingParams
 from tests.checkpoints import save_tiny_model
+from tests.engines import token_scores
 from tests.gguf_files.writing import write_gguf
 
 TOKENS = np.random.default_rng(0).integers(3, 500, 70).tolist()
@@ -26,8 +27,7 @@ CASES = {
 
 def scores(path, **options):
     with LLM(path, device="cpu", kv_cache_tokens=256, **options) as llm:
-        [result] = llm.generate(TOKENS, SamplingParams(max_tokens=0, prompt_logprobs=0))
-    return [entry[token].logprob for token, entry in zip(TOKENS[1:], result.prompt_logprobs[1:], strict=True)]
+        return token_scores(llm, TOKENS)
 
 
 @pytest.mark.parametrize("case", CASES)

@@ -1,6 +1,6 @@
 import pytest
 
-from logitry import LLM
+from tests.engines import load
 from tests.images.tiny import save_seeing_model
 
 
@@ -11,5 +11,5 @@ def model(tmp_path_factory):
 
 @pytest.fixture(scope="package")
 def llm(model):
-    with LLM(model, device="cpu", dtype="float32", threads=1, kv_cache_tokens=4096) as loaded:
+    with load(model) as loaded:
         yield loaded

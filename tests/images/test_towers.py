@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 import torch
 
-from logitry import LLM, SamplingParams
+from logitry import SamplingParams
 from tests.checkpoints import load_oracle
 from tests.engine.speculation.liar import lying_llm
+from tests.engines import load
 from tests.images.tiny import IMAGE_TOKEN, noise, user
 from tests.images.towers import TOWERS, oracle_inputs, save_tower
 
@@ -36,10 +37,6 @@ def case(request, tmp_path_factory):
     return Case(request.param, save_tower(request.param, tmp_path_factory.mktemp("tower")))
 
 
-def load(case, kind=LLM, **options):
-    return kind(case.model, **{"device": "cpu", "dtype": "float32", "kv_cache_tokens": 2048, "threads": 1} | options)
-
-
 def errors(case, prompt, output, dtype=None):
     """Of the likeliest tokens' log-probabilities: the output's, or those of transformers in that dtype."""
 
@@ -57,7 +54,7 @@ def errors(case, prompt, output, dtype=None):
 
 @pytest.mark.parametrize("backend", ["native", "torch"])
 def test_float32_equals_transformers(case, backend):
-    with load(case, backend=backend, max_num_batched_tokens=23) as llm:
+    with load(case.model, backend=backend, max_num_batched_tokens=23) as llm:
         prompt, [greedy], [searched] = llm.render_chat(TURNS), llm.chat(TURNS, SCORED), llm.chat(TURNS, BEAMS)
     assert errors(case, prompt, greedy.outputs[0]).max() < 3e-4 and searched.num_cached_tokens
     same = {"max_new_tokens": 6, "min_new_tokens": 6, "no_repeat_ngram_size": 2, "suppress_tokens": [IMAGE_TOKEN]}
@@ -70,13 +67,13 @@ def test_float32_equals_transformers(case, backend):
 @pytest.mark.parametrize("backend", ["native", "torch"])
 def test_a_text_does_not_inherit_the_rotary_offsets_of_an_image(tmp_path, backend):
     case = Case("qwen3_vl", save_tower("qwen3_vl", tmp_path))
-    with load(case, backend=backend, enable_prefix_caching=False, speculation="off") as llm:
+    with load(case.model, backend=backend, enable_prefix_caching=False, speculation="off") as llm:
         before, _, after = (llm.chat(chat, SCORED)[0].outputs for chat in (CHATS[2], TURNS, CHATS[2]))
     assert before == after
 
 
 def test_int8_stays_near_the_error_of_transformers_in_bfloat16(case):
-    with load(case, dtype="bfloat16", quantization="int8") as llm:
+    with load(case.model, dtype="bfloat16", quantization="int8") as llm:
         prompt, [output] = llm.render_chat(TURNS), llm.chat(TURNS, SCORED)[0].outputs
     assert np.median(errors(case, prompt, output)) < 6 * np.median(errors(case, prompt, output, "bfloat16"))
 
@@ -84,10 +81,10 @@ def test_int8_stays_near_the_error_of_transformers_in_bfloat16(case):
 @pytest.mark.parametrize("options", [{}, {"dtype": "bfloat16", "quantization": "int8"}], ids=["float32", "int8"])
 def test_the_same_bits_under_chunks_preemption_speculation_and_the_prefix_cache(case, options):
     long = SamplingParams(temperature=0, max_tokens=40, ignore_eos=True, logprobs=1, allowed_token_ids=[40, 41, 42])
-    with load(case, enable_prefix_caching=False, speculation="off", **options) as llm:
+    with load(case.model, enable_prefix_caching=False, speculation="off", **options) as llm:
         alone = [[llm.chat(chat, params)[0].outputs for chat in CHATS] for params in (BEAMS, long)]
         room = len(llm.render_chat(TURNS).tokens) + 50
-    with load(case, lying_llm, max_num_batched_tokens=13, kv_cache_tokens=room, threads=2, **options) as llm:
+    with load(case.model, lying_llm, max_num_batched_tokens=13, kv_cache_tokens=room, threads=2, **options) as llm:
         for params, expected in zip((BEAMS, long, long), (*alone, alone[1]), strict=True):  # which the liar then knows
             assert [result.outputs for result in llm.chat(CHATS, params)] == expected
         stats = llm.stats()

@@ -11,10 +11,11 @@ from safetensors.numpy import load_file, save_file
 from transformers import LlamaConfig
 from transformers.modeling_rope_utils import ROPE_INIT_FUNCTIONS
 
-from logitry import LLM, LogitryError, SamplingParams
+from logitry import LLM, LogitryError
 from logitry.models import open_checkpoint, parts
 from logitry.models.config import Config
 from tests.checkpoints import edit_config, load_oracle, oracle_total, save_tiny_model
+from tests.engines import load, token_scores
 from tests.models.tiny import FULL, SLIDING, TINY, save_case
 from tests.refusals import refused
 
@@ -22,9 +23,8 @@ TOKENS = np.random.default_rng(0).integers(0, 333, 60).tolist()
 
 
 def assert_equals_transformers(folder, tokens=TOKENS, **options):
-    with LLM(folder, device="cpu", dtype="float32", threads=1, kv_cache_tokens=256, **options) as llm:
-        [result] = llm.generate(tokens, SamplingParams(max_tokens=0, prompt_logprobs=0))
-    total = sum(entries[token].logprob for token, entries in zip(tokens[1:], result.prompt_logprobs[1:], strict=True))
+    with load(folder, kv_cache_tokens=256, **options) as llm:
+        total = sum(token_scores(llm, tokens))
     assert total == pytest.approx(oracle_total(load_oracle(folder), tokens[:1], tokens[1:]), abs=2e-3)
 
 

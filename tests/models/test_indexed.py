@@ -15,9 +15,9 @@ from logitry.models.files.safetensors import StoredWeights
 from logitry.models.spec import NgramTable, find_all
 from tests.checkpoints import edit_config, load_oracle, oracle_beams, oracle_total, save_tiny_model
 from tests.engine.speculation.liar import lying_llm
-from tests.models.test_recurrent import PROMPT, TIGHT, load, total, workload  # noqa: F401
+from tests.engines import PLAIN_LOOP, load
+from tests.models.test_recurrent import PROMPT, TIGHT, total, workload  # noqa: F401
 from tests.models.tiny import TINY, save_case
-from tests.test_same_bits import PLAIN_LOOP
 
 
 def save_mixture(folder, **changes):

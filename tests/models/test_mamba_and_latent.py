@@ -14,9 +14,9 @@ from logitry.backends.native.model.kv_cache import Encodings, store_bytes
 from logitry.models import open_checkpoint
 from tests.checkpoints import edit_config, save_tiny_model
 from tests.engine.speculation.liar import lying_llm
+from tests.engines import PLAIN_LOOP
 from tests.models.test_families import Case, errors, load, oracle_logprobs
 from tests.models.tiny import TINY, save_case
-from tests.test_same_bits import PLAIN_LOOP
 
 TOKENS = np.random.default_rng(0).integers(3, 333, 300).tolist()  # more than one split of attention
 GRANITE = """{"model_type": "granitemoehybrid", "vocab_size": 100352, "hidden_size": 768, "num_hidden_layers": 32,

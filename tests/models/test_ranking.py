@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 import torch
 
-from logitry import LLM
 from tests.checkpoints import load_oracle
 from tests.encoder_decoder import tiny as encoder_decoders
+from tests.engines import load
 from tests.models.tiny import save_case
 
 TEXTS = ["the cat", "the", "the cat sat on the mat", "the cow", "a hat"]
@@ -16,7 +16,7 @@ BACKENDS = [{"backend": "native"}, {"backend": "native", "max_num_batched_tokens
 
 
 def check(folder, logprobs_after, **options):
-    with LLM(folder, device="cpu", dtype="float32", threads=1, kv_cache_tokens=512, **options) as llm:
+    with load(folder, kv_cache_tokens=512, **options) as llm:
         llm.add_catalog("texts", TEXTS)
         ends = [*llm.tokenize("\n"), 2]
         results = zip(PROMPTS, llm.rank(PROMPTS, TEXTS), llm.retrieve(PROMPTS, "texts", beam_width=10), strict=True)

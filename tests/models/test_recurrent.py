@@ -9,13 +9,13 @@ import pytest
 from hypothesis import given, settings
 from safetensors.numpy import load_file, save_file
 
-from logitry import LLM, InvalidRequest, LogitryError, SamplingParams
+from logitry import InvalidRequest, LogitryError, SamplingParams
 from logitry.models import open_checkpoint
 from logitry.models.families import qwen3_5_text
 from tests.checkpoints import edit_config, load_oracle, oracle_beams, oracle_total
+from tests.engines import PLAIN_LOOP, load
 from tests.models.tiny import save_case
 from tests.strategies import GUIDED_OR_NOT, PROMPTS
-from tests.test_same_bits import PLAIN_LOOP
 
 PROMPT = np.random.default_rng(0).integers(3, 333, 150).tolist()
 SCORED = SamplingParams(temperature=0, max_tokens=6, ignore_eos=True, logprobs=0)
@@ -30,10 +30,6 @@ def delta(tmp_path_factory):
 @pytest.fixture(scope="module", params=["qwen3_5", "lfm2, biases", pytest.param("nemotron_h", marks=pytest.mark.slow)])
 def model(request, tmp_path_factory):
     return save_case(request.param, tmp_path_factory.mktemp("hybrid"))
-
-
-def load(model, **options):
-    return LLM(model, **{"device": "cpu", "dtype": "float32", "kv_cache_tokens": 4096, "threads": 1} | options)
 
 
 def total(model, **options):

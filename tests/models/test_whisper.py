@@ -8,12 +8,12 @@ import torch
 from transformers import GenerationConfig, GenerationMixin
 
 from logitry import SamplingParams
-from logitry.api.feed import Feed
 from logitry.api.runtime import Runtime
 from logitry.contract.errors import InvalidRequest
 from logitry.contract.features import FeaturePrompt, Features
 from logitry.contract.options import EngineOptions
 from logitry.engine.feature_request import Alignment
+from tests.engines import run
 from tests.models.tiny_whisper import EOS, START, random_features, save_whisper
 
 ALIGNMENT_HEADS = [[0, 3], [1, 0], [1, 2]]
@@ -40,12 +40,6 @@ def pair(request, saved):
     runtime.close()
 
 
-def run(runtime, requests):
-    with Feed(runtime.engine, requests) as feed:
-        results = {update.request: update.result for updates in feed for update in updates}
-    return [results[request] for request in requests]
-
-
 def prompts_for(model, count):
     features = (Features(random_features(model.config, seed)) for seed in range(count))
     return [FeaturePrompt(each, [START, *range(10, 10 + 9 * place)]) for place, each in enumerate(features)]
@@ -57,7 +51,7 @@ def oracle_inputs(prompt):
 
 
 def scores(runtime, prompts):
-    results = run(runtime, runtime.admit(prompts, SamplingParams(max_tokens=0, prompt_logprobs=0)))
+    results = run(runtime.engine, runtime.admit(prompts, SamplingParams(max_tokens=0, prompt_logprobs=0)))
     return [[next(iter(entry.values())).logprob for entry in each.prompt_logprobs[1:]] for each in results]
 
 
@@ -72,7 +66,7 @@ def test_tokens_equal_transformers(pair, width):
     runtime, model = pair
     prompts, params = prompts_for(model, 3), SamplingParams(temperature=0, max_tokens=8, beam_width=width)
     settings = GenerationConfig(max_new_tokens=8, num_beams=width or 1, eos_token_id=EOS, decoder_start_token_id=START)
-    for prompt, result in zip(prompts, run(runtime, runtime.admit(prompts, params)), strict=True):
+    for prompt, result in zip(prompts, run(runtime.engine, runtime.admit(prompts, params)), strict=True):
         [expected] = GenerationMixin.generate(model, **oracle_inputs(prompt), generation_config=settings).tolist()
         assert result.prompt_token_ids + result.outputs[0].token_ids == expected
 
@@ -101,7 +95,7 @@ def test_alignment_equals_transformers_cross_attention(pair):
     requests = runtime.admit(prompts, SamplingParams(max_tokens=0, prompt_logprobs=0))
     for request in requests:
         request.alignment = Alignment()
-    run(runtime, others + requests)
+    run(runtime.engine, others + requests)
     model.set_attn_implementation("eager")
     for prompt, request in zip(prompts, requests, strict=True):
         layers = model(**oracle_inputs(prompt), output_attentions=True).cross_attentions
@@ -114,7 +108,7 @@ def test_equal_features_are_encoded_once(pair):
 
     def cached(seed, tokens):
         prompt = FeaturePrompt(Features(random_features(model.config, seed)), tokens)
-        return run(runtime, runtime.admit([prompt], SamplingParams(max_tokens=1)))[0].num_cached_tokens
+        return run(runtime.engine, runtime.admit([prompt], SamplingParams(max_tokens=1)))[0].num_cached_tokens
 
     assert [cached(100, [START]), cached(100, [START, 9]), cached(101, [START])] == [0, 150, 0]
 

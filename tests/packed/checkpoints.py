@@ -8,9 +8,10 @@ from unittest.mock import patch
 import numpy as np
 from torch.nn.functional import linear, pad
 
-from logitry import LLM, SamplingParams
+from logitry import LLM
 from logitry.backends.native.compiler.target import host_target
 from tests.checkpoints import _save_tokenizer
+from tests.engines import token_scores
 
 STORED = Path(__file__).with_name("stored")
 VOCABULARY = 64
@@ -30,8 +31,7 @@ def expected_scores(case):
 
 def scores(folder, **options):
     with LLM(folder, **{"device": "cpu", "kv_cache_tokens": 256, "threads": 1} | options) as llm:
-        [result] = llm.generate(TOKENS, SamplingParams(max_tokens=0, prompt_logprobs=0))
-    return np.array([entry[token].logprob for token, entry in zip(TOKENS[1:], result.prompt_logprobs[1:], strict=True)])
+        return np.array(token_scores(llm, TOKENS))
 
 
 def scores_with_native_inputs(folder, is_fp8):

@@ -4,7 +4,6 @@ import hashlib
 
 import numpy as np
 
-from logitry import LLM
 from logitry.contract.images import Crop, ImagePrompt, PlacedCrop
 from tests.checkpoints import save_tiny_model
 
@@ -22,10 +21,6 @@ def save_case(name, folder, **text):
     family, config, outer, side, _ = CASES[name]
     outer = outer | {"vision_config": _TOWER | {"image_size": side}}
     return save_tiny_model(folder, family, wrapper=name, outer=outer, vocab_size=VOCABULARY, **config | text)
-
-
-def load(model, **options):
-    return LLM(model, **{"device": "cpu", "dtype": "float32", "kv_cache_tokens": 2048, "threads": 1} | options)
 
 
 def crop(name, seed, reads=None):

@@ -1,7 +1,8 @@
 import pytest
 
 from tests.checkpoints import load_oracle
-from tests.vision.cases import CASES, load, save_case
+from tests.engines import load
+from tests.vision.cases import CASES, save_case
 
 
 @pytest.fixture(scope="package", params=CASES)

@@ -11,7 +11,8 @@ from logitry.backends.native.model import vision
 from logitry.contract.tenants import acting_for
 from logitry.engine import driver
 from logitry.engine.caches import crops
-from tests.vision.cases import crop, load, prompt, save_case, text
+from tests.engines import load
+from tests.vision.cases import crop, prompt, save_case, text
 
 SAMPLED = SamplingParams(temperature=1, seed=3, n=3, max_tokens=30, ignore_eos=True, logprobs=1)
 BEAMS = SamplingParams(beam_width=3, max_tokens=30, ignore_eos=True)

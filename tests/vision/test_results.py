@@ -5,7 +5,8 @@ import pytest
 
 from logitry import SamplingParams
 from tests.checkpoints import EOS, load_oracle
-from tests.vision.cases import PLACEHOLDER, crop, load, oracle_inputs, oracle_logprobs, prompt, text
+from tests.engines import load
+from tests.vision.cases import PLACEHOLDER, crop, oracle_inputs, oracle_logprobs, prompt, text
 
 BANNED = {"logit_bias": {PLACEHOLDER: -100}}  # transformers would look for another image
 SCORED = SamplingParams(temperature=0, max_tokens=4, ignore_eos=True, logprobs=5, prompt_logprobs=5, **BANNED)

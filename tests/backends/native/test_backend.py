@@ -14,6 +14,7 @@ from logitry.backends.native.compiler.target import host_target
 from logitry.backends.native.constants import SPLIT
 from logitry.backends.native.memory import allocate
 from tests.checkpoints import save_tiny_model
+from tests.engines import token_scores
 
 PRECISIONS = [{"dtype": "float32"}, {"dtype": "bfloat16"}, {"quantization": "int8", "kv_cache_dtype": "int8"}]
 TOKENS = np.random.default_rng(0).integers(3, 500, 150).tolist()
@@ -88,8 +89,7 @@ def test_the_kernels_compiled_for_avx2_alone_agree(micro_model, micro_llm):
     environment = os.environ | {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma"}
     script = _SCORE.format(precisions=PRECISIONS, tokens=TOKENS)
     printed = subprocess.check_output([sys.executable, "-c", script, micro_model], env=environment, text=True)
-    [result] = micro_llm.generate(TOKENS, SamplingParams(max_tokens=0, prompt_logprobs=0))
-    expected = [entry[token].logprob for token, entry in zip(TOKENS[1:], result.prompt_logprobs[1:], strict=True)]
+    expected = token_scores(micro_llm, TOKENS)
     errors = np.abs(np.loadtxt(printed.splitlines()) - expected).mean(axis=1)
     assert (errors < [1e-5, 0.03, 0.06]).all()
 
@@ -149,10 +149,7 @@ def test_a_process_with_several_large_caches_can_fork():
 def test_attention_in_integers_stays_near_float32(model, options, most):
     def logprobs(**options):
         with load(model, **options) as llm:
-            [result] = llm.generate(TOKENS * 2, SamplingParams(max_tokens=0, prompt_logprobs=0))
-        return np.array(
-            [entry[token].logprob for token, entry in zip((TOKENS * 2)[1:], result.prompt_logprobs[1:], strict=True)]
-        )
+            return np.array(token_scores(llm, TOKENS * 2))
 
     exact = logprobs(dtype="float32")
     assert 0 < np.abs(logprobs(**options) - exact).mean() < most * exact.std()

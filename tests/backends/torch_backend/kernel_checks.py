@@ -44,6 +44,7 @@ from tests.backends.subjects import STATES, table_subject, tied, tied_table, tra
 from tests.backends.test_conformance import assert_drawn_from
 from tests.backends.torch_backend.test_kernels import launched_kernels
 from tests.checkpoints import load_oracle, oracle_beams
+from tests.engines import load
 from tests.models.tiny import save_case
 from tests.vision import cases as vision
 from tests.vision.test_results import errors as errors_with_images
@@ -322,5 +323,5 @@ def test_a_hybrid_or_a_latent_model_searches_as_transformers_does(name, tmp_path
 
 def test_an_images_tokens_see_each_other(tmp_path):
     model = vision.save_case("gemma3", tmp_path)
-    with kernels(True), vision.load(model, backend="torch", device=DEVICE, max_num_seqs=1) as llm:
+    with kernels(True), load(model, backend="torch", device=DEVICE, max_num_seqs=1) as llm:
         assert errors_with_images("gemma3", load_oracle(model), llm).max() < 3e-4
