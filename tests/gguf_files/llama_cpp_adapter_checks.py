@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from benchmarks.compare.models import llama_cpp_source
+from benchmarks.peers.models import llama_cpp_source
 from tests.adapters.making import every_matrix, logprobs, oracle_logprobs, save_adapter
 from tests.checkpoints import load_oracle, save_tiny_model
 from tests.engines import load
