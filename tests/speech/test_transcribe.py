@@ -5,6 +5,8 @@ import time
 
 import numpy as np
 import pytest
+import torch
+import transformers
 
 from logitry import LLM, AsyncLLM, SamplingParams
 from logitry.api.transcription import Transcription
@@ -100,7 +102,7 @@ def test_a_lone_window_goes_on_if_the_model_says_that_more_follows(llm, ending, 
 
 
 def test_words_that_fill_the_context_all_have_times(llm):
-    script = scripted(at(0), *llm.tokenize(" Ten" * 100), temperature=0)
+    script = scripted(at(0), *llm.tokenize(" Ten" * 100), temperature=0, ignore_eos=True)
     [transcript] = llm.transcribe(bursts(2), script, timestamps="word", language="en")
     assert [word.text for word in transcript.words] == transcript.text.split() == ["Ten"] * 60
 
@@ -118,6 +120,50 @@ def test_a_window_that_loops_is_drawn_again(llm):
 
     [transcript] = llm.transcribe(bursts(2), SamplingParams(logits_processors=[looping_at_first]), language="en")
     assert transcript.text == "25" and transcript.segments[0].temperature > 0
+
+
+@pytest.mark.parametrize("fields", [pytest.param({}, marks=pytest.mark.slow), {"temperature": 0}])
+def test_a_loop_that_never_ends_is_cut_to_once(llm, fields):
+    looping = llm.tokenize(" 25" + " Ten 10" * 100)
+
+    def script(prompt, own, logits):
+        return saying(*[at(0)] * (prompt[-1] != IDS["notimestamps"]), *looping)(prompt, own, logits)
+
+    params = SamplingParams(logits_processors=[script], **fields)
+    assert llm.transcribe(bursts(1), params, language="en")[0].text == "25 Ten 10"
+
+
+def test_what_follows_a_loop_is_heard_anew(llm):
+    looping, hearings = saying(at(0), *llm.tokenize(" Ten"), at(1), at(1), *llm.tokenize(" 10" * 100)), []
+
+    def script(prompt, own, logits):
+        hearings.extend([None] * (not own))
+        return (looping if len(hearings) == 1 else saying(at(0), *llm.tokenize(" 25"), at(1)))(prompt, own, logits)
+
+    params = SamplingParams(logits_processors=[script], temperature=0)
+    assert llm.transcribe(bursts(2), params, timestamps="segment", language="en")[0].text == "Ten 25"
+
+
+def test_repeats_that_the_model_ends_itself_are_kept(llm):
+    script = scripted(*llm.tokenize(" Ten" * 30), temperature=0)
+    assert llm.transcribe(bursts(2), script, language="en")[0].text.split() == ["Ten"] * 30
+
+
+@pytest.mark.parametrize("backend", ["native", pytest.param("torch", marks=pytest.mark.slow)])
+def test_guidance_sets_the_recording_against_silence(tmp_path, backend):
+    model, (samples, _), seen = save_tiny(tmp_path), bursts(2), []
+    spy = [lambda prompt, own, logits: seen.append((prompt + own, np.array(logits))) or logits]
+    with LLM(tmp_path, dtype="float32", threads=1, backend=backend, device="cpu") as llm:
+        llm.transcribe((samples, RATE), SamplingParams(guidance_scale=3, max_tokens=3, logits_processors=spy))
+        frames = llm._loaded.features
+        with refused("negative_prompt"):
+            llm.transcribe(bursts(1), SamplingParams(guidance_scale=3, negative_prompt="a"))
+    extract = transformers.WhisperFeatureExtractor(feature_size=frames.bands, chunk_length=3)
+    features = extract([samples, np.zeros(1)], sampling_rate=RATE, return_tensors="pt").input_features
+    assert len(seen) > 3
+    for tokens, logits in seen:
+        heard, silent = model(features, decoder_input_ids=torch.tensor([tokens] * 2)).logits[:, -1].log_softmax(-1)
+        assert logits == pytest.approx((silent + 3 * (heard - silent)).detach().numpy(), abs=2e-3)
 
 
 def test_a_stop_string_cuts_the_segments_too(llm):

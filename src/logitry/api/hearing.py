@@ -14,6 +14,7 @@ from logitry.contract.params import with_fields
 from logitry.contract.transcripts import Segment, Word
 from logitry.engine.request import Request
 from logitry.speech.languages import WITHOUT_SPACES
+from logitry.speech.loops import without_loop
 from logitry.speech.spectrogram import log_mel, mel_power
 from logitry.speech.spelling.matcher import SpokenConstraint
 from logitry.speech.spelling.numbers import keeps_marks
@@ -78,11 +79,7 @@ class _Hearing:
             [free] = yield from _outputs(self._requests.unsteered(self._features, self._code, self._seconds))
             if self._is_invented(free):
                 return 0
-        attempt = yield from self._search(is_timed := self._requests.timestamps is not None)
-        # Timestamps cost time and errors, but only they tell where the model has stopped.
-        if not (is_timed or self._is_whole) and self._is_sparse(attempt.outputs[0]):
-            timed = yield from self._search(is_timed=True)
-            attempt = timed if timed.outputs[0].text else attempt
+        attempt = yield from self._best_attempt()
         if self._requests.is_constrained:
             written = attempt.outputs[0].text
             _respell(*attempt)
@@ -90,12 +87,8 @@ class _Hearing:
             said.confidence = _confidence(attempt.outputs[0], free) * keeps_marks(attempt.outputs[0].text, written)
         said.language, said.outputs, best = self._code, said.outputs or attempt.outputs, attempt.outputs[0]
         stretches = self._stretches(best)
-        reached = (stretches[-1].end or stretches[-1].start) if stretches and self._may_go_on(best) else 0
-        if reached and self._sounds.seconds(reached) > _LEAST_SOUND_LEFT:
-            reached = self._sounds.onset(reached)  # a timestamp that is a little late would cost a syllable
+        if reached := self._reached(stretches, best):
             stretches = [it._replace(end=min(it.end, max(reached, it.start))) for it in stretches if it.end is not None]
-        else:
-            reached = 0
         segments = yield from self._segments(stretches, best, attempt.request.controls.temperature)
         said.text += "".join(" " * self._has_spaces + segment.text for segment in segments)
         said.segments += segments
@@ -122,12 +115,31 @@ class _Hearing:
     def _is_sparse(self, output: CompletionOutput) -> bool:
         return len(output.token_ids) < _SLOWEST_SPEECH * self._sounds.seconds()
 
-    def _may_go_on(self, output: CompletionOutput) -> bool:
-        """A lone window is heard once, unless the model ends by opening a segment: its way to say that more follows."""
-        if output.stop_reason is not None or self._requests.params.min_tokens:
-            return False
+    def _has_run_on(self, output: CompletionOutput) -> bool:
+        """To a limit that the caller did not set: it loops, or its language takes very many tokens."""
+        return output.finish_reason == "length" and self._requests.is_length_free
+
+    def _reached(self, stretches: list[Stretch], output: CompletionOutput) -> float:
+        """The time from which the window is to be heard anew, or 0."""
+        if not stretches or output.stop_reason is not None or self._requests.params.min_tokens:
+            return 0
+        # By ending with the start of a segment, the model says that more follows.
         last = [token for token in output.token_ids if token != self._tokenizer.end][-2:]
-        return not self._is_whole or min(last) >= self._tokenizer.timestamps.first
+        if self._is_whole and min(last) < self._tokenizer.timestamps.first and not self._has_run_on(output):
+            return 0
+        reached = stretches[-1].end or stretches[-1].start
+        if not reached or self._sounds.seconds(reached) <= _LEAST_SOUND_LEFT:
+            return 0
+        return self._sounds.onset(reached)  # a timestamp that is a little late would cost a syllable
+
+    def _best_attempt(self) -> Steps[_Attempt]:
+        """Timestamps cost time and errors, but only they tell where the model has stopped."""
+        attempt = yield from self._search(is_timed := self._requests.timestamps is not None)
+        best = attempt.outputs[0]
+        if is_timed or not (self._has_run_on(best) or (self._is_sparse(best) and not self._is_whole)):
+            return attempt
+        timed = yield from self._search(is_timed=True)
+        return timed if timed.outputs[0].text else attempt
 
     def _search(self, is_timed: bool) -> Steps[_Attempt]:
         requests, tried = self._requests, []
@@ -135,17 +147,18 @@ class _Hearing:
             request = requests.search(self._features, self._code, self._seconds, is_timed, temperature)
             tried.append(_Attempt(request, (yield from _outputs(request))))
             best = tried[-1].outputs[0]
-            is_cut_off = best.finish_reason == "length" and requests.is_length_free
-            loops = is_cut_off or _compression_ratio(best.text) > _LOOP_COMPRESSION
+            loops = self._has_run_on(best) or _compression_ratio(best.text) > _LOOP_COMPRESSION
             if not loops and (temperature is None or _mean_logprob(best) >= _POOR_LOGPROB):
                 return tried[-1]
         return min(tried, key=lambda it: (it.outputs[0].finish_reason == "length", -_mean_logprob(it.outputs[0])))
 
     def _stretches(self, output: CompletionOutput) -> list[Stretch]:
-        """Of the text that the caller gets, which a constraint may have respelled or a stop string cut."""
+        """Of the text that the caller gets, which a constraint may have respelled, or a stop string or a loop cut."""
         tokens = [token for token in output.token_ids if token != self._tokenizer.end]
         stretches = between_timestamps(tokens, self._tokenizer.timestamps.first)
-        if self._requests.is_constrained or output.stop_reason is not None:
+        if self._has_run_on(output):  # people repeat themselves too, but then the model comes to an end
+            stretches = without_loop(stretches, self._tokenizer.vocabulary.visible_pieces)
+        elif self._requests.is_constrained or output.stop_reason is not None:
             kept = stretches[:-1] if not self._requests.is_constrained else []
             before = self._text([token for stretch in kept for token in stretch.tokens])
             if not output.text.startswith(before):

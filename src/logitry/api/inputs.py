@@ -73,10 +73,11 @@ class Inputs:
 
     def negative_prompt(self, params: SamplingParams, add_special_tokens: bool) -> np.ndarray | None:
         """Its messages must have been rendered."""
-        if self._frames and is_guided(params):
-            raise InvalidRequest("guidance_scale is for models that read text", "guidance_scale")
         if (given := params.negative_prompt) is None:
             return None
+        if self._frames:
+            message = "negative_prompt is for models that read text: guidance_scale alone sets speech against silence"
+            raise InvalidRequest(message, "negative_prompt")
         return self.tokens(cast(Prompt, given), add_special_tokens=add_special_tokens, name="negative_prompt")
 
     def fit(
@@ -118,7 +119,8 @@ class Inputs:
             raise InvalidRequest(f"features must be finite numbers of the shape {shape}", "prompt")
         prompt = self._checked("decoder_prompt", checks.listed("decoder_prompt", given.tokens))
         source = np.zeros(frames.length, np.int32)
-        return Input(source, prompt, self._max_tokens(len(source), len(prompt), params), given.features)
+        max_tokens = self._max_tokens(len(source), len(prompt), params, len(source) * is_guided(params))
+        return Input(source, prompt, max_tokens, given.features)
 
     def tokens(
         self, prompt: Prompt, *, add_special_tokens: bool, name: str = "prompt", most: int | None = None

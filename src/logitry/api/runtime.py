@@ -9,8 +9,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from logitry.api.adapters import Adapters, closing_on_failure
 from logitry.api.admission import Admission, Prompt
 from logitry.api.defaults import Defaults
@@ -29,7 +27,7 @@ from logitry.constraints.compiler import ConstraintCompiler
 from logitry.contract import checks
 from logitry.contract.adapters import LoadedAdapter
 from logitry.contract.errors import InvalidRequest
-from logitry.contract.features import FeaturePrompt, Features
+from logitry.contract.features import FeaturePrompt
 from logitry.contract.images import ImagePrompt
 from logitry.contract.options import EngineOptions
 from logitry.contract.params import SamplingParams, with_fields
@@ -38,6 +36,7 @@ from logitry.engine.request import Request
 from logitry.engine.thread import EngineThread
 from logitry.models import Checkpoint, open_checkpoint
 from logitry.models.spec import Model
+from logitry.speech.spectrogram import silence
 from logitry.speech.tokenizer import SpeechTokenizer
 from logitry.text.chat.prompt import ChatTemplate
 from logitry.text.chat.reasoning import Markers
@@ -184,7 +183,7 @@ class Runtime:
         steps = min(_WARM_UP_STEPS, self.max_model_len - 1)
         prompt: Prompt = [0]
         if self.features:
-            prompt = FeaturePrompt(Features(np.zeros((self.features.frames, self.features.bands))), [0])
+            prompt = FeaturePrompt(silence(self.features.frames, self.features.bands), [0])
         for rows in self._captured_rows:
             params = SamplingParams(max_tokens=steps, temperature=0, ignore_eos=True)
             with Feed(self.engine, self.admit([prompt] * rows, params)) as feed:

@@ -18,7 +18,7 @@ from logitry.contract.fields import values
 from logitry.contract.fields.marks import Cap
 from logitry.contract.params import DRAWING_FIELDS, SamplingParams, constraint_field, given_fields, with_fields
 from logitry.engine.feature_request import Alignment, FeatureRequest
-from logitry.speech.spectrogram import FRAME_RATE
+from logitry.speech.spectrogram import FRAME_RATE, silence
 from logitry.speech.tokenizer import TASKS, SpeechTokenizer
 from logitry.text.words import key_of
 
@@ -74,8 +74,8 @@ class SpeechRequests:
         self._is_free_text = not (self.is_constrained or params.required_strings or params.required_words)
         self.is_length_free = self._is_free_text and not self._given.keys() & {"max_tokens", "ignore_eos"}
         self.may_retry = self._is_free_text and "temperature" not in self._given
-        silence = Features(np.zeros((self.frames.frames, self.frames.bands)))
-        self.search(silence, self.language or "en", 0, is_timed=False)  # to refuse now what would be refused later
+        # To refuse now what would be refused later.
+        self.search(silence(self.frames.frames, self.frames.bands), self.language or "en", 0, is_timed=False)
 
     def _defaults(self, params: SamplingParams) -> dict[str, Any]:
         defaults: dict[str, Any] = {"length_penalty": 0} if self.is_constrained else {}

@@ -4,6 +4,7 @@ import functools
 
 import numpy as np
 
+from logitry.contract.features import Features
 from logitry.media.audio import SAMPLE_RATE
 
 HOP = 160  # samples from one frame to the next
@@ -30,6 +31,11 @@ def log_mel(power: np.ndarray, frames: int) -> np.ndarray:
     """What the encoder reads."""
     logs = np.log10(np.maximum(np.pad(power, ((0, frames - len(power)), (0, 0))), _LEAST_POWER))
     return (np.maximum(logs, logs.max() - _DECADES) + 4) / 4
+
+
+@functools.cache
+def silence(frames: int, bands: int) -> Features:
+    return Features(log_mel(np.zeros((0, bands), np.float32), frames))
 
 
 @functools.cache

@@ -35,12 +35,15 @@ def word_places(pieces: Sequence[bytes], has_spaces: bool) -> list[range]:
     """The tokens of each word, with its punctuation. Where no spaces part words, each whole token counts as one."""
     starts: list[int] = []
     for place, piece in enumerate(pieces):
-        is_inside_character = piece[:1] and piece[0] & 0xC0 == 0x80
-        begins = piece[:1].isspace() or not (has_spaces or is_inside_character)
+        begins = piece[:1].isspace() or not (has_spaces or is_inside_character(piece))
         starts += [place] * (begins or not place)
     bounds = itertools.pairwise([*starts, len(pieces)])
     starts = [start for start, stop in bounds if is_spoken(b"".join(pieces[start:stop]))]
     return list(itertools.starmap(range, itertools.pairwise([0, *starts[1:], len(pieces)])))
+
+
+def is_inside_character(piece: bytes) -> bool:
+    return bool(piece) and piece[0] & 0xC0 == 0x80
 
 
 def is_spoken(piece: bytes) -> bool:
