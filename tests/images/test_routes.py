@@ -1,10 +1,12 @@
 """Each dialect's own image part, through the official clients."""
 
+import base64
+
 import anthropic
 import pytest
 
 from logitry import SamplingParams
-from tests.images.tiny import data_url, in_base64, noise, user
+from tests.images.tiny import data_url, in_base64, noise, saved, user
 from tests.server.serving import CHAT, LOOPBACK, MESSAGES, RESPONSES, serving
 
 PHOTO = noise(45, 13)
@@ -49,6 +51,13 @@ def test_every_dialect_gives_the_librarys_answer(server, llm):
         asked = {"model": server.model, "messages": [user(BLOCK, TEXT)]}
         message = a.messages.create(max_tokens=8, extra_body={"temperature": 0}, **asked)
         assert (message.content[0].text, a.messages.count_tokens(**asked).input_tokens) == expected
+
+
+def test_a_conversation_about_a_large_photo_can_be_continued(server):
+    url = "data:image/png;base64," + base64.b64encode(saved(PHOTO) + bytes(7 << 20)).decode()
+    first = server.answer(RESPONSES, input=[user(input_image(url), TEXT | {"type": "input_text"})])
+    second = server.answer(RESPONSES, input="Why?", previous_response_id=first["id"])
+    assert second["store"] and second["usage"]["input_tokens"] > first["usage"]["input_tokens"]
 
 
 def test_a_tools_result_may_be_an_image(server):

@@ -224,8 +224,27 @@ def test_the_store_drops_the_least_recently_used_and_keeps_no_giant(monkeypatch)
         store.keep(key, history)
     assert store.find("a") == history
     store.keep("d", history)
-    store.keep("e", history * 3)
+    assert not store.keep("e", [{"role": "user", "content": "a" * 30_000}])
     assert [key for key in "abcde" if store.find(key)] == ["a", "c", "d"]
+
+
+def test_the_turns_of_a_conversation_share_a_long_text_and_are_forgotten_with_it(monkeypatch):
+    monkeypatch.setattr(limits, "MAX_STORED_BYTES", 250_000)
+    store, photo = HistoryStore(), "\ud800é" + "a" * 100_000
+    turns = {f"turn {count}": [photo, *range(count)] for count in range(10)}
+    assert all(store.keep(*turn) for turn in turns.items())
+    assert {key: store.find(key) for key in turns} == turns
+    store.keep("another", ["b" * 100_000, "c" * 100_000])
+    assert not any(map(store.find, turns))
+
+
+def test_a_response_says_whether_it_was_stored(micro_model):
+    with serving(
+        micro_model, prelude="from logitry.service.bodies import limits; limits.MAX_STORED_HISTORY_BYTES = 9000"
+    ) as server:
+        for text, is_stored in (("a", True), ("a" * 9000, False)):
+            response = server.answer(RESPONSES, metadata={"note": text})
+            assert response["store"] == server.http.get(f"{RESPONSES}/{response['id']}").is_success == is_stored
 
 
 def test_one_model_by_its_id(server):

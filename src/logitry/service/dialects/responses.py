@@ -147,7 +147,7 @@ class Responses(Parts):
             },
         }
         if self._histories is not None:
-            keep(self._histories, self._given, response)
+            response["store"] = keep(self._histories, self._given, response)
         return response | self._report()
 
     def _take_logprobs(self) -> list[Json]:

@@ -18,12 +18,14 @@ def new_item_id(kind: str) -> str:
     return f"{_ID_PREFIXES.get(kind, 'item')}_{secrets.token_hex(12)}"
 
 
-def keep(store: HistoryStore, given: list[Json], response: Json) -> None:
-    """`given` are all the items that the model read, those of earlier responses too."""
+def keep(store: HistoryStore, given: list[Json], response: Json) -> bool:
+    """Whether it could be stored. `given` are all the items that the model read, those of earlier responses too."""
     record = {"input": list(map(_as_listed, given)), "response": response}
-    store.keep(f"response {response['id']}", record)
+    if not store.keep(f"response {response['id']}", record):
+        return False
     for item in response["output"]:
         store.keep(f"item {item['id']}", response["id"])
+    return True
 
 
 def stored_response(served: Served, response_id: str) -> Json:
@@ -36,9 +38,9 @@ def delete_response(served: Served, response_id: str) -> Json:
     return {"id": response_id, "object": "response.deleted", "deleted": True}
 
 
-def input_items(served: Served, response_id: str, query: Mapping[str, str] | None = None) -> Json:
+def input_items(served: Served, response_id: str, query: Mapping[str, str]) -> Json:
     """One page of them. `query` is the URL's."""
-    asked = Fields("", dict(query or {}), ("after", "limit", "order", "include[]")).given
+    asked = Fields("", dict(query), ("after", "limit", "order", "include[]")).given
     items = _required(served, response_id)["input"]
     if checks.one_of("order", asked.get("order", "desc"), ("asc", "desc")) == "desc":
         items.reverse()
