@@ -18,7 +18,9 @@ import yaml
 from ray.cluster_utils import Cluster
 
 from logitry import LLM
+from tests.adapters.random_files import write_adapter
 from tests.cluster.processes import Job, running
+from tests.images.tiny import data_url, noise, save_seeing_model, user
 from tests.media.recordings import wav
 from tests.models.tiny_encoders import saved_encoder
 from tests.server.serving import CHAT, COMPLETIONS, PATIENCE, command, edited_copy, serving, wait_until
@@ -277,6 +279,20 @@ def test_a_replica_transcribes(free_cluster, tmp_path):
         *deltas, done = server.client.audio.transcriptions.create(**asked, stream=True)
         assert deltas and "".join(each.delta for each in deltas) == done.text
         assert server.client.audio.transcriptions.create(**asked, response_format="text") == done.text + "\n"
+        stop(server)
+
+
+def test_replicas_see_images_and_take_adapters(free_cluster, tmp_path):
+    model = save_seeing_model(tmp_path)
+    flags = ["--adapter", f"tuned={write_adapter(model, tmp_path / 'adapter')}"]
+    images = [{"type": "image_url", "image_url": {"url": data_url(noise(300, 200, seed))}} for seed in range(2)]
+    cases = [{"messages": [user(image, "What?")], "model": name} for image in images for name in (None, "tuned")]
+
+    def answers(server):
+        return [json.dumps(server.answer(CHAT, **case, logprobs=True)["choices"]) for case in cases]
+
+    with serving(model, *flags) as single, serving(model, *flags, "--replicas", 2, *free_cluster) as server:
+        assert answers(server) == answers(single) and len(set(answers(server))) == len(cases)
         stop(server)
 
 

@@ -9,7 +9,7 @@ from logitry import InvalidRequest
 from logitry.cli import main
 from logitry.cluster import build_app
 from logitry.cluster.environment import prepare_for_ray
-from logitry.cluster.placement import even_share
+from logitry.cluster.placement import even_share, left_to_others
 
 USAGE, OPEN_PORTS = "RAY_USAGE_STATS_ENABLED", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"
 
@@ -49,3 +49,20 @@ def test_the_builder_refuses_an_argument_by_name(name, value):
     with pytest.raises(InvalidRequest, match=name) as refusal:
         build_app({"model": "any", name: value})
     assert refusal.value.param == name
+
+
+@pytest.mark.parametrize(
+    ("cpus_each", "replicas", "free", "usable"),
+    [
+        (2, 4, 100, 25),
+        (2, 4, 60, 25),
+        (2, 4, 10, 10),
+        (2, 9, 100, 25),
+        (2, 2, 100, 50),
+        (2, 1, 120, 120),
+        (8, 4, 120, 120),
+    ],
+)
+def test_the_replicas_that_may_share_a_node_share_its_memory(cpus_each, replicas, free, usable):
+    node = {"CPU": 8, "memory": 70, "object_store_memory": 30}
+    assert free - left_to_others(node, cpus_each, replicas, free) == usable

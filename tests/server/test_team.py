@@ -242,6 +242,9 @@ def test_models_share_out_the_default_memory(micro_model, long_model, monkeypatc
     free = 2**28
     [alone] = runtimes(micro_model)
     assert [each.num_slots for each in runtimes(*[micro_model] * 3)] == pytest.approx([alone.num_slots / 3] * 3, 0.02)
+    with machine.holding_back(free // 2):  # for another replica
+        for count in (1, 2):
+            assert runtimes(*[micro_model] * count)[0].num_slots == pytest.approx(alone.num_slots / 2 / count, 0.02)
     assert [each.max_model_len for each in runtimes(micro_model, long_model, max_model_len=1000)] == [512, 1000]
     free = 1000
     with pytest.raises(LogitryError, match=r"the models' weights take .* in all"):

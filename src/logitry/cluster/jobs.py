@@ -13,7 +13,7 @@ from ray.exceptions import RayError
 from logitry.batch.questions import Question
 from logitry.batch.records import Line
 from logitry.batch.worker import Worker
-from logitry.cluster.placement import connected, fitted_reservation, replica_failure, settle_in
+from logitry.cluster.placement import connected, fitted_reservation, replica_failure, settling_in
 from logitry.service.options import BatchOptions
 
 _BLOCK_LINES = 16  # few, because a block's records come back together
@@ -23,7 +23,8 @@ _LOADING_SECONDS = 24 * 3600
 
 class BlockWorker:
     def __init__(self, model: str, options: BatchOptions, question: Question | None, folder: str) -> None:
-        self._worker = Worker(model, settle_in(options, folder), question)
+        with settling_in(options, folder) as own:
+            self._worker = Worker(model, own, question)
 
     def __call__(self, block: pa.Table) -> pa.Table:
         # Sorted, because Ray may split a result and fill in lost parts from a second attempt.

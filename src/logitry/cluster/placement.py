@@ -5,7 +5,7 @@ import importlib.util
 import logging
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
@@ -15,11 +15,12 @@ from ray.util import placement_group, remove_placement_group
 
 from logitry.contract.errors import InvalidRequest, LogitryError
 from logitry.contract.options import EngineOptions
+from logitry.resources.machine import free_memory, holding_back
 from logitry.service.options import BatchOptions
 
 _PLACING_SECONDS = 5
 _OUR_ERROR = re.compile(r"^logitry\.[\w.]+: (.+)", re.MULTILINE)
-Options = TypeVar("Options", bound=EngineOptions)
+Options = TypeVar("Options", bound=BatchOptions)
 
 
 @dataclass(frozen=True)
@@ -95,13 +96,27 @@ def _check_room(each: Reservation, replicas: int) -> None:
     )
 
 
-def settle_in(options: Options, folder: str | None) -> Options:
-    """In a replica: take the command's folder if this node has it, and use what Ray has reserved and no more."""
+@contextlib.contextmanager
+def settling_in(options: Options, folder: str | None) -> Iterator[Options]:
+    """For a replica to load in: the command's folder if this node has it, and only the replica's part of the node."""
     if folder is not None and os.path.isdir(folder):
         os.chdir(folder)
-    reserved = ray.get_runtime_context().get_assigned_resources()
+    context = ray.get_runtime_context()
+    reserved = context.get_assigned_resources()
+    [node] = (each["Resources"] for each in ray.nodes() if each["NodeID"] == context.get_node_id())
     device = "cpu" if options.device == "auto" and not reserved.get("GPU") else options.device
-    return replace(options, device=device, threads=options.threads or max(int(reserved.get("CPU", 0)), 1))
+    threads = options.threads or max(int(reserved.get("CPU", 0)), 1)
+    sizes_own_cache = options.kv_cache_tokens is None and not reserved.get("GPU")
+    with holding_back(left_to_others(node, threads, options.replicas or 1, free_memory()) if sizes_own_cache else 0):
+        yield replace(options, device=device, threads=threads)
+
+
+def left_to_others(node: Mapping[str, float], cpus_each: int, replicas: int, free: int) -> int:
+    """Of the `free` bytes. A cache takes memory only as it fills, so each replica would otherwise count on them all."""
+    neighbours = min(replicas, int(node.get("CPU", 0)) // cpus_each)
+    # What the node had when Ray started, which is the same for a replica that loads after the others.
+    at_first = int(node.get("memory", 0) + node.get("object_store_memory", 0))
+    return max(free - at_first // neighbours, 0) if neighbours > 1 else 0
 
 
 def replica_failure(report: str) -> LogitryError:

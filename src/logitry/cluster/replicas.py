@@ -17,7 +17,7 @@ from ray.serve.handle import DeploymentHandle, DeploymentResponseGenerator
 
 from logitry.cluster.catalog_log import CatalogLog, LogReader, LogWriter
 from logitry.cluster.gathering import gathered
-from logitry.cluster.placement import settle_in
+from logitry.cluster.placement import settling_in
 from logitry.cluster.prefixes import prefix_marks
 from logitry.contract.errors import LogitryError
 from logitry.server.responder import LocalResponder, Piece, error_piece
@@ -49,7 +49,8 @@ def narrow_replica_port() -> None:
 class Replica:
     def __init__(self, sources: Mapping[str, str], options: ServeOptions, folder: str | None, log: CatalogLog) -> None:
         narrow_replica_port()
-        self._responder = LocalResponder(sources, settle_in(options, folder))
+        with settling_in(options, folder) as own:
+            self._responder = LocalResponder(sources, own)
         self._changes = LogReader(log, self._responder.change_catalog)
         self._id = uuid.uuid4()
         self._requests = 0
@@ -86,7 +87,7 @@ class Replica:
             raise LogitryError(failure)
 
 
-class ReplicatedService:
+class ReplicatedResponder:
     def __init__(self, replicas: DeploymentHandle, log: CatalogLog) -> None:
         self._replicas = replicas
         self._changes = LogWriter(log, self._outcome)

@@ -15,7 +15,7 @@ from ray.serve.handle import DeploymentHandle
 
 from logitry.cluster.catalog_log import CatalogLog
 from logitry.cluster.placement import Reservation, connected, fitted_reservation, replica_failure, reservation_for
-from logitry.cluster.replicas import Replica, ReplicatedService, narrow_replica_port
+from logitry.cluster.replicas import Replica, ReplicatedResponder, narrow_replica_port
 from logitry.cluster.router import PrefixRouter
 from logitry.contract import checks
 from logitry.contract.errors import InvalidRequest
@@ -34,7 +34,7 @@ def serve_replicas(sources: Mapping[str, str], options: ServeOptions) -> None:
         name = f"logitry-{socket.gethostname()}-{listener.getsockname()[1]}"
         log = CatalogLog()
         with _deployed(name, sources, options, log) as replicas:
-            run(listener, ReplicatedService(replicas, log), sources, options)
+            run(listener, ReplicatedResponder(replicas, log), sources, options)
 
 
 @contextlib.contextmanager
@@ -91,7 +91,7 @@ def built_application(args: Mapping[str, Any]) -> serve.Application:
 class Front:
     def __init__(self, replicas: DeploymentHandle, options: ServeOptions, log: CatalogLog) -> None:
         narrow_replica_port()
-        self._routes = create_app(ReplicatedService(replicas, log), options, options.allowed_hosts)
+        self._routes = create_app(ReplicatedResponder(replicas, log), options, options.allowed_hosts)
 
     def __serve_build_asgi_app__(self) -> FastAPI:
         return self._routes

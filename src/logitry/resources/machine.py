@@ -41,13 +41,13 @@ def free_memory() -> int:
 
 
 def held_back_memory() -> int:
-    """The bytes of its device that the model being loaded must leave to other models."""
+    """The bytes of its device that the model being loaded must leave to other models and replicas."""
     return _HELD_BACK.get()
 
 
 @contextlib.contextmanager
 def holding_back(size: int) -> Iterator[None]:
-    token = _HELD_BACK.set(size)
+    token = _HELD_BACK.set(_HELD_BACK.get() + size)
     try:
         yield
     finally:
