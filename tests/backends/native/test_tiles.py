@@ -8,8 +8,10 @@ import llvmlite.binding as llvm
 import ml_dtypes
 import numpy as np
 import pytest
+from llvmlite import ir
 from scipy.linalg import hadamard
 
+from logitry.backends.native.compiler.library import load_library
 from logitry.backends.native.compiler.llvm import I8, I32, Emitter, vector
 from logitry.backends.native.compiler.target import Target, host_target
 from logitry.backends.native.constants import (
@@ -129,15 +131,18 @@ def packed_weights(rng, kind):
 
 class Compiled:
     def __init__(self, kind, target):
-        self.kind, self.code = (
-            kind,
-            llvm.create_mcjit_compiler(llvm.parse_assembly(str(kind.module())), target.machine()),
-        )
-        self.code.finalize_object()
+        self.kind, names = kind, kind.function_names()
+        if target == HOST:  # the very code that models run, which is then compiled only once
+            addresses = load_library().tiles(kind).tolist()
+        else:
+            self._code = llvm.create_mcjit_compiler(llvm.parse_assembly(str(kind.module())), target.machine())
+            self._code.finalize_object()
+            addresses = map(self._code.get_function_address, names)
+        self._addresses = dict(zip(names, addresses, strict=True))
 
     def call(self, name, *arguments):
         integers = [each.ctypes.data if isinstance(each, np.ndarray) else each for each in arguments]
-        ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * len(integers))(self.code.get_function_address(name))(*integers)
+        ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * len(integers))(self._addresses[name])(*integers)
 
     def unpacked(self, data):
         unpacked = np.empty(DEPTH // PANEL * self.kind.unpacked_bytes, np.uint8)
@@ -189,18 +194,26 @@ def test_tiles_multiply_and_a_row_ignores_its_company(processor, name):
     check_format(Compiled(formats_for(target)[name], target))
 
 
+def spelled_out_vnni(module, target, words):
+    """`vpdpbusd` as a function. In line at each of its thousands of uses, it would take LLVM a minute."""
+    function = ir.Function(module, ir.FunctionType(words, [words] * 3), "spelled_out_vnni")
+    e, (total, weights, inputs) = Emitter(ir.IRBuilder(function.append_basic_block()), target), function.args
+    wide, narrow = vector(I32, 4 * words.count), vector(I8, 4 * words.count)
+    products = e.b.mul(e.b.zext(e.b.bitcast(weights, narrow), wide), e.b.sext(e.b.bitcast(inputs, narrow), wide))
+    for byte in range(4):
+        total = e.b.add(total, e.shuffle(products, products, range(byte, wide.count, 4)))
+    e.b.ret(total)
+    return function
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["int8", "Q6_K", "Q2_K"])
 def test_vnni_gives_the_same_bits_where_its_instruction_is_spelled_out(name, monkeypatch):
     def call(e, function, result, *arguments, compiled=Emitter.call):
         if "vpdpbusd" not in function:
             return compiled(e, function, result, *arguments)
-        total, weights, inputs = arguments
-        wide, narrow = vector(I32, 4 * result.count), vector(I8, 4 * result.count)
-        products = e.b.mul(e.b.zext(e.b.bitcast(weights, narrow), wide), e.b.sext(e.b.bitcast(inputs, narrow), wide))
-        for byte in range(4):
-            total = e.b.add(total, e.shuffle(products, products, range(byte, wide.count, 4)))
-        return total
+        module = e.b.module
+        return e.b.call(module.globals.get("spelled_out_vnni") or spelled_out_vnni(module, e.target, result), arguments)
 
     if not HOST.has("avx2"):
         pytest.skip("this processor cannot run AVX2")
