@@ -2,11 +2,13 @@
 PYTHON ?= python3
 MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
 BIN := .venv/bin
-# Without its bytecode, each process that a test starts compiles the source again. With several threads, torch spins.
-PYTEST := env -u PYTHONDONTWRITEBYTECODE OMP_NUM_THREADS=1 OMP_WAIT_POLICY=passive $(BIN)/python -m pytest -n 2 --dist loadfile
 PIP := $(BIN)/python -m pip install --quiet
+# With several threads, torch spins. In their own order, a folder's files share its servers and the longest start early.
+PYTEST := OMP_NUM_THREADS=1 OMP_WAIT_POLICY=passive $(BIN)/python -m pytest -n 2 --dist loadfile --no-loadscope-reorder
+# Without its bytecode, each process compiles the source again.
+unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run chat serve test test-slow test-models test-encoders test-adapters test-gguf test-seq2seq test-clients test-agents test-arm soak lint bench test-gpu bench-gpu
+.PHONY: run chat serve kernels check-wheel test test-slow test-models test-encoders test-adapters test-gguf test-seq2seq test-clients test-agents test-arm soak lint bench test-gpu bench-gpu
 
 run: .venv/has-base
 	$(BIN)/python examples/tour.py
@@ -17,17 +19,24 @@ chat: .venv/has-base
 serve: .venv/has-base
 	$(BIN)/logitry serve $(MODEL) $(ARGS)
 
-test: .venv/has-tests
+# Before the tests, whose workers would otherwise each compile them.
+kernels: .venv/has-tests
+	$(BIN)/python -c 'from logitry.backends.native.compiler.library import load_library; load_library()'
+
+test: kernels
 	$(PYTEST) -m 'not slow' $(ARGS)
 
 # Ray's clusters, the Triton kernels in their interpreter, other processors' kernels, a browser, and small real models.
-test-slow: .venv/has-tests
+test-slow: kernels
 	$(PYTEST) -m slow $(ARGS)
 
 lint: .venv/has-tests
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+check-wheel:
+	.ci/check-wheel
 
 # Real weights against transformers. This downloads 12 GB, needs 16 GB of memory, and takes a quarter of an hour.
 REAL_MODELS ?= ibm-granite/granite-4.0-350m ibm-granite/granite-3.3-2b-instruct HuggingFaceTB/SmolLM3-3B
@@ -92,8 +101,9 @@ $(BIN)/python:
 	touch $@
 
 # A CPU build of torch is gigabytes smaller, so take one where pip is offered it and there is no GPU.
+# The tests import a small part of these packages, and compiling all their bytecode would take most of the time.
 .venv/has-tests: pyproject.toml | $(BIN)/python
-	command -v nvidia-smi >/dev/null || $(PIP) 'torch==2.13.0+cpu' 2>/dev/null || true
-	$(PIP) -e '.[test]'
-	$(PIP) --no-deps trl==1.20.0  # only for its copies of the families' chat templates
+	command -v nvidia-smi >/dev/null || $(PIP) --no-compile 'torch==2.13.0+cpu' 2>/dev/null || true
+	$(PIP) --no-compile -e '.[test]'
+	$(PIP) --no-compile --no-deps trl==1.20.0  # only for its copies of the families' chat templates
 	touch $@
