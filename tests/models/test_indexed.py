@@ -109,6 +109,7 @@ def test_a_table_is_read_where_it_lies_in_each_of_ggufs_types(tmp_path, monkeypa
             patch.setattr(StoredWeights, "stored_type", lambda _, it, kind=kind: kind if "shard" in it.name else None)
             patch.setattr(StoredWeights, "read_blocks", lambda *_, blocks=blocks: blocks)
             assert total(model) == pytest.approx(expected, abs=1e-5), kind
+            assert total(model, backend="torch") == pytest.approx(expected, abs=1e-4), kind
 
 
 def test_the_keys_of_released_configs_are_known(tmp_path):
@@ -139,7 +140,9 @@ def test_the_keys_of_released_configs_are_known(tmp_path):
     flash = opened(text)
     [table] = find_all(NgramTable, flash)
     assert len(table.shards) == 128 and table.shards[0].shape == (2_500_012, 160)
-    assert footprint(flash, EngineOptions(device="cpu")).weights < 2**33 < flash.parameters
+    for backend in ("native", "torch"):
+        options = EngineOptions(device="cpu", backend=backend, dtype="bfloat16")
+        assert footprint(flash, options).weights < 2**33 < flash.parameters
 
 
 @pytest.mark.parametrize(

@@ -29,7 +29,7 @@ def footprint(model: Model | BorrowedModel, options: EngineOptions) -> Footprint
         item, free = weights_dtype(options, found).itemsize, free_bytes(found)
     else:
         item, free = 4 if options.dtype == "float32" else 2, free_memory()
-    weights = _weight_bytes(model, item, options, backend) if isinstance(model, Model) else model.parameters * item
+    weights = weight_bytes(model, item, options, backend) if isinstance(model, Model) else model.parameters * item
     full, sliding, recurrent, window = model.cache_sizes(options.max_model_len or model.max_positions)
     if isinstance(model, Model) and options.kv_cache_dtype == "int8":  # which is for attention's keys and values alone
         stack = model.stacks[-1]
@@ -38,9 +38,9 @@ def footprint(model: Model | BorrowedModel, options: EngineOptions) -> Footprint
     return Footprint(weights, CacheSizes(full * item, sliding * item, 4 * recurrent, window), free)
 
 
-def _weight_bytes(model: Model, item: int, options: EngineOptions, backend: str) -> int:
-    held = _held(model) if backend == "native" else find_all(Tensor, model)
-    blocks, tensors = _in_blocks(model), {tensor.name: tensor for tensor in held}
+def weight_bytes(model: Model, item: int, options: EngineOptions, backend: str) -> int:
+    """`item` is the size of a float."""
+    blocks, tensors = _in_blocks(model), {tensor.name: tensor for tensor in _held(model)}
     packed = sum(_held_bytes(kind, shape, backend) for kind, shape in blocks.values())
     floats = {name: math.prod(tensor.stored_shape) for name, tensor in tensors.items() if name not in blocks}
     if not options.quantization:
@@ -53,7 +53,7 @@ def _weight_bytes(model: Model, item: int, options: EngineOptions, backend: str)
 
 
 def _held(model: Model) -> list[Tensor]:
-    """By the native backend, which reads the rows of an n-gram table from its file as it needs them."""
+    """All but n-gram tables, whose rows are read from their files as they are needed."""
     mapped = {shard.name for table in find_all(NgramTable, model) for shard in table.shards}
     return [tensor for tensor in find_all(Tensor, model) if tensor.name not in mapped]
 

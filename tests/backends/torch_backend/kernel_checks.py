@@ -321,6 +321,17 @@ def test_a_hybrid_or_a_latent_model_searches_as_transformers_does(name, tmp_path
         assert [(list(each.token_ids), pytest.approx(each.score, abs=1e-4)) for each in search.outputs] == expected
 
 
+@pytest.mark.skipif(INTERPRETED, reason="too slow there, where the check at load runs Qwen4")
+def test_qwen4_searches_as_transformers_does_while_its_context_outgrows_a_graph(tmp_path):
+    """From the 15th position on, its indexer drops blocks."""
+    model, prompt = save_case("qwen4_exp", tmp_path), list(range(5, 17))
+    options = {"dtype": "float32", "kv_cache_tokens": 100, "recurrent_states": 8, "num_scheduler_steps": 2}
+    with kernels(True), LLM(model, backend="torch", device=DEVICE, threads=1, **options) as llm:
+        [search] = llm.generate(prompt, SamplingParams(max_tokens=9, min_tokens=9, n=2, beam_width=2))
+    expected = oracle_beams(load_oracle(model), prompt, 2, max_new_tokens=9, min_new_tokens=9, use_cache=False)
+    assert [(list(each.token_ids), pytest.approx(each.score, abs=1e-4)) for each in search.outputs] == expected
+
+
 def test_an_images_tokens_see_each_other(tmp_path):
     model = vision.save_case("gemma3", tmp_path)
     with kernels(True), load(model, backend="torch", device=DEVICE, max_num_seqs=1) as llm:

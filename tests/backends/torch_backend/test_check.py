@@ -177,17 +177,16 @@ def test_a_cache_that_cannot_be_written_stops_nothing(kernels, caplog):
 
 def test_rounding_alone_fails_no_check(monkeypatch):
     """Two sound computations in bfloat16 may lie on either side of float32's result."""
-    exact, *rounded = trials.trials("bfloat16")
-    for trial in rounded:
+    all_trials, read, rng = trials.trials("bfloat16"), trials._RandomWeights.read, np.random.default_rng(0)
+    for trial in (each for each in all_trials if each.dtype == "bfloat16"):
         coarse, fine = (each.run(CPU, Mode.PORTABLE) for each in (trial, trial._replace(dtype="float32")))
         for name, values in fine.items():
             np.testing.assert_allclose(coarse[name], values, rtol=0, atol=trial.tolerance / 2)
 
-    expected, read, rng = exact.run(CPU, Mode.PORTABLE), trials._RandomWeights.read, np.random.default_rng(0)
-
     def jittered(self, tensor):  # by a hundred times float32's rounding
         return read(self, tensor) * rng.normal(1, 1e-5, tensor.shape).astype(np.float32)
 
+    exact = [(trial, trial.run(CPU, Mode.PORTABLE)) for trial in all_trials if trial.dtype == "float32"]
     monkeypatch.setattr(trials._RandomWeights, "read", jittered)
-    for _ in range(5):
-        program._compare(exact, exact.run(CPU, Mode.PORTABLE), expected)
+    for trial, expected in 5 * exact:
+        program._compare(trial, trial.run(CPU, Mode.PORTABLE), expected)

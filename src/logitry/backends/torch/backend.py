@@ -1,10 +1,10 @@
 """The Backend protocol on a torch device."""
 
 import importlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 import torch
@@ -14,14 +14,16 @@ from logitry.backends.capacity import Capacity, state_count
 from logitry.backends.protocol import PROGRESS, Alternatives, Changes, ModelSetup, Processing, PromptScores, StepLog
 from logitry.backends.torch.batch import DeviceBatch, DeviceLog
 from logitry.backends.torch.check.verdict import Mode, checked_mode
-from logitry.backends.torch.devices import free_bytes, usable_device, weights_dtype
+from logitry.backends.torch.devices import free_bytes, free_cached_memory, usable_device, weights_dtype
 from logitry.backends.torch.memory import Memory, bucket, repeat_last
 from logitry.backends.torch.model.adapters import AdapterBank, TorchAdapter
 from logitry.backends.torch.model.crops import CropQueries
 from logitry.backends.torch.model.earlier import Earlier
 from logitry.backends.torch.model.forward_pass import ForwardPass, LoadedStack, Recurrence
-from logitry.backends.torch.model.kv_cache import KvStores, choose_slots
+from logitry.backends.torch.model.kv_cache import KvStores
 from logitry.backends.torch.model.loader import Loader
+from logitry.backends.torch.model.ngram_table import MappedTable
+from logitry.backends.torch.model.operands import HeadLayout
 from logitry.backends.torch.model.packed import Tables
 from logitry.backends.torch.model.queries import Queries
 from logitry.backends.torch.model.sources import SourceAttention, Sources
@@ -31,8 +33,10 @@ from logitry.backends.torch.model.vision import TorchTower
 from logitry.backends.torch.runners import CudaReplayer, Replayer, Runner
 from logitry.backends.torch.selection import ranking
 from logitry.backends.torch.selection.dispatch import TorchSelection
+from logitry.backends.torch.sizing import choose_sizes
 from logitry.backends.torch.table import DeviceTable
 from logitry.backends.vision import Vision
+from logitry.contract.errors import InvalidRequest
 from logitry.contract.limits import MAX_LOGPROBS
 from logitry.contract.masks import Masks
 from logitry.contract.options import EngineOptions
@@ -44,47 +48,55 @@ from logitry.models.spec import DECODER
 from logitry.resources.machine import usable_cores
 
 
+class _Planned(NamedTuple):
+    queries: Queries
+    attentions: dict[HeadLayout, Any]
+
+
 class TorchBackend:
-    def __init__(self, setup: ModelSetup, options: EngineOptions, device: str, mode: Mode | None = None) -> None:
+    def __init__(self, setup: ModelSetup, options: EngineOptions, device_name: str, mode: Mode | None = None) -> None:
         """Only the check itself gives a `mode`."""
         torch.set_num_threads(options.threads or min(torch.get_num_threads(), usable_cores()))
-        self._memory = Memory(usable_device(device))
-        self._dtype = weights_dtype(options, self._memory.device)
-        mode = checked_mode(self._memory.device, self._dtype) if mode is None else mode
-        on_cuda, fused = self._memory.device.type == "cuda", mode >= Mode.KERNELS
+        device, rounds = usable_device(device_name), bool(options.quantization)
+        self._memory, self._dtype = Memory(device), weights_dtype(options, device)
+        mode = checked_mode(device, self._dtype) if mode is None else mode
+        fused = mode >= Mode.KERNELS
         self._operations = importlib.import_module(f"{__package__}.model.{'fused' if fused else 'portable'}")
-        self._adapters = AdapterBank(self._memory.device, self._dtype)
-        self._stacks = _load_stacks(
-            setup, self._operations, self._memory.device, self._dtype, bool(options.quantization), self._adapters
-        )
+        self._adapters = AdapterBank(device, self._dtype)
+        self._stacks = _load_stacks(setup, self._operations, device, self._dtype, rounds, self._adapters)
         self._decoder, model, length = self._stacks[DECODER], setup.model, setup.max_model_len
-        state_bytes = 4 * model.cache_sizes(length).recurrent
-        states = state_count(state_bytes, free_bytes(self._memory.device), options)
-        recurrences = model.decoder.recurrences if isinstance(model, spec.Model) else []
-        attentions = model.decoder.attentions if isinstance(model, spec.Model) else []
+        ops = [block.op for block in model.decoder.blocks] if isinstance(model, spec.Model) else []
+        attentions = [op for op in ops if isinstance(op, spec.Attention)]
         self._alignment_heads = {op.store: list(op.alignment_heads) for op in attentions if op.alignment_heads}
+        self._ngram_tables = {
+            op.store: MappedTable(op.table, setup.weights) for op in ops if isinstance(op, spec.NgramInput)
+        }
+        self._indexers = [op.indexer for op in attentions if isinstance(op, spec.IndexedAttention)]
+
+        state_bytes = 4 * model.cache_sizes(length).recurrent
+        states = state_count(state_bytes, free_bytes(device), options)
+        recurrences = [op for op in ops if isinstance(op, spec.Recurrent)]
         self._states = DeviceStates(recurrences, states, self._memory) if recurrences else None
-        # Borrowed code may wait for the device, and an indexer's shapes grow with the context.
-        replays = mode == Mode.GRAPHS and isinstance(model, spec.Model) and not model.decoder.indexers
+        replays = mode == Mode.GRAPHS and isinstance(model, spec.Model)  # borrowed code may wait for the device
         buckets = sorted({bucket(rows) for rows in range(1, options.max_num_seqs + 1)}, reverse=True)
         self.captured_rows: Sequence[int] = [min(rows, options.max_num_seqs) for rows in buckets if replays]
-        slots, sliding = choose_slots(setup, options, self._memory.device, self._dtype, len(self.captured_rows))
+        slots, sliding, has_room_for_vision = choose_sizes(setup, options, device, self._dtype, len(self.captured_rows))
         self.capacity = Capacity(slots, sliding, states, state_bytes, model.source_stack)
         self._caches: dict[str, KvStores] = {}
         for name, stack in self._stacks.items():
             declared = (model.stack(name) if isinstance(model, spec.Model) else model).stores(length)
             self._caches[name] = KvStores(stack.stores, declared, slots, sliding, self._memory, self._dtype)
+
         self._table, self._step = DeviceTable(self._memory, setup.known_tokens), 0
-        self._runner = (Runner if not replays else CudaReplayer if on_cuda else Replayer)(self._memory)
+        self._runner = (Runner if not replays else CudaReplayer if device.type == "cuda" else Replayer)(self._memory)
         kernels = importlib.import_module(f"{__package__}.selection.fused.selector").select if fused else None
         inherit = self._states.inherit if self._states else lambda batch: None
         self._selection = TorchSelection(self._logits, kernels, self._runner, self._memory, after=inherit)
         self.vision: Vision | None = None
         if isinstance(model, spec.Model) and model.vision:
+            load_tower = partial(TorchTower, setup, self._memory, self._dtype, rounds)
+            self.vision = Vision(model, load_tower if has_room_for_vision else _refuse_images)
             self._into_stream = model.into_stream
-            self.vision = Vision(
-                model, partial(TorchTower, setup, self._memory, self._dtype, bool(options.quantization))
-            )
 
     def update(self, changes: Changes) -> None:
         self._runner.enter()
@@ -101,8 +113,8 @@ class TorchBackend:
             stores.update(changes.sliding)
         self._source_passes = [self._source_pass(name, changes) for name in changes.spans if name != DECODER]
 
-        def planned(queries: Queries) -> tuple[Queries, Any]:
-            return queries, {layout: attention(batch, queries, memory, layout) for layout in decoder.layouts}
+        def planned(queries: Queries) -> _Planned:
+            return _Planned(queries, {layout: attention(batch, queries, memory, layout) for layout in decoder.layouts})
 
         self._decoding = planned(Queries(batch, memory))
         self._opening, self._scored_count = None, 0
@@ -123,9 +135,12 @@ class TorchBackend:
         while self._source_passes:
             self._source_passes.pop(0)()
         if self._step == 0 and self._opening:
-            self._decode(self._batch, *self._opening, self._hidden, scored=self._scored_count > 0)
-        else:
-            self._runner.run(self._batch.size, partial(self._decode, self._batch, *self._decoding, self._hidden))
+            ngrams = {store: self._memory.upload(rows) for store, rows in self._read_ngrams(self._opening.queries)}
+            self._decode(self._batch, *self._opening, ngrams, self._hidden, scored=self._scored_count > 0)
+            return
+        batch, queries = self._batch, self._decoding.queries
+        ngrams = {store: self._memory.static(f"n-grams {store}", rows) for store, rows in self._read_ngrams(queries)}
+        self._runner.run(self._shapes(), partial(self._decode, batch, *self._decoding, ngrams, self._hidden))
 
     def select(self, masks: Masks | None, processing: Processing | None = None) -> Callable[[], StepLog]:
         batch = self._batch
@@ -145,11 +160,21 @@ class TorchBackend:
     def close(self) -> None:
         if self.vision:
             self.vision.close()
-        self.__dict__ = {
-            "capacity": self.capacity,
-            "vision": None,
-        }  # a closed engine may live on, and its tensors must not
-        torch.cuda.empty_cache()
+        # A closed engine may live on, and its tensors must not.
+        self.__dict__ = {"capacity": self.capacity, "vision": None}
+        free_cached_memory()
+
+    def _shapes(self) -> tuple[int, int]:
+        """What those of a decoding step depend on: its rows, and its context once an indexer has blocks to drop."""
+        context = Earlier(self._batch, self._decoding.queries).most if self._indexers else 0
+        return self._batch.size, context if any(context > indexer.most_seen for indexer in self._indexers) else 0
+
+    def _read_ngrams(self, queries: Queries) -> Iterator[tuple[int, np.ndarray]]:
+        """The queries' embeddings in each table. This waits for the last step's tokens, so no graph can hold it."""
+        for store, table in self._ngram_tables.items():
+            positions = queries.inputs(self._batch, self.capacity.slots).positions
+            tokens = Earlier(self._batch, queries).last_tokens(positions, table.order, table.boundary)
+            yield store, table.embed(tokens.cpu().numpy())
 
     def _source_pass(self, name: str, changes: Changes) -> Callable[[], Tensor]:
         spans, stack = changes.spans[name], self._stacks[name]
@@ -169,13 +194,19 @@ class TorchBackend:
         return self._decoder.logits(hidden)
 
     def _decode(
-        self, batch: DeviceBatch, queries: Queries, attentions: Any, hidden: Tensor, scored: bool = False
+        self,
+        batch: DeviceBatch,
+        queries: Queries,
+        attentions: Any,
+        ngrams: dict[int, Tensor],
+        hidden: Tensor,
+        scored: bool = False,
     ) -> None:
         inputs = queries.inputs(batch, spare_slot=self.capacity.slots)
         states, recent_slots = self._states, cache(partial(queries.recent_slots, batch, inputs))
         runs = states.runs(batch, is_opening=queries.name == "opening") if states else []
         recurrence = Recurrence(recent_slots, states.stores if states else {}, runs, Earlier(batch, queries))
-        step = ForwardPass(DECODER, inputs, self._caches, attentions, recurrence, aligns=scored)
+        step = ForwardPass(DECODER, inputs, self._caches, attentions, recurrence, ngrams, aligns=scored)
         self._adapters.begin(lambda: batch.rows.adapter[queries.rows])
         outputs = self._decoder(step)
         hidden.copy_(outputs.index_select(0, queries.sources))
@@ -204,6 +235,11 @@ def _load_stacks(
         for stack in reversed(setup.model.stacks)  # so that the head comes first, whose table has spare rows
     }
     return dict(reversed(stacks.items()))
+
+
+def _refuse_images() -> NoReturn:
+    advice = "quantization='int8' or a smaller model would make room"
+    raise InvalidRequest(f"the device's memory holds this model's text weights, but not its vision weights: {advice}")
 
 
 def _step_log(fetched: list[Tensor], rows: int) -> StepLog:

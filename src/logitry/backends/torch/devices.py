@@ -2,12 +2,18 @@
 
 import importlib.util
 import logging
+import threading
 
 import torch
 
 from logitry.contract.errors import InvalidRequest
 from logitry.contract.options import EngineOptions
 from logitry.resources.machine import free_memory, held_back_memory
+
+# A call that waits for a whole GPU, from any thread, spoils a graph that is being captured. Both the start of a capture
+# and freeing cached memory are such calls, so the models of a process take turns at them.
+CAPTURING = threading.Lock()
+_LONGEST_CAPTURE_SECONDS = 5
 
 
 def usable_device(name: str) -> torch.device:
@@ -53,3 +59,18 @@ def free_bytes(device: torch.device) -> int:
     if not has_own_memory(device):
         return free_memory()
     return max(torch.get_device_module(device).mem_get_info(device)[0] - held_back_memory(), 0)
+
+
+def wait_for_stream(device: torch.device) -> None:
+    """For what this thread has queued, so that another stream may use it. A capture on another thread goes on."""
+    if device.type == "cuda":
+        torch.cuda.current_stream(device).synchronize()
+
+
+def free_cached_memory() -> None:
+    """It may give up, since a garbage collection within a capture can close a model, and wait for this."""
+    if CAPTURING.acquire(timeout=_LONGEST_CAPTURE_SECONDS):
+        try:
+            torch.cuda.empty_cache()
+        finally:
+            CAPTURING.release()

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from logitry.backends.pooler import TextBatch
 from logitry.backends.protocol import ModelSetup
-from logitry.backends.torch.devices import usable_device, weights_dtype
+from logitry.backends.torch.devices import free_cached_memory, usable_device, weights_dtype
 from logitry.backends.torch.memory import Memory
 from logitry.backends.torch.model import portable
 from logitry.backends.torch.model.adapters import TorchAdapter
@@ -52,7 +52,7 @@ class TorchPooler:
 
     def close(self) -> None:
         self.__dict__ = {}
-        torch.cuda.empty_cache()
+        free_cached_memory()
 
     def _reduce(self, hidden: Tensor, texts: TextBatch, mode: PoolingMode) -> Tensor:
         ends, counts, upload = texts.lengths.cumsum(), texts.lengths - texts.skipped, self._memory.upload

@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable
 import torch
 from torch import Tensor
 
+from logitry.backends.torch.devices import CAPTURING, wait_for_stream
 from logitry.backends.torch.memory import Memory
 
 Work = Callable[[], None]
@@ -15,9 +16,8 @@ class Runner:
 
     def __init__(self, memory: Memory) -> None:
         self._memory = memory
-        self.bank: int | None = (
-            0  # the version of the adapters' that the work reads: 0 for none, None to capture nothing
-        )
+        # The version of the adapters' bank that the work reads: 0 for none, and None to capture nothing.
+        self.bank: int | None = 0
 
     def enter(self) -> None:
         """Prepare the calling thread for a step."""
@@ -64,7 +64,7 @@ class CudaReplayer(Replayer):
     def __init__(self, memory: Memory) -> None:
         super().__init__(memory)
         self._compute, self._copies = torch.cuda.Stream(memory.device), torch.cuda.Stream(memory.device)
-        torch.cuda.synchronize(memory.device)  # the weights were loaded on another stream
+        wait_for_stream(memory.device)  # the weights were loaded on another stream
 
     def enter(self) -> None:
         super().enter()
@@ -90,6 +90,6 @@ class CudaReplayer(Replayer):
         if not self._replays:  # a pool ends with its last graph
             self._pool = torch.cuda.graph_pool_handle()
         graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph, self._pool, self._compute, capture_error_mode="thread_local"):
+        with CAPTURING, torch.cuda.graph(graph, self._pool, self._compute, capture_error_mode="thread_local"):
             work()
         return graph.replay

@@ -55,6 +55,9 @@ _MAMBA = {"model_type": "nemotron_h", "hybrid_override_pattern": "M*-", "layer_n
 _MAMBA |= {"mamba_num_heads": 2, "mamba_head_dim": 32, "ssm_state_size": 32, "n_groups": 1}
 _LATENT = {"model_type": "glm4_moe_lite", "num_hidden_layers": 1, "q_lora_rank": 32, "kv_lora_rank": 32}
 _LATENT |= {"qk_nope_head_dim": 16, "qk_rope_head_dim": 16, "v_head_dim": 16}
+_INDEXED = _QWEN | {"model_type": "qwen4_exp_text", "hc_count": 2, "hc_lowrank": 16, "eos_token_id": 1}
+_INDEXED |= {"indexer_head_dim": 32, "indexer_n_heads": 16, "indexer_budget": 8, "indexer_compress_ratio": 2}
+_INDEXED |= {"ple_layer_ids": [1], "heads_per_ngram": 2, "ngram_vocab_size_base": 50, "split_ngram_parts": 2}
 _WHISPER = {"model_type": "whisper", "d_model": 64, "max_source_positions": 20}
 for _stack in (ENCODER, DECODER):
     _WHISPER |= {f"{_stack}_layers": 1, f"{_stack}_attention_heads": 2, f"{_stack}_ffn_dim": 48}
@@ -100,6 +103,7 @@ class Trial(NamedTuple):
 def trials(dtype: str) -> list[Trial]:
     return [
         Trial(_GPT_OSS, "float32", _every_control()),
+        Trial(_INDEXED, "float32", _no_choice()),  # in bfloat16, rounding could change which blocks it picks
         Trial(_QWEN, dtype, _no_choice(), "int8"),
         *(Trial(each, dtype, _no_choice()) for each in (_QWEN, _LFM2, _MAMBA, _LATENT, _WHISPER)),
     ]

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from logitry.backends.torch.devices import wait_for_stream
 from logitry.backends.torch.model.operands import DeviceMatrix
 from logitry.models import spec
 from logitry.models.adapters.terms import Adapter, Term
@@ -115,8 +116,7 @@ class AdapterBank:
             stack: (self.upload(term.up), None if term.down is None else self.upload(term.down))
             for stack, term in adapter.embeddings.items()
         }
-        if self._device.type == "cuda":
-            torch.cuda.synchronize(self._device)  # the steps run on another stream
+        wait_for_stream(self._device)  # the steps run on another stream
         return TorchAdapter(next(self._serials), terms, tables)
 
     def expect(self, adapters: Collection[TorchAdapter], steps_since: int) -> int | None:

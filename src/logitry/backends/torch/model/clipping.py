@@ -16,7 +16,7 @@ def projection(loader: Loader, *linears: spec.Linear) -> Callable[[Tensor], Tens
         return loader.matrix(*linears)
 
     def clipper(bounds: Bounds | None) -> Callable[[Tensor], Tensor]:
-        low, high = (loader.floats(bounds.low).item(), loader.floats(bounds.high).item()) if bounds else (None, None)
+        low, high = (loader.read(bounds.low).item(), loader.read(bounds.high).item()) if bounds else (None, None)
         return lambda x: x.clamp(low, high) if bounds else x
 
     parts = [(clipper(each.input_bounds), loader.matrix(each), clipper(each.output_bounds)) for each in linears]

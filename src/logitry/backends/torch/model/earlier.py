@@ -1,8 +1,10 @@
 """What lies before each of a step's queries in its own sequence."""
 
+import torch
 from torch import Tensor
 
 from logitry.backends.torch.batch import DeviceBatch
+from logitry.backends.torch.memory import power_of_two
 from logitry.backends.torch.model.queries import Queries, QueryInputs
 
 
@@ -14,11 +16,14 @@ class Earlier:
 
     @property
     def most(self) -> int:
-        """How many positions a query has at most, in any step of the window."""
-        return int(self._queries.most_keys.max())
+        """No query has more positions, in any step of the window. Shapes depend on it, so it is a power of two."""
+        return power_of_two(self._queries.most_keys.max())
 
-    def tokens(self, positions: Tensor) -> Tensor:
-        return self._batch.tokens[self._batch.places(self._queries.rows[:, None], positions)]
+    def last_tokens(self, positions: Tensor, count: int, filler: int) -> Tensor:
+        """[queries, count]: back from each query's own, which is at `positions`, with `filler` before the first."""
+        positions = positions[:, None] - torch.arange(count, device=positions.device)
+        places = self._batch.places(self._queries.rows[:, None], positions.clamp(min=0))
+        return self._batch.tokens[places].masked_fill(positions < 0, filler)
 
     def slots(self, positions: Tensor, part: slice) -> Tensor:
         """For a part of the queries."""

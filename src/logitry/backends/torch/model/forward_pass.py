@@ -31,8 +31,10 @@ class ForwardPass:
         caches: Mapping[str, KvStores],
         attentions: dict[HeadLayout, Any],
         recurrence: Recurrence = _NONE,
+        ngrams: Mapping[int, Tensor] | None = None,
         aligns: bool = False,
     ) -> None:
+        self.ngrams = ngrams or {}  # the queries' embeddings, by the store of the op that takes them
         self.alignment_queries: list[Tensor] | None = [] if aligns else None  # which the layers append to
         self.stack, self.inputs, self.caches, self.recurrence = stack, inputs, caches, recurrence
         self.stores = caches[stack].for_pass(inputs.slots)  # each with the places to which the queries write

@@ -1,24 +1,17 @@
-"""The KV cache: how many slots each kind has, and each layer's part of it."""
+"""The KV cache: each layer's part of it."""
 
-import math
 from collections.abc import Mapping
-from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from logitry.backends.capacity import SlidingCapacity, divide_slots, feature_slots, overrun
-from logitry.backends.protocol import ModelSetup, SlotMap
-from logitry.backends.torch.devices import free_bytes, has_own_memory
-from logitry.backends.torch.memory import Memory, padded_vocabulary, repeat_last
+from logitry.backends.capacity import SlidingCapacity
+from logitry.backends.protocol import SlotMap
+from logitry.backends.torch.memory import Memory, repeat_last
 from logitry.backends.torch.model.operands import HeadLayout, KvStore
 from logitry.contract.errors import InvalidRequest
-from logitry.contract.options import EngineOptions
 from logitry.models import spec
-
-_BYTES_PER_LOGIT = 32  # a step's few copies of its logits, once in the graphs' pool and once outside
-_BYTES_PER_BUCKET = 32 << 20  # the driver's part of two graphs, and their share of the activations in the pool
 
 
 class KvStores:
@@ -78,20 +71,3 @@ class KvStores:
 
 def _stored_widths(layout: HeadLayout) -> tuple[int, int]:
     return layout.key_width, 0 if layout.is_latent else layout.value_width
-
-
-def choose_slots(
-    setup: ModelSetup, options: EngineOptions, device: torch.device, dtype: torch.dtype, buckets: int
-) -> tuple[int, SlidingCapacity | None]:
-    sizes = setup.model.cache_sizes(setup.max_model_len)
-    free = free_bytes(device) * (0.9 if has_own_memory(device) else 0.5)
-    logits = options.max_num_seqs * padded_vocabulary(setup.model.vocab_size)
-    working = min(logits * _BYTES_PER_LOGIT + buckets * _BYTES_PER_BUCKET, free / 2)
-    if isinstance(setup.model, spec.Model) and has_own_memory(device):  # for a vision stack, which loads on first use
-        working += sum(math.prod(it.shape) for it in spec.find_all(spec.Tensor, setup.model.vision)) * dtype.itemsize
-    affordable = int(free - working) // ((sizes.full + sizes.sliding) * dtype.itemsize)
-    most = options.max_num_seqs * setup.max_model_len
-    if frames := isinstance(setup.model, spec.Model) and setup.model.features:
-        slots_for = partial(feature_slots, frames, setup.max_model_len)
-        most = slots_for(options.max_num_seqs) if has_own_memory(device) else slots_for()
-    return divide_slots(sizes, affordable, most, options, overrun(setup.model))

@@ -69,7 +69,11 @@ class Loader:
         return DeviceNorm(factors, self.floats(norm.bias) if norm.bias else None, norm.epsilon, norm.centred)
 
     def floats(self, tensor: spec.Tensor) -> Tensor:
-        return self.upload(read_floats(self._weights, tensor))
+        return self.upload(self.read(tensor))
+
+    def read(self, tensor: spec.Tensor) -> np.ndarray:
+        """In float32, on the host."""
+        return read_floats(self._weights, tensor)
 
     def upload(self, array: np.ndarray) -> Tensor:
         return torch.tensor(array, dtype=torch.float32, device=self.device)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from logitry.backends.protocol import ModelSetup
+from logitry.backends.torch.devices import wait_for_stream
 from logitry.backends.torch.memory import Memory
 from logitry.backends.torch.model import portable
 from logitry.backends.torch.model.adapters import TorchAdapter
@@ -23,7 +24,6 @@ from logitry.backends.torch.model.sources import SourceAttention, Sources
 from logitry.backends.vision import Encoding, patch_offsets
 from logitry.models import spec
 from logitry.models.adapters.terms import Adapter
-from logitry.models.files.weights import read_floats
 from logitry.models.spec.vision import width_after
 
 _Step = Callable[[Tensor, np.ndarray], Tensor]  # of the rows and the places
@@ -35,7 +35,7 @@ class TorchTower:
         stack, patches, output = setup.model.vision, setup.model.patches, setup.model.into_stream
         self._memory, self._dtype = memory, dtype
         self._loader = Loader(setup, stack.width, portable, memory.device, dtype, rounds)
-        self._read = functools.cache(functools.partial(read_floats, setup.weights))
+        self._read = functools.cache(self._loader.read)
         self._inputs = self._steps(patches.steps, patches.values)
         self._blocks = [TorchBlock(block, self._loader) for block in stack.blocks]
         self._taps = [(tap.after_blocks, self._steps(tap.steps, stack.width)) for tap in output.taps]
@@ -43,7 +43,7 @@ class TorchTower:
         layouts = {op.store: head_layout(op) for op in stack.attentions}
         self._layouts = set(map(head_layout, stack.attentions))
         self._caches = {spec.VISION: KvStores(layouts, stack.stores(0), 0, None, memory, dtype)}
-        self._wait()  # the steps run on another stream
+        wait_for_stream(memory.device)  # the steps run on another stream
 
     def load_adapter(self, adapter: Adapter) -> TorchAdapter:
         return self._loader.adapters.load(adapter)
@@ -59,7 +59,7 @@ class TorchTower:
         stream = Stream(step, self._inputs(self._upload(patches), places), portable)
         tapped: dict[Callable[..., Tensor], Tensor] = {}
         for count, block in enumerate(self._blocks, 1):
-            self._wait()
+            wait_for_stream(self._memory.device)
             yield
             block(stream)
             tapped |= {tap: tap(stream.read(), places) for after, tap in self._taps if after == count}
@@ -85,7 +85,3 @@ class TorchTower:
 
     def _upload(self, rows: np.ndarray) -> Tensor:
         return self._memory.upload(rows).to(self._dtype)
-
-    def _wait(self) -> None:
-        if self._memory.device.type == "cuda":
-            torch.cuda.current_stream(self._memory.device).synchronize()

@@ -17,7 +17,7 @@ class GatedDeltaOp:
         self._op, self._operations = op, loader.operations
         self._project = loader.matrix(*op.query, *op.key, *op.value, *op.gate, *op.strength, *op.decay)
         self._output, self._norm = loader.matrix(op.output), loader.norm(op.norm, op.value_width)
-        self._rates = loader.upload(op.rates_from(loader.floats(op.rates).cpu().numpy()))
+        self._rates = loader.upload(op.rates_from(loader.read(op.rates)))
         self._decay_bias = loader.floats(op.decay_bias)
         weights = loader.floats(op.convolution).view(op.channels, op.taps).T.contiguous()
         self._net = DeltaNet(weights, torch.tensor(op.key_head_of_values, device=loader.device), op.key_heads)

@@ -16,12 +16,10 @@ class MambaOp:
     def __init__(self, op: spec.Mamba, loader: Loader) -> None:
         self._op, self._operations = op, loader.operations
         self._project = loader.matrix(*op.query, *op.key, *op.value, *op.gate, *op.decay)
-        self._output, self._norm_factors = (
-            loader.matrix(op.output),
-            loader.norm(op.norm, op.output.inputs).factors.flatten(),
-        )
+        self._output = loader.matrix(op.output)
+        self._norm_factors = loader.norm(op.norm, op.output.inputs).factors.flatten()
         self._norm = loader.norm(spec.Norm(None, op.norm.epsilon), op.members * op.value_width)
-        self._rates = loader.upload(op.rates_from(loader.floats(op.rates).flatten().cpu().numpy()))
+        self._rates = loader.upload(op.rates_from(loader.read(op.rates).ravel()))
         self._decay_bias = loader.floats(op.decay_bias)
 
         def queries_first(channels: Tensor) -> Tensor:
@@ -41,10 +39,8 @@ class MambaOp:
         op, operations, step = self._op, self._operations, stream.step
         channels, gates, decays = self._project(x).split([op.channels, op.output.inputs, op.value_heads], 1)
         steps = softplus(decays + self._decay_bias).clamp(*op.step_limits)
-        tokens, outputs = (
-            DeltaTokens(channels, steps, self._rates * steps),
-            x.new_zeros(len(x), op.value_heads, op.value_width),
-        )
+        tokens = DeltaTokens(channels, steps, self._rates * steps)
+        outputs = x.new_zeros(len(x), op.value_heads, op.value_width)
         for runs in step.recurrence.runs:
             operations.delta_rule(self._net, step.recurrence.stores[op.store], runs, tokens, outputs)
         gated = operations.activate(torch.cat([gates, outputs.flatten(1)], 1), _SILU, gated=True)

@@ -14,16 +14,14 @@ from logitry.models import spec
 
 class NgramInputOp:
     def __init__(self, op: spec.NgramInput, loader: Loader) -> None:
-        self._op, self._table, self._project = op, loader.rows(op.table.shards), loader.matrix(op.key, op.value)
+        self._op, self._project = op, loader.matrix(op.key, op.value)
         self._key_norm, self._query_norm = (StreamNorm(it, op.streams, loader) for it in (op.key_norm, op.query_norm))
         weights = loader.floats(op.weight).view(-1, op.taps).T * loader.norm(op.value_norm).factors
         self._weights = weights.reshape(op.taps, op.streams, -1)
-        self._sizes = torch.tensor(op.table.sizes, device=loader.device)
-        self._firsts = self._sizes.cumsum(0) - self._sizes
 
     def __call__(self, x: Tensor, stream: Stream) -> Tensor:
         op, step, width = self._op, stream.step, self._op.value.outputs
-        keys, value = self._project(self._embed(stream)).split([op.key.outputs, width], 1)
+        keys, value = self._project(step.ngrams[op.store].to(x.dtype)).split([op.key.outputs, width], 1)
         agreement = (self._key_norm(keys).float() * self._query_norm(x)).sum(2) / math.sqrt(width)
         gates = (agreement.abs().clamp(min=1e-6).sqrt() * agreement.sign()).sigmoid()
         squares = gates.square() * value.float().square().mean(1, keepdim=True)
@@ -34,14 +32,3 @@ class NgramInputOp:
         values, factors = cache[slots].where(slots[..., None] >= 0, 0).split([width, op.streams], 2)
         convolved = torch.einsum("qtw,qts,tsw->qsw", values.float(), factors.float(), self._weights)
         return (gates[..., None] * value[:, None] + silu(convolved)).flatten(1).to(x.dtype)
-
-    def _embed(self, stream: Stream) -> Tensor:
-        table, inputs = self._op.table, stream.step.inputs
-        mixed, is_cut, hashes = inputs.tokens.long() * table.multipliers[0], torch.zeros_like(inputs.idle), []
-        for back, multiplier in enumerate(table.multipliers[1:], 1):
-            positions = inputs.positions - back
-            earlier = stream.step.earlier.tokens(positions.clamp(min=0)[:, None])[:, 0].long()
-            is_cut = is_cut | (positions < 0) | (earlier == table.boundary)
-            mixed = mixed ^ earlier.masked_fill(is_cut, table.boundary) * multiplier
-            hashes += [mixed] * table.heads_per_order
-        return self._table[torch.stack(hashes, 1) % self._sizes + self._firsts].flatten(1)
