@@ -76,3 +76,9 @@ def test_a_multimodal_template_renders_text(ours, source):
 def test_a_part_that_is_not_text_is_refused_by_name(ours, kind):
     with refused("messages", f"not '{kind}'"):
         ours(STRING_OR_PARTS, [{"role": "user", "content": [{"type": "text", "text": "a"}, {"type": kind}]}])
+
+
+@pytest.mark.parametrize(("given", "expected"), [({}, "True"), ({"enable_thinking": False}, "False")])
+def test_a_switch_that_the_template_sets_for_itself_starts_as_the_caller_says(ours, given, expected):
+    source = "{% set ns = namespace(enable_thinking=true) %}{{ messages[0].content }}{{ ns.enable_thinking }}"
+    assert ours(source, [USER], chat_template_kwargs=given) == USER["content"] + expected

@@ -22,7 +22,6 @@ from logitry.text.chat.messages import Messages
 from logitry.text.tokenizers.literal import MARK
 
 _PRINTED_NONE = re.compile("None|null")
-_THINKING_ALIAS = "{% set thinking = thinking | default(enable_thinking) %}"
 
 # Small conversations whose rendering shows what a template takes.
 _PROBE = "LOGITRY_PROBE"
@@ -42,9 +41,7 @@ _TOOL: dict[str, Any] = {
 
 class Template:
     def __init__(self, source: str | None, named_tokens: Mapping[str, str]) -> None:
-        self.source = source or ""
-        if "not thinking is defined" in self.source and "enable_thinking" not in self.source:  # DeepSeek V3.1's switch
-            self.source = _THINKING_ALIAS + self.source
+        self.source = _heeding_enable_thinking(source or "")
         self._defaults = {"documents": None, "tools": None, "add_generation_prompt": False, **named_tokens}
 
     def render(
@@ -138,3 +135,10 @@ class Template:
         from logitry.text.chat.jinja import compile_template  # slow to import, and a plain prompt needs none of it
 
         return compile_template(self.source)
+
+
+def _heeding_enable_thinking(source: str) -> str:
+    """DeepSeek V3.1's switch has another name, and Nemotron Nano 2's is set only by words in the messages."""
+    if "not thinking is defined" in source and "enable_thinking" not in source:
+        return "{% set thinking = thinking | default(enable_thinking) %}" + source
+    return source.replace("namespace(enable_thinking=true)", "namespace(enable_thinking=enable_thinking is not false)")
