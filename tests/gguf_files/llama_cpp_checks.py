@@ -48,6 +48,7 @@ _AS_RELEASED = {
     "multimodal qwen4_exp": _FLASH_NEXT,
     "gpt2, odd sizes": {"n_inner": None, "n_ctx": 512},
 }
+_TEXT_CLASSES = {"lfm2_vl": "Lfm2ForCausalLM"} | dict.fromkeys(("idefics3", "smolvlm"), "VLlama3ForCausalLM")
 _NOT_IN_LLAMA_CPP = {"ministral", "gemma4_unified_text"}  # by model_type
 _NOT_IN_LLAMA_CPP |= {"qwen4", "qwen4_text", "qwen4_moe", "qwen4_moe_text"}
 CASES = {
@@ -81,9 +82,9 @@ def converted(tmp_path_factory):
             )
         if name == "qwen3_vl_moe":
             transpose_experts(folders[name])
-        if config.get("wrapper") == "lfm2_vl":  # the same
+        if text_class := _TEXT_CLASSES.get(config.get("wrapper")):  # the same
             text_config = json.loads((folders[name] / "config.json").read_bytes())["text_config"]
-            edit_config(folders[name], text_config=text_config | {"architectures": ["Lfm2ForCausalLM"]})
+            edit_config(folders[name], text_config=text_config | {"architectures": [text_class]})
     script = Path(__file__).with_name("convert.py")
     subprocess.run([sys.executable, script, llama_cpp_source(), *folders.values()], check=True)
     return folders
