@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 import torch
+from transformers.models.gemma4_unified import modeling_gemma4_unified as unified
 
 from logitry import SamplingParams
 from tests.checkpoints import load_oracle
@@ -35,6 +36,12 @@ class Case(NamedTuple):
 )
 def case(request, tmp_path_factory):
     return Case(request.param, save_tower(request.param, tmp_path_factory.mktemp("tower")))
+
+
+@pytest.fixture(autouse=True)
+def masks_of_gemma4(monkeypatch):
+    """For the unified model, transformers has the family's masks, but uses them only beside a static cache."""
+    monkeypatch.setattr(unified, "create_masks_for_generate", unified.create_masks_for_vision_model)
 
 
 def errors(case, prompt, output, dtype=None):

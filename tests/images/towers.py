@@ -98,7 +98,7 @@ TOWERS = {
     "lfm3_vl": ("lfm3_vl", "lfm3", {}, _LAYERS | _CONVOLVING, _QWEN),
     "gemma4, clipped": ("gemma4", "gemma4", {}, _GEMMA_TOWER | {"use_clipped_linears": True}, _GEMMA),
     "gemma4, both ways": ("gemma4", "gemma4, experts", _BOTH_WAYS, _GEMMA_TOWER | {"standardize": True}, _GEMMA),
-    "gemma4_unified": ("gemma4_unified", "unified gemma4", {"sliding_window": 20}, _NO_TOWER, _UNIFIED),
+    "gemma4_unified": ("gemma4_unified", "unified gemma4", {}, _NO_TOWER, _UNIFIED),
     "lfm2_vl": ("lfm2_vl", "lfm2_vl", {}, _SIGLIP2, _LFM),
 }
 

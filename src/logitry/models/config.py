@@ -1,6 +1,7 @@
 """config.json as a family reads it. It remembers which keys were asked for, so that no other passes in silence."""
 
 import fnmatch
+import functools
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -91,14 +92,22 @@ class Config:
         return inner
 
     def text_model(self) -> "Config":
-        """The text model's part of a multimodal config. The rest describes encoders that never run."""
+        """The text model's part of a multimodal config. The rest concerns images, or encoders that never run."""
         text = self.nested("text_config", self.get("text_config", {}))
         is_tied = self.get("tie_word_embeddings", True) or text.flag("tie_word_embeddings")
         text._values = {**text._values, "tie_word_embeddings": is_tied}
         self.ignore("*")
         return text
 
-    def refuse_unknown_keys(self) -> None:
+    @functools.cached_property
+    def vision_model(self) -> "Config":
+        """Its keys are checked apart from the others, since one that is refused costs the model only its images."""
+        vision = Config(self.get("vision_config"), path="vision_config.")
+        vision.notes = self.notes
+        vision.ignore("tie_word_embeddings")  # older releases of transformers wrote it into every config
+        return vision
+
+    def refuse_unknown_keys(self, otherwise: str = ", or try model_impl='transformers'") -> None:
         for key in ("is_encoder_decoder", "add_cross_attention", "pruned_heads"):
             if key not in self._known:
                 self.require(key, False, {})
@@ -110,12 +119,12 @@ class Config:
             if value and _ARITHMETIC.search(name.lower()):
                 raise LogitryError(
                     f"config.json sets {self._path + key!r:.100} to {value!r:.200}, which is unknown for this family "
-                    "and may change its arithmetic: delete the key if it does not, or try model_impl='transformers'"
+                    f"and may change its arithmetic: delete the key if it does not{otherwise}"
                 )
             if value:
                 self.note(f"config.json's key {self._path + key!r:.100} is unknown, and is ignored.")
         for inner in self._nested:
-            inner.refuse_unknown_keys()
+            inner.refuse_unknown_keys(otherwise)
 
     def note(self, message: str) -> None:
         self.notes[message] = None

@@ -58,7 +58,9 @@ def mixer(config: Config, layer: int, name: str, sizes: Sizes, biased: bool, con
 
 
 def _step_limits(config: Config) -> tuple[float, float]:
-    """JSON has no infinity, so transformers writes it in one of two ways of its own."""
-    least, most = config.listed(key := "time_step_limit", 2, [0, math.inf])
-    is_open = most in (math.inf, {"__float__": "Infinity"})
-    return checks.number(key, least, 0, 1e30), math.inf if is_open else checks.number(key, most, least, 1e30)
+    """JSON has no infinity, so a config has one of transformers' two spellings, or a number too large for float32."""
+    key = "time_step_limit"
+    least, most = config.listed(key, 2, [0, math.inf])
+    least = checks.number(key, least, 0, 1e30)
+    most = math.inf if most == {"__float__": "Infinity"} else checks.number(key, most, least, math.inf)
+    return least, most if most <= 1e30 else math.inf

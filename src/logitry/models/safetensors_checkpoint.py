@@ -12,12 +12,13 @@ import numpy as np
 
 from logitry.contract import checks
 from logitry.contract.errors import InvalidRequest, LogitryError
-from logitry.models import encoder_decoder, families, pooling, quantization_config
+from logitry.models import encoder_decoder, families, ngram_tables, pooling, quantization_config, vision_parts
 from logitry.models.adapters.folder import open_adapter_folder
 from logitry.models.borrowed import BorrowedModel
 from logitry.models.checkpoint import Checkpoint
 from logitry.models.config import Config
 from logitry.models.files.hub import (
+    MODELOPT_CONFIG,
     MODULES,
     fetch_module_weights,
     fetch_more,
@@ -67,6 +68,7 @@ class _Safetensors(Checkpoint):
         if self.readout:
             pooling.check_weights(model, self.readout, weights)
             return model
+        model = ngram_tables.as_stored(model, weights)
         return _with_stored_head(_with_stored_vision(model, weights), weights)
 
     def image_settings(self) -> dict[str, Any]:
@@ -99,6 +101,8 @@ def open_safetensors(
     place_of = adapter.place_of if adapter else lambda *_: (name, folder)
     values = adapter.config(read_config(name, folder)) if adapter else read_config(name, folder)
     config, scheme = Config(values, max_model_len), quantization_config.read_scheme(values)
+    if scheme is None and (folder / MODELOPT_CONFIG).exists():  # its config.json may say nothing of that
+        raise LogitryError(f"the weights were quantised by ModelOpt ({MODELOPT_CONFIG}), which is not implemented")
     model: Model | BorrowedModel
     if model_impl != "transformers" and pooling.pools(config, place_of(MODULES)[1]):
         model, readout = pooling.describe(config, *place_of(MODULES))
@@ -146,7 +150,7 @@ def _describe(config: Config, folder: Path, model_impl: str) -> Model | Borrowed
     if model_impl == "logitry" or (model_impl == "auto" and is_ours):
         model = families.describe(config)
         config.refuse_unknown_keys()
-        return model
+        return vision_parts.blinded_by_unknown_keys(model, config)
     if not all(map(importlib.util.find_spec, ("torch", "transformers"))):
         advice = "transformers' own code, which is slower: install it with `pip install 'logitry[transformers]'`"
         if model_impl == "transformers":
@@ -175,7 +179,7 @@ def _with_stored_vision(model: Model, weights: StoredWeights) -> Model:
     try:
         weights.check({tensor.name: tensor.stored_shape for tensor in find_all(Tensor, model.vision)})
     except LogitryError as error:
-        return replace(model, vision=None, why_blind=str(error))
+        return model.blinded(error)
     return model
 
 

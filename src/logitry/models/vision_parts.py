@@ -29,10 +29,19 @@ def with_vision(model: Model, config: Config, describe: Callable[[Config], Stack
     if config.get("vision_config") is None:
         return model
     try:
-        stack = describe(Config(config.get("vision_config"), path="vision_config."))
+        stack = describe(config.vision_model)
     except LogitryError as error:
-        return replace(model, why_blind=str(error))
+        return model.blinded(error)
     return replace(model, vision=stack)
+
+
+def blinded_by_unknown_keys(model: Model, config: Config) -> Model:
+    if model.vision:
+        try:
+            config.vision_model.refuse_unknown_keys(otherwise="")
+        except LogitryError as error:
+            return model.blinded(error)
+    return model
 
 
 def placeholder(config: Config, default: int | None = None) -> int:
@@ -64,6 +73,7 @@ def siglip_norm(vision: Config, path: str) -> Norm:
 
 def siglip_blocks(vision: Config, path: str) -> tuple[Block, ...]:
     vision.assume(hidden_act="gelu_pytorch_tanh")
+    vision.ignore("vision_use_head")  # which pools an image, and so never runs here
     width, inner, heads = (vision.size(key) for key in ("hidden_size", "intermediate_size", "num_attention_heads"))
     activation, blocks = parts.activation(vision, known=parts.OLDER_ACTIVATIONS), []
     for layer in (f"{path}.encoder.layers.{number}" for number in parts.layers(vision)):

@@ -26,17 +26,19 @@ from logitry.models.spec import (
 from logitry.models.spec.rearrangements import Affine, AxisPositions, Standardisation
 from logitry.models.spec.weights import Bounds
 
-PLACEHOLDER = 258_880
+_PLACEHOLDER = 258_880
 
 
 def describe(config: Config) -> Model:
-    text, placeholder = config.text_model(), vision_parts.placeholder(config, PLACEHOLDER)
-    model = gemma4_text.describe(text, placeholder)
+    text = config.text_model()
+    model = gemma4_text.describe(text, vision_parts.placeholder(config, _PLACEHOLDER))
 
     def describe_vision(vision: Config) -> Stack:
         vision.assume(hidden_size=768, intermediate_size=3072, num_hidden_layers=16, head_dim=64)
         vision.assume(num_attention_heads=12, num_key_value_heads=12, hidden_activation="gelu_pytorch_tanh")
         vision.assume(patch_size=16, pooling_kernel_size=3)
+        vision.require("attention_bias", False)
+        vision.ignore("default_output_length", "global_head_dim")
         width, size, merge = map(vision.size, ("hidden_size", "patch_size", "pooling_kernel_size"))
         path, sides = "vision_tower.patch_embedder", vision.size("position_embedding_size", 10_240)
         table = Tensor(f"{path}.position_embedding_table", (2, sides, width))
@@ -45,21 +47,26 @@ def describe(config: Config) -> Model:
         last: list[Step] = [Average(merge), Affine(math.sqrt(width))]
         if vision.flag("standardize"):
             last.append(Standardisation(*(Tensor(f"vision_tower.std_{name}", (width,)) for name in ("bias", "scale"))))
-        output = IntoStream((*last, *projector(text, vision, width)), placeholder)
         return Stack(
             name=VISION,
             inputs=Patches(size=size, merge=merge, steps=first, channels_last=True),
             blocks=tuple(block for layer in parts.layers(vision) for block in _layer(vision, layer)),
             norm=None,
-            output=replace(output, both_ways="sliding") if text.flag("use_bidirectional_attention") else output,
+            output=into_stream(config, text, vision, width, *last),
         )
 
     return vision_parts.with_vision(model, config, describe_vision)
 
 
-def projector(text: Config, vision: Config, width: int) -> tuple[Step, ...]:
+def into_stream(config: Config, text: Config, vision: Config, width: int, *first_steps: Step) -> IntoStream:
+    """In the larger sizes an image's tokens see the later ones too, but in the sliding layers alone."""
     norm = Norm(None, vision.positive("rms_norm_eps", 1e-6))
-    return norm, parts.linear("embed_vision.embedding_projection", text.size("hidden_size"), width)
+    projection = parts.linear("embed_vision.embedding_projection", text.size("hidden_size"), width)
+    return IntoStream(
+        steps=(*first_steps, norm, projection),
+        placeholder=vision_parts.placeholder(config, _PLACEHOLDER),
+        both_ways="sliding" if text.flag("use_bidirectional_attention") else "none",
+    )
 
 
 def _layer(vision: Config, layer: int) -> list[Block]:

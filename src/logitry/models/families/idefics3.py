@@ -16,6 +16,7 @@ def describe(config: Config) -> Model:
     def describe_vision(vision: Config) -> Stack:
         vision.assume(hidden_size=1152, intermediate_size=3072, num_hidden_layers=12, num_attention_heads=16)
         vision.assume(image_size=224, patch_size=32)
+        vision.ignore("size", "max_image_size", "use_base_siglip")  # the first two repeat the processor's settings
         merge = config.size("scale_factor", 2)
         inputs = vision.size("hidden_size") * merge**2
         projection = parts.linear("connector.modality_projection.proj", model.decoder.width, inputs)

@@ -9,6 +9,7 @@ from logitry.models.spec import Experts, Model, Op
 def describe(config: Config) -> Model:
     config.assume(sliding_window=4096, max_position_embeddings=32_768, num_experts_per_tok=8)
     config.ignore("sliding_window", "intermediate_size")
+    config.require("use_qk_norm", True)
     window = parts.sliding_window(config) if config.flag("use_sliding_window") else 0
     (total, chosen), inner = parts.expert_counts(config), config.size("moe_intermediate_size")
     dense_layers = checks.listed("mlp_only_layers", config.get("mlp_only_layers", []))

@@ -36,6 +36,7 @@ def with_vision(model: Model, config: Config, placeholder: int, has_taps: bool =
         vision.assume(hidden_size=1152, intermediate_size=4304, depth=27, num_heads=16, hidden_act="gelu_pytorch_tanh")
         vision.assume(patch_size=16, spatial_merge_size=2)
         vision.require("in_channels", 3)
+        vision.ignore("out_hidden_size")  # which is the decoder's width
         width, size, merge = map(vision.size, ("hidden_size", "patch_size", "spatial_merge_size"))
         frames, merged = vision.size("temporal_patch_size", 2), width * merge**2
 

@@ -5,7 +5,7 @@ import math
 from dataclasses import replace
 
 from logitry.contract import checks
-from logitry.models import parts
+from logitry.models import ngram_tables, parts
 from logitry.models.config import Config
 from logitry.models.families import qwen3_5_moe_text, qwen4_text
 from logitry.models.spec import Block, Experts, Model, NgramInput, NgramTable, Tensor
@@ -36,7 +36,7 @@ def _ngram_blocks(config: Config, layer: int) -> list[Block]:
     if layer not in (layers := _ngram_layers(config)):
         return []
     path, width = f"layers.{layer}.ple", config.size("hidden_size")
-    table, wide = _table(config, path, layers.index(layer)), config.size("hc_count") * width
+    table, wide = _table(config, f"{path}.ple_embedding", layers.index(layer)), config.size("hc_count") * width
     key, query, value = (parts.rms_norm(config, f"{path}.norm_{x}", wide, offset=1) for x in ("key", "query", "conv"))
     op = NgramInput(
         table=table,
@@ -58,13 +58,13 @@ def _table(config: Config, path: str, number: int) -> NgramTable:
     heads = (order - 1) * checks.integer("heads_per_ngram", config.get("heads_per_ngram", 8), 1, 64)
     if (width := config.size("ple_embed_dim", config.size("hidden_size"))) % heads:
         raise checks.refusal("ple_embed_dim", f"a multiple of the {heads} heads", width)
-    sizes, name = _sizes(config, heads, number), f"{path}.ple_embedding.ngram_embedding.shard_{{}}.weight"
+    sizes = _sizes(config, heads, number)
     rows = sum(sizes) + -sum(sizes) % config.size("make_ngram_vocab_size_divisible_by", 128)
     most = -(-rows // checks.integer("split_ngram_parts", config.get("split_ngram_parts", 512), 1, 1 << 16))
     shapes = [(min(most, rows - first), width // heads) for first in range(0, rows, most)]
     last_token = config.size("vocab_size") - 1
     return NgramTable(
-        shards=tuple(Tensor(name.format(index), shape) for index, shape in enumerate(shapes)),
+        shards=tuple(Tensor(ngram_tables.shard_name(path, index), shape) for index, shape in enumerate(shapes)),
         multipliers=_multipliers(config, order, number),
         sizes=sizes,
         boundary=checks.integer("eos_token_id", end[0] if isinstance(end, list) and end else end, 0, last_token),
@@ -79,9 +79,9 @@ def _sizes(config: Config, heads: int, number: int) -> tuple[int, ...]:
 
 
 def _multipliers(config: Config, order: int, number: int) -> tuple[int, ...]:
-    """Odd ones from the seed, unless they are listed. No token's product overflows."""
+    """Odd ones from the seed, unless they are listed."""
     seed = checks.integer("seed", config.get("seed", 1234), 0) + _LAYER_STRIDE * number
-    largest = (2**63 - 1) // config.size("vocab_size")
+    largest = ngram_tables.largest_multiplier(config.size("vocab_size"))
     drawn = [2 * (_split_mix(seed + _GOLDEN * (back + 2)) % (largest // 2)) + 1 for back in range(order)]
     listed = config.listed("ple_multipliers", order, drawn)
     return tuple(checks.integer("ple_multipliers", each, 0, largest) for each in listed)

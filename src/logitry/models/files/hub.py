@@ -15,12 +15,13 @@ Content = TypeVar("Content")
 
 MODULES = "modules.json"  # of sentence-transformers
 ADAPTER_CONFIG = "adapter_config.json"  # of PEFT
+MODELOPT_CONFIG = "hf_quant_config.json"  # of NVIDIA's quantiser
 DECISION_FILES = ("decision.json", "decision_template.jinja", "decision_config.json", "judge_config.json")
 _USUAL_SETTINGS = ["generation_config.json", "tokenizer_config.json"]  # most models have these
 _SMALL_FILES = [
     *("config.json", *_USUAL_SETTINGS, "tokenizer.json", "special_tokens_map.json", "added_tokens.json"),
     *("chat_template.jinja", "chat_template.json", "additional_chat_templates/tool_use.jinja", MODULES),
-    *(*DECISION_FILES, ADAPTER_CONFIG),
+    *(*DECISION_FILES, ADAPTER_CONFIG, MODELOPT_CONFIG),
 ]
 _VOCABULARY_FILES = [
     *("vocab.json", "merges.txt", "vocab.txt"),

@@ -9,10 +9,8 @@ import numpy as np
 
 from logitry.contract.errors import LogitryError
 from logitry.models.files.safetensors import Entry, StoredWeights
-from logitry.models.files.weights import FLOAT_TYPES
-from logitry.models.spec import Tensor
 
-_TYPES = {"torch.float32": "F32", "torch.float16": "F16", "torch.bfloat16": "BF16"}
+_TYPES = {"torch.float32": "F32", "torch.float16": "F16", "torch.bfloat16": "BF16", "torch.int64": "I64"}
 
 
 def require_torch(model: object) -> None:
@@ -43,7 +41,7 @@ class PickledWeights(StoredWeights):
                 self._entries[name] = Entry(path, len(self._arrays), dtype, tuple(tensor.shape))
                 self._arrays.append(tensor.contiguous().flatten().view(torch.uint8).numpy())
 
-    def read(self, tensor: Tensor) -> np.ndarray:
-        if (entry := self._entry(tensor.name)).path.suffix == ".safetensors":  # which it has adopted
-            return super().read(tensor)
-        return tensor.within(self._arrays[entry.offset].view(FLOAT_TYPES[entry.dtype]).reshape(entry.shape))
+    def _numbers(self, entry: Entry, dtype: type) -> np.ndarray:
+        if entry.path.suffix == ".safetensors":  # which it has adopted
+            return super()._numbers(entry, dtype)
+        return self._arrays[entry.offset].view(dtype).reshape(entry.shape)

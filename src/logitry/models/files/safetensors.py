@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import ml_dtypes
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from safetensors import SafetensorError, safe_open
@@ -21,9 +22,11 @@ _PREFIXES = (
     "model.text_model.",
     *("bert.", "roberta.", "distilbert.", "mpnet.", "backbone."),
 )
-STACKED = {"gate_up_proj": ("gate_proj", "up_proj"), "down_proj": ("down_proj",)}
+STACKED = {"gate_up_proj": ("gate_proj", "up_proj"), "up_proj": ("up_proj",), "down_proj": ("down_proj",)}
 _BARE_TOWER = re.compile(r"(?<=vision_tower\.)(?!vision_model\.)")  # as transformers now saves SigLIP
 _HEAD_GATES = ".self_attn.gate_proj.", ".self_attn.g_proj."  # as LFM3 is stored, and as transformers names it
+_UNSCALED = "unscaled FP8"
+_READABLE = FLOAT_TYPES | {_UNSCALED: ml_dtypes.float8_e4m3fn}
 
 
 class Entry(NamedTuple):
@@ -53,6 +56,17 @@ class StoredWeights(Weights):
             self._entries[name] = entry
         return is_mapped
 
+    def leave_unscaled(self, name: str) -> None:
+        """If the tensor is in FP8, `read` then gives it so, and its scale is the reader's to apply."""
+        if (entry := self._entry(name)).dtype == "F8_E4M3":
+            self._entries[name] = entry._replace(dtype=_UNSCALED)
+
+    def integers(self, name: str) -> tuple[int, ...]:
+        """Empty unless the files hold them in 64 bits."""
+        if name not in self or self._entry(name).dtype != "I64":
+            return ()
+        return tuple(self._numbers(self._entry(name), np.int64).ravel().tolist())
+
     def arrays(self) -> Iterator[tuple[str, np.ndarray]]:
         self.check({name: entry.shape for name, entry in self._entries.items()})
         return ((name, self.read(Tensor(name, entry.shape))) for name, entry in self._entries.items())
@@ -61,7 +75,7 @@ class StoredWeights(Weights):
         """Refuse the files unless they hold these tensors."""
         for name, shape in shapes.items():
             entry = self._entry(name)
-            if entry.dtype not in FLOAT_TYPES:
+            if entry.dtype not in _READABLE:
                 raise LogitryError(
                     f"the weight {name} is {entry.dtype}; only bfloat16, float16 and float32 can be loaded"
                 )
@@ -69,11 +83,15 @@ class StoredWeights(Weights):
                 raise LogitryError(f"the weight {name} has shape {entry.shape}, but config.json implies {shape}")
 
     def read(self, tensor: Tensor) -> np.ndarray:
-        path, offset, dtype, shape, column_stride = self._entry(tensor.name)
+        entry = self._entry(tensor.name)
+        return tensor.within(self._numbers(entry, _READABLE[entry.dtype]))
+
+    def _numbers(self, entry: Entry, dtype: type) -> np.ndarray:
+        path, offset, _, shape, column_stride = entry
         if column_stride:
-            numbers = np.memmap(path, FLOAT_TYPES[dtype], "r", offset, (shape[1] - 1) * column_stride + shape[0])
-            return tensor.within(sliding_window_view(numbers, shape[0])[::column_stride].T)
-        return tensor.within(np.asarray(np.memmap(path, FLOAT_TYPES[dtype], "r", offset, shape)))
+            numbers = np.memmap(path, dtype, "r", offset, (shape[1] - 1) * column_stride + shape[0])
+            return sliding_window_view(numbers, shape[0])[::column_stride].T
+        return np.asarray(np.memmap(path, dtype, "r", offset, shape))
 
     def _entry(self, name: str) -> Entry:
         for prefix in _PREFIXES:
@@ -84,7 +102,7 @@ class StoredWeights(Weights):
 
 def stacks_columns(path: str, entries: Mapping[str, Entry]) -> bool:
     """Whether each of these stacked experts is [inputs, outputs], as in Qwen3-VL."""
-    up, down = (entries.get(f"{path}.{each}") for each in STACKED)
+    up, down = (entries.get(f"{path}.{each}") for each in ("gate_up_proj", "down_proj"))
     return bool(up and down and up.shape[1:2] == down.shape[-1:])
 
 

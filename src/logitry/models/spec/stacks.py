@@ -183,6 +183,9 @@ class Model:
     def with_logits(self, **changes: Any) -> "Model":
         return self.with_decoder(output=replace(self.logits, **changes))
 
+    def blinded(self, cause: object) -> "Model":
+        return replace(self, vision=None, why_blind=str(cause))
+
     def with_pooled(self, output: Pooled, both_ways: bool = False) -> "Model":
         """Its first stack alone, reading whole texts. With `both_ways`, a token also sees those after it."""
         stack = self.stacks[0]

@@ -35,6 +35,10 @@ class NgramTable:
     boundary: int
 
     @property
+    def rows(self) -> int:
+        return sum(shard.shape[0] for shard in self.shards)
+
+    @property
     def head_width(self) -> int:
         return self.shards[0].shape[1]
 

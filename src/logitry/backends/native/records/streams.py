@@ -38,8 +38,9 @@ class NgramLookup(Record):
     referenced: Bytes  # keeps them mapped
     row_stride: int
     row_bytes: int
-    halves: Floats  # the value of each float16. Null where rows are in `encoding`
-    encoding: int
+    halves: Floats  # the value of each float16, where rows or their blocks have such. Otherwise null
+    fp8_values: Floats  # likewise, of each byte
+    encoding: int  # of rows that have neither
     levels: Floats  # the value of each, where rows are in blocks. Otherwise null
     bits: int
     has_minimum: int

@@ -79,6 +79,9 @@ def _read_row(lookup: NgramLookup, row: Bytes, values: Floats) -> None:
     elif lookup.halves:
         for i in range(lookup.head_width):
             values[i] = _half(lookup, row + 2 * i)
+    elif lookup.fp8_values:
+        for i in range(lookup.head_width):
+            values[i] = lookup.fp8_values[np.int64(row[i])]
     else:
         for i in range(0, lookup.head_width, LANES):
             store(values + i, load_stored(row, i, lookup.encoding))

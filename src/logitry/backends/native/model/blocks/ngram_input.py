@@ -13,6 +13,7 @@ from logitry.backends.native.model.packing import Matrix
 from logitry.backends.native.model.plan import Inputs, StackPlan
 from logitry.backends.native.records.ops import Rows
 from logitry.backends.native.records.streams import BLOCK, NgramGating, NgramLookup
+from logitry.models.files.quantised import FP8_VALUES
 from logitry.models.files.weights import as_floats, norm_factors, read_floats, stored_bytes
 from logitry.models.spec import NgramInput, NgramTable
 
@@ -53,8 +54,7 @@ def _look_up(plan: StackPlan, table: NgramTable, encoding: int) -> Rows:
         shards, layout = list(map(plan.weights.read_blocks, table.shards)), _block_layout(kind)
     else:
         shards = list(map(plan.weights.read, table.shards))
-        layout = {"encoding": FLOAT32 if shards[0].dtype == np.float32 else BFLOAT16}
-        layout |= {"halves": _halves()} if shards[0].dtype == np.float16 else {}
+        layout = _float_layout(shards[0].dtype)
     lookup = NgramLookup(
         step=plan.step,
         row_count=plan.row_count,
@@ -79,6 +79,14 @@ def _look_up(plan: StackPlan, table: NgramTable, encoding: int) -> Rows:
 
 def _halves() -> np.ndarray:
     return np.arange(1 << 16, dtype=np.uint16).view(np.float16).astype(np.float32)
+
+
+def _float_layout(dtype: np.dtype) -> dict[str, Any]:
+    if dtype == np.float16:
+        return {"halves": _halves()}
+    if dtype.itemsize == 1:
+        return {"fp8_values": FP8_VALUES}
+    return {"encoding": FLOAT32 if dtype == np.float32 else BFLOAT16}
 
 
 def _block_layout(kind: str) -> dict[str, Any]:
