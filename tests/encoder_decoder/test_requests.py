@@ -93,10 +93,17 @@ def test_a_constraint_begins_after_the_forced_token_and_the_first_space(translat
 def test_what_the_tokens_cannot_spell_is_an_error(translator):
     with refused("guided_choice", "cannot spell"):
         translator.generate("the", SamplingParams(guided_choice=["good", "{}"]))
-    [output] = translator.generate("the", SamplingParams(guided_regex=r"a\{b"))[0].outputs
-    assert output.finish_reason == "error" and "allows no token" in output.stop_reason
-    [output] = translator.generate("the", SamplingParams(guided_json={"type": "object"}))[0].outputs
-    assert output.finish_reason == "error" and "cannot write '{'" in output.stop_reason
+    for name, value in ("guided_regex", r"a\{b"), ("guided_json", {"properties": {"a": {}}, "type": "object"}):
+        with refused(name, "cannot write '{'"):
+            translator.generate("the", SamplingParams(**{name: value}))
+    [output] = translator.generate("the", SamplingParams(guided_regex=r'[ab]\{"a'))[0].outputs
+    assert output.text in ("a", "b") and output.finish_reason == "error" and "cannot write '{'" in output.stop_reason
+
+
+@pytest.mark.parametrize("pattern", ["zw[öü]lf", "[öüß]{3}", "zwölf  [ab]"])
+def test_letters_that_share_their_first_byte_need_no_token_for_it(translator, pattern):
+    for output in translator.generate("the", SamplingParams(guided_regex=pattern, n=8, seed=0))[0].outputs:
+        assert output.finish_reason == "stop" and re.fullmatch(pattern, output.text)
 
 
 def test_the_first_space_is_text_only_after_a_decoder_prompt_with_text(translator):

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 from logitry.constraints.protocol import Matcher
@@ -35,7 +36,7 @@ def fill_masks(
         elif not matcher.recall(masks, row):
             left[row] = matcher
     if left:
-        next(iter(left.values())).compute_together(left, masks)
-    for row, matcher in left.items():
-        fill(row, matcher.complete)
+        wide = next(iter(left.values())).compute_together(left, masks)
+        for row, matcher in left.items():
+            fill(row, partial(matcher.complete, wide[row]))
     return errors

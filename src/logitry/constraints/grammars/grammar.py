@@ -16,24 +16,23 @@ import numpy as np
 from llguidance import LLExecutor, LLMatcher, LLTokenizer, TokenizerWrapper
 
 from logitry.constraints.grammars.guards import brief, new_matcher
+from logitry.constraints.grammars.tokens import MOST_FORCED_BYTES, GrammarTokens
 from logitry.constraints.grammars.translation import Grammar, Source, TokenNames, refusal, translated
 from logitry.constraints.grammars.workers import WORKERS
 from logitry.constraints.protocol import Found
 from logitry.constraints.regexes.places import Place
 from logitry.constraints.schema import SchemaSource
-from logitry.constraints.schema.catalogs import MARKERS
+from logitry.contract.arrays import clear_bit
 from logitry.contract.errors import InvalidRequest
 from logitry.contract.masks import Masks
 from logitry.contract.params import SamplingParams
 from logitry.contract.tenants import acting_for, current_tenant
 from logitry.resources.lru import ByteLimitedCache
 from logitry.resources.machine import usable_cores
-from logitry.resources.tenant_cache import tenant_cache
 from logitry.text.tokenizers.tokenizer import Tokenizer
 
 _CACHE_BYTES = 32 << 20  # for grammars, and again for masks
 _MOST_MASK_THREADS = 16
-_MOST_FORCED_BYTES = 256  # that are spelled at once
 _FORCED_IN_VAIN = re.compile(r"forced bytes: got '(.+?)';")
 
 _History = tuple["_History", int] | None  # the earlier tokens, and the last
@@ -49,54 +48,9 @@ class _Mask(NamedTuple):
         return self.words.nbytes
 
 
-class _Tokens:
-    """Our vocabulary, in the shape that llguidance's TokenizerWrapper asks for."""
-
-    bos_token_id = None
-
-    def __init__(self, tokenizer: Tokenizer, has_markers: bool) -> None:
-        """Markers stand for catalogues. They come after the vocabulary, in a word of the mask that is theirs alone."""
-        vocabulary = tokenizer.vocabulary
-        self.eos_token_id = vocabulary.eos_ids[0]
-        self.special_token_ids = sorted(vocabulary.special_ids.union(vocabulary.eos_ids))
-        self.tokens = vocabulary.pieces
-        self.first_marker = -(-vocabulary.size // 32) * 32 if has_markers else 0
-        if has_markers:
-            markers = [b"<|marker %d|>" % number for number in range(MARKERS)]
-            self.tokens = self.tokens + [b""] * (self.first_marker - vocabulary.size) + markers
-            self.special_token_ids += range(self.first_marker, len(self.tokens))
-        self.text_pieces = self.tokens.copy()
-        for token in self.special_token_ids:
-            self.text_pieces[token] = b""
-        self._byte_tokens = {piece[0]: token for token, piece in enumerate(self.text_pieces) if len(piece) == 1}
-        self.line_breaks = [token for token, piece in enumerate(self.text_pieces) if piece in (b"\n", b"\n\n")]
-        self._tokenizer = tokenizer
-        self._cached_spelling = tenant_cache(4096)(self._spelling)
-        self.has_tenants = False
-
-    @functools.cached_property
-    def names(self) -> TokenNames:
-        special = tuple((self.tokens[token], token) for token in self.special_token_ids)
-        tags = tuple((piece, token) for token, piece in enumerate(self.text_pieces) if piece[:1] + piece[-1:] == b"<>")
-        return TokenNames(len(self.tokens), special, tags, self.first_marker)
-
-    def __call__(self, forced: bytes) -> list[int]:
-        """Where a grammar forces a text, llguidance allows only this spelling of it."""
-        is_for_unknown_tenant = self.has_tenants and not current_tenant()  # as on llguidance's own threads
-        return (self._spelling if is_for_unknown_tenant else self._cached_spelling)(forced[:_MOST_FORCED_BYTES])
-
-    def _spelling(self, forced: bytes) -> list[int]:
-        text = forced.decode(errors="ignore")
-        [tokens] = self._tokenizer.spell([text], "guided_grammar")
-        if b"".join(self.text_pieces[token] for token in tokens if token < len(self.tokens)) == text.encode():
-            return tokens
-        # The tokenizer normalised the text, or took a part of it for a special token.
-        return [self._byte_tokens[byte] for byte in itertools.takewhile(self._byte_tokens.__contains__, forced)]
-
-
 class GrammarCompiler:
     def __init__(self, tokenizer: Tokenizer, has_markers: bool = False) -> None:
-        self.tokens = _Tokens(tokenizer, has_markers)
+        self.tokens = GrammarTokens(tokenizer, has_markers)
         self.ll_tokenizer = LLTokenizer(TokenizerWrapper(self.tokens))
         self._opens_with_space = bool(tokenizer.opening_space)
         self.masks: ByteLimitedCache[_Mask] = ByteLimitedCache(_CACHE_BYTES)
@@ -125,7 +79,7 @@ class GrammarCompiler:
 
 def _forbid(words: np.ndarray, tokens: list[int]) -> np.ndarray:
     for token in tokens:
-        words.view(np.uint8)[token // 8] &= 255 - (1 << token % 8)
+        clear_bit(words, token)
     return words
 
 
@@ -146,8 +100,16 @@ class GrammarConstraint:
         self._origins, self._dealt = {0: self._compiled()}, 0
         if self._origins[0].is_error():
             raise refusal(self.field, self._origins[0].get_error())
-        # A grammar that fails at its first mask is refused, and never reaches the engine.
-        if failure := self.start().fill(Masks.of_one_row(-(-len(compiler.tokens.tokens) // 32)), 0):
+        self._check_start()
+
+    def _check_start(self) -> None:
+        """A grammar that fails at its first mask is refused, and so is one that begins with what no token spells."""
+        matcher, masks = self.start(), Masks.of_one_row(self.compiler.tokens.words)
+        if not (failure := matcher.fill(masks, 0)) and self.compiler.tokens.spare_bytes:
+            for token in matcher.forced_tokens():
+                matcher.advance(token)
+            failure = matcher.fill(masks, 0)
+        if failure:
             raise InvalidRequest(failure, self.field)
 
     def _compiled(self) -> LLMatcher:
@@ -226,10 +188,10 @@ class GrammarMatcher:
     def fill(self, masks: Masks, row: int) -> str | None:
         if self.recall(masks, row):
             return None
-        words = masks.bits[row]
+        wide = self._constraint.compiler.tokens.wide(masks.bits[row])
         with acting_for(self._constraint.tenant):
-            self._matcher.unsafe_compute_mask_ptr(words.ctypes.data, words.nbytes)
-        return self.complete(masks, row)
+            self._matcher.unsafe_compute_mask_ptr(wide.ctypes.data, wide.nbytes)
+        return self.complete(wide, masks, row)
 
     def recall(self, masks: Masks, row: int) -> bool:
         """Fill the row from the cache, if it is there."""
@@ -239,8 +201,8 @@ class GrammarMatcher:
             return True
         return False
 
-    def compute_together(self, matchers: Mapping[int, "GrammarMatcher"], masks: Masks) -> None:
-        """The rows' masks on all cores. `complete` must follow for each."""
+    def compute_together(self, matchers: Mapping[int, "GrammarMatcher"], masks: Masks) -> np.ndarray:
+        """The rows' wide masks, on all cores. `complete` must follow for each."""
         for matcher in matchers.values():
             if matcher._lane is None:
                 matcher._lane = matcher._constraint.next_lane()
@@ -248,23 +210,30 @@ class GrammarMatcher:
                     matcher._replay(LLMatcher.is_error)
         # Each thread takes a run of the list.
         rows = sorted(matchers, key=lambda row: matchers[row]._lane or 0)
-        bits, pairs = masks.bits, [(matchers[row]._matcher, row) for row in rows]
-        self._constraint.compiler.executor.unsafe_compute_mask_ptr(pairs, bits.ctypes.data, bits[0].nbytes, len(bits))
+        compiler = self._constraint.compiler
+        wide, pairs = compiler.tokens.wide(masks.bits), [(matchers[row]._matcher, row) for row in rows]
+        compiler.executor.unsafe_compute_mask_ptr(pairs, wide.ctypes.data, wide[0].nbytes, len(wide))
+        return wide
 
-    def complete(self, masks: Masks, row: int) -> str | None:
-        constraint, words = self._constraint, masks.bits[row]
+    def complete(self, wide: np.ndarray, masks: Masks, row: int) -> str | None:
+        """From the mask as llguidance has written it."""
+        constraint, tokens, words = self._constraint, self._constraint.compiler.tokens, masks.bits[row]
         if self._matcher.is_error():
-            self._recover(lambda matcher: matcher.unsafe_compute_mask_ptr(words.ctypes.data, words.nbytes))
+            self._recover(lambda matcher: matcher.unsafe_compute_mask_ptr(wide.ctypes.data, wide.nbytes))
+        if tokens.spare_bytes:
+            words[:] = wide[: tokens.words]
         matcher = self._matcher
         satisfied = masks.satisfied[row] = matcher.is_accepting()
         if satisfied:
-            _forbid(words, [constraint.compiler.tokens.eos_token_id])
-            if constraint.may_end_line and not _forbid(words.copy(), constraint.compiler.tokens.line_breaks).any():
+            _forbid(words, [tokens.eos_token_id])
+            if constraint.may_end_line and not _forbid(words.copy(), tokens.line_breaks).any():
                 words[:] = 0  # the value is over, so a line break would only cost a step
         exhausted = masks.exhausted[row] = satisfied and not words.any()
         if not satisfied and matcher.is_stopped():
             words[:] = 0
             return self._failure()
+        if not satisfied and tokens.spare_bytes and not words.any():
+            return self._no_token(tokens.lacking(wide))
         # The spelling of a forced text depends on the token before it, which is no part of the key.
         if self._place and (constraint.any_spelling or not (matcher.compute_ff_bytes() or matcher.is_error())):
             mask = _Mask(words.copy(), satisfied, exhausted)
@@ -294,15 +263,19 @@ class GrammarMatcher:
         with acting_for(self._constraint.tenant):
             if not self._constraint.any_spelling and (upcoming := self._matcher.compute_ff_tokens()):
                 ahead = self._matcher.deep_copy()
-                while upcoming and len(forced) < _MOST_FORCED_BYTES and ahead.consume_token(upcoming[0]):
+                while upcoming and len(forced) < MOST_FORCED_BYTES and ahead.consume_token(upcoming[0]):
                     forced.append(upcoming[0])
                     upcoming = ahead.compute_ff_tokens()
-        return forced
+        return list(itertools.takewhile(lambda token: token < self._constraint.compiler.tokens.size, forced))
 
     def _failure(self) -> str:
-        field, problem = self._constraint.field, brief(self._matcher.get_error())
+        problem = brief(self._matcher.get_error())
         if not problem or "NoExtension" in problem:
-            return f"{field} allows no token of the vocabulary at this point"
+            return self._no_token("")
         if forced := _FORCED_IN_VAIN.search(problem):
-            return f"{field} allows no token of the vocabulary at this point: the model cannot write '{forced[1]}'"
-        return f"{field} is too complex, and hit a limit: {problem}"
+            return self._no_token(forced[1])
+        return f"{self._constraint.field} is too complex, and hit a limit: {problem}"
+
+    def _no_token(self, lacking: str) -> str:
+        cause = f": the model cannot write {lacking!r}" if lacking else ""
+        return f"{self._constraint.field} allows no token of the vocabulary at this point{cause}"
