@@ -105,7 +105,7 @@ def test_a_token_that_could_not_come_back_stays(micro_llm, prompt, fields):
 
 def test_thinking_goes_on_from_a_healed_prompt(marked_model):
     with LLM(marked_model, device="cpu", threads=1, kv_cache_tokens=512, chat_template="{{ 1 }}<think></think>") as llm:
-        fields = {"thinking_token_budget": 1, "guided_choice": ["yes"], **favouring(llm, " that")}
+        fields = {"thinking_token_budget": 2, "guided_choice": ["yes"], **favouring(llm, " that")}
         [output] = healed(llm, "<think> in th", **fields).outputs
     assert (output.reasoning.strip(), output.text) == ("at", "yes")
 

@@ -122,7 +122,7 @@ def test_the_budget_closes_the_thinking_and_then_the_answer_is_steered(load, bac
     assert all(output.text == items[output.item_index] for output in outputs(guided_choice=items))
     assert all(len(output.token_ids) == 40 for output in outputs())
     best = outputs(logit_bias={llm.tokenize(" the")[0]: 100}, stop="e t")[0]
-    assert (best.reasoning, best.text, best.stop_reason) == (" the" * 5, " th", "e t")
+    assert (best.reasoning, best.text, best.stop_reason) == (" the" * 4 + "\n", " th", "e t")
 
 
 @pytest.mark.parametrize(("template", "spelt"), [("gptoss", False), ("olmo3_think", True)])

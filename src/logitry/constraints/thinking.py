@@ -48,6 +48,9 @@ class ThinkingMatcher:
         is_spent = self._budget is not None and self._budget <= 0
         if stage.phase is Phase.THINKING and not is_spent:
             Anything().fill(masks, row)
+            if self._budget == 1 and not stage.held and self._markers.last_of_thought:
+                words[:] = 0
+                allow(words, self._markers.last_of_thought)
             if self._constraint is not None:
                 masks.satisfied[row] = False
                 forbid(words, [*self._markers.overshooting[stage.held], *self._markers.vocabulary.eos_ids])

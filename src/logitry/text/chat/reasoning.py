@@ -62,7 +62,7 @@ class Markers:
         self.opening, self.closing = opening.encode(), closing.encode()
         headed = tuple(heading.encode() for heading in headings)
         self._leads = {Phase.BEFORE: headed, Phase.AFTER: headed + _GAPS}
-        self._tokenizer = tokenizer
+        self._tokenizer, self._closes_after_line_break = tokenizer, convention == conventions.THINK_TAGS
 
     def stage_after(self, prompt: np.ndarray) -> Stage:
         """A template may open the thinking, or close it. Only the last turn, which a special token starts, counts."""
@@ -121,6 +121,17 @@ class Markers:
     def overhead(self) -> int:
         """The most tokens that all the markers of one output take."""
         return sum(map(len, self._spellings.values()))
+
+    @cached_property
+    def last_of_thought(self) -> list[int]:
+        """The tokens with which a budget may run out, or none if any may.
+
+        A model that meets `</think>` in the middle of a line starts to think again in its answer.
+        """
+        if not self._closes_after_line_break:
+            return []
+        line_ends = [token for token, piece in enumerate(self.vocabulary.visible_pieces) if piece.endswith(b"\n")]
+        return [*line_ends, self._spellings[self.closing][0]] if line_ends else []
 
     @cached_property
     def overshooting(self) -> dict[bytes, list[int]]:
