@@ -101,6 +101,14 @@ def test_the_thinking_is_free_and_does_not_count(marked_model, search):
     assert output.reasoning == "The big cat" and count("big", output.text) and not count("cat", output.text)
 
 
+@pytest.mark.parametrize("search", [{"temperature": 0}, {"beam_width": 2}], ids=str)
+def test_an_escape_in_a_call_hides_no_banned_word(micro_llm, search):
+    bias = {micro_llm.tokenize("c")[0]: 20}
+    fields = {"guided_regex": r'f\(a="\\n(cat|dog)"\)', "logit_bias": bias, "max_tokens": 20, **search}
+    assert outputs(micro_llm, banned_words=["dog"], **fields)[0].text == r'f(a="\ncat")'
+    assert outputs(micro_llm, banned_words=["cat"], **fields)[0].text == r'f(a="\ndog")'
+
+
 def test_a_sample_without_the_word_is_unchanged(llm):
     fields = {"allowed_token_ids": short_words(llm), "max_tokens": 12, "n": 30, "seed": 0}
     pairs = list(zip(outputs(llm, **fields), outputs(llm, banned_words=["at"], **fields), strict=True))

@@ -53,3 +53,9 @@ def test_what_a_word_is(phrase, having, lacking):
 def test_a_line_break_in_json_is_no_letter():
     lexicon = Lexicon(["cat", "big dog"], is_json=True)
     assert lexicon.find(rb'"a\nC\u0061t big\n dog"') == {"cat", "big dog"} and not lexicon.find(rb'"a\\ncat"')
+
+
+def test_a_ban_reads_escapes_wherever_a_string_may_be():
+    lexicon = Lexicon(["cat", "angle", "temp"], banned=["cat", "angle", "temp"])
+    assert lexicon.find(rb'Well. <tool_call>{"a": "b\ncat", "c": "\u0061ngle"}') == {"cat", "angle"}
+    assert lexicon.find(b'"C:\\temp"\nThen \\rangle') == {"temp"}

@@ -25,7 +25,8 @@ _JOINING: WeakKeyDictionary[Vocabulary, dict[bool, np.ndarray]] = WeakKeyDiction
 class Wording:
     def __init__(self, params: SamplingParams, tokenizer: Tokenizer) -> None:
         phrases = {phrase: bias for phrase, bias in (params.phrase_bias or {}).items() if key_of(phrase)}
-        self.biases = _by_key(phrases) | dict.fromkeys(_keys(params.banned_words, "banned_words"), BANNED)
+        banned = _keys(params.banned_words, "banned_words")
+        self.biases = _by_key(phrases) | dict.fromkeys(banned, BANNED)
         # The bits of Progress.found, which come after those of required_strings.
         self.bits: defaultdict[str, int] = defaultdict(int)
         self.all_bits = 0
@@ -37,7 +38,7 @@ class Wording:
                 self.bits[key] |= 1 << number
             bare = [text for text in texts if constraint_field(params) and begins_with_letter(text)]
             self.bare_routes += [(way[0], 1 << number) for way in spelled(bare, tokenizer, "required_words") if way]
-        self.lexicon = Lexicon([*self.biases, *self.bits], params.guided_json is not None)
+        self.lexicon = Lexicon([*self.biases, *self.bits], params.guided_json is not None, banned)
         liked = {phrase: bias for phrase, bias in phrases.items() if self.biases[key_of(phrase)] > 0}
         self.favoured = Favoured(liked, tokenizer) if liked else None
         self.joining = _joining(tokenizer.vocabulary) if liked or self.bits else {}

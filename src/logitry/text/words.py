@@ -43,9 +43,12 @@ class Scan(NamedTuple):
     open: tuple[Occurrence, ...] = ()  # the beginnings of keys, earliest first
     partial: bytes = b""  # of a character
     partial_start: int = 0
+    unescaped: "Scan | None" = None  # the same text with its escapes read, from a double quote to the end of its line
 
     def undecided_from(self, end: int) -> int:
         """No later match starts before this position, given that of the next piece."""
+        if self.unescaped:
+            return min(self._replace(unescaped=None).undecided_from(end), self.unescaped.undecided_from(end))
         return self.open[0].start if self.open else self.partial_start if self.partial else end
 
 
@@ -66,25 +69,30 @@ def joins(kind: Kind, piece: bytes) -> bool:
 
 
 class Lexicon:
-    def __init__(self, keys: Iterable[str], is_json: bool = False) -> None:
-        """In JSON, an escape is read as the character that it stands for."""
-        self._keys, self._is_json = frozenset(keys), is_json
+    def __init__(self, keys: Iterable[str], is_json: bool = False, banned: Iterable[str] = ()) -> None:
+        """In JSON, an escape is read as the character that it stands for.
+
+        Other text may hold JSON, such as a tool's arguments. So the `banned` keys are also looked for with the escapes
+        read, wherever a string may be.
+        """
+        self._keys, self._is_json, self._banned = frozenset(keys), is_json, frozenset(() if is_json else banned)
         self._sorted = sorted(self._keys)
 
     def after(self, scan: Scan, piece: bytes, position: int) -> tuple[Scan, list[Occurrence]]:
         """Also returns the matches that the piece shows to be whole."""
-        runs, kind, partial = _split(scan.kind, scan.partial + piece, self._is_json)
-        begun, start, found = list(scan.open), scan.partial_start if scan.partial else position, []
-        for is_new, text in runs:
-            if is_new:
-                found += [match for match in begun if match.key in self._keys]
-                begun.append(Occurrence("", start))
-            begun, start = [Occurrence(key + text, at) for key, at in begun if self._begins(key + text)], position
-        return Scan(kind, tuple(begun), partial, start), found
+        ahead, found = self._after(scan, piece, position, self._is_json)
+        if self._banned and (scan.unescaped or b'"' in piece):
+            unescaped, more = self._after(scan.unescaped or scan, piece, position, is_json=True)
+            found += [match for match in more if match.key in self._banned and match not in found]
+            if piece.rfind(b'"') >= piece.rfind(b"\n"):
+                ahead = ahead._replace(unescaped=unescaped)
+        return ahead, found
 
     def at_end(self, scan: Scan) -> list[Occurrence]:
         """Those that are whole if the text ends here."""
-        return [match for match in scan.open if match.key in self._keys]
+        found = [match for match in scan.open if match.key in self._keys]
+        more = scan.unescaped.open if scan.unescaped else ()
+        return found + [match for match in more if match.key in self._banned and match not in found]
 
     def find(self, text: bytes) -> set[str]:
         runs = (text[start : start + 8] for start in range(0, len(text), 8))  # so that the cache's entries stay small
@@ -97,6 +105,16 @@ class Lexicon:
     def is_in(self, text: str) -> bool:
         """Quick for few keys, of which most texts have none."""
         return any(map(key_of(text).__contains__, self._keys)) and bool(self.find(text.encode()))
+
+    def _after(self, scan: Scan, piece: bytes, position: int, is_json: bool) -> tuple[Scan, list[Occurrence]]:
+        runs, kind, partial = _split(scan.kind, scan.partial + piece, is_json)
+        begun, start, found = list(scan.open), scan.partial_start if scan.partial else position, []
+        for is_new, text in runs:
+            if is_new:
+                found += [match for match in begun if match.key in self._keys]
+                begun.append(Occurrence("", start))
+            begun, start = [Occurrence(key + text, at) for key, at in begun if self._begins(key + text)], position
+        return Scan(kind, tuple(begun), partial, start), found
 
     def _begins(self, text: str) -> bool:
         place = bisect_left(self._sorted, text)
