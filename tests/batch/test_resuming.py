@@ -69,6 +69,19 @@ def test_another_job_changes_nothing_and_says_what_differs(source, name, change,
     assert column(output, "answer") == [*TEXTS, "new"]
 
 
+@pytest.mark.parametrize("name", ["model.safetensors", "adapter_model.safetensors"])
+def test_a_model_that_was_trained_again_is_another_job(source, name):
+    output, model = source.with_name("out.csv"), source.with_name("model")
+    model.mkdir()
+    (model / name).write_bytes(weights := bytes(2**20))
+    run(source, output, model=str(model))
+    (model / "README.md").write_text("Notes change no answer.")
+    run(source, output, None, model=str(model))
+    (model / name).write_bytes(weights[:300_000] + b"1" * 10_000 + weights[310_000:])
+    with pytest.raises(LogitryError, match=r"the model was .* with the weights"):
+        run(source, output, model=str(model))
+
+
 @each_output
 def test_other_labels_or_items_are_another_job(source, name):
     output, items = source.with_name(name), source.with_name("items.txt")
@@ -153,6 +166,18 @@ def test_format_1_resumes_in_its_own_layout(tmp_path, kind):
     run(source, half, None, rank=["positive", "negative"])
     with pytest.raises(LogitryError, match="--rank was"):
         run(source, half, rank=["good", "bad"])
+
+
+@pytest.mark.parametrize("kind", ["csv", "tsv", "jsonl", "parquet"])
+def test_format_2_resumes_under_its_record_alone(tmp_path, kind):
+    """The survey has semicolons, a byte-order mark and an unnamed column. Two of its rows are done."""
+    shutil.copytree(STORED / "format_2", tmp_path, dirs_exist_ok=True)
+    source, half = tmp_path / "survey.csv", tmp_path / f"half.{kind}"
+    with pytest.raises(LogitryError, match="--rank was"):
+        run(source, half, rank=["good", "bad"])
+    run(source, half, anew, rank=["positive", "negative"])
+    assert column(half, "answer") == ["positive", "negative", "new"]
+    assert float(column(half, "probability")[0]) == 0.75
 
 
 def test_format_1_resumes_though_it_did_not_see_nanoseconds(tmp_path):

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from logitry import SamplingParams
+from logitry.batch.job_record import model_identity
 from logitry.batch.transcript_folder import find_recordings
 from logitry.cli import main
 from logitry.media.subtitles import as_srt
@@ -76,7 +77,7 @@ def test_a_folder_resumes_and_replaces_nothing_unasked(run, llm):
 def test_a_folder_of_format_1_resumes(run, folder):
     shutil.copytree(Path(__file__).with_name("stored") / "format_1", "out")
     record = Path("out/.transcribe.job")
-    record.write_text(record.read_text().replace('"MODEL"', json.dumps(str(folder))))
+    record.write_text(record.read_text().replace('"MODEL"', json.dumps(model_identity(str(folder)))))
     assert "1 new, 1 from an earlier run" in run("in", "--output-dir", "out")[2]
     assert "--keywords was left out" in run("in/long.wav", "--output-dir", "out", "--keywords", "ten")[2]
 

@@ -3,11 +3,12 @@
 import dataclasses
 import hashlib
 import json
+import os
 from pathlib import Path
 from typing import Any
 
+from logitry.batch.output import beside, replacing
 from logitry.batch.questions import Question
-from logitry.batch.table_output import replacing
 from logitry.contract.errors import LogitryError
 from logitry.service.options import BatchOptions, ModelOptions
 
@@ -18,6 +19,8 @@ _OPTIONS = (
     *("revision", "tokenizer", "chat_template", "quantization", "kv_cache_dtype", "load_format", "generation_config"),
     *("catalog_columns", "disable_additional_properties", "separate_reasoning", "mmproj"),
 )
+_WEIGHT_SUFFIXES = (".safetensors", ".gguf", ".bin")
+_SAMPLES, _SAMPLE_BYTES = 256, 1024  # of each file: enough to meet a merged adapter's few matrices
 _MOST_SHOWN = 200  # characters of a value, in a message
 
 
@@ -37,9 +40,9 @@ def settings_of(model: str, options: BatchOptions, question: Question) -> Settin
 
 def model_settings(model: str, options: ModelOptions, asked: Settings) -> Settings:
     """Of any job that asks this of a model."""
-    defaults, folder = {field.name: field.default for field in dataclasses.fields(options)}, Path(model).expanduser()
+    defaults = {field.name: field.default for field in dataclasses.fields(options)}
     given = {
-        "model": str(folder.resolve()) if folder.exists() else model,
+        "model": model_identity(model),
         "catalog": {name: _digest(path) for name, path in options.catalog_files().items()} or None,
         **{name: value for name in _OPTIONS if (value := getattr(options, name, None)) != defaults.get(name)},
         **{name: value for name, value in asked.items() if name != "cache_salt"},
@@ -47,6 +50,20 @@ def model_settings(model: str, options: ModelOptions, asked: Settings) -> Settin
         "watermark_key": _key_digest(asked.get("watermark_key")),
     }
     return dict(json.loads(json.dumps({name: value for name, value in given.items() if value is not None})))
+
+
+def model_identity(model: str) -> str:
+    """A path goes with a sample of its weights, since training again often fills the same folder."""
+    if not (path := Path(model).expanduser()).exists():
+        return model
+    files = [path] if path.is_file() else sorted(path.iterdir())
+    digest = hashlib.sha256()
+    for weights in (file for file in files if file.suffix in _WEIGHT_SUFFIXES and file.is_file()):
+        with weights.open("rb") as file:
+            size = weights.stat().st_size
+            for place in range(0, size, max(size // _SAMPLES, _SAMPLE_BYTES)):
+                digest.update(os.pread(file.fileno(), _SAMPLE_BYTES, place))
+    return f"{path.resolve()} with the weights {digest.hexdigest()[:16]}"
 
 
 def differences(earlier: Settings, now: Settings) -> str:
@@ -57,7 +74,7 @@ def differences(earlier: Settings, now: Settings) -> str:
 class JobRecord:
     def __init__(self, output: Path, settings: Settings) -> None:
         self._output, self._settings = output, settings
-        self._path = output.with_name(f"{output.name}.job")
+        self._path = beside(output, "job")
 
     def check(self) -> None:
         """An output that has no record is taken for this job's."""
@@ -88,7 +105,7 @@ def _digest(path: Path) -> str | None:
 
 
 def _adapter_digest(source: str | None) -> str | None:
-    """By its content, since training again often fills the same folder. A hub name stands for itself."""
+    """By its content. A hub name stands for itself."""
     if source is None or not (path := Path(source).expanduser()).exists():
         return source
     files = [path] if path.is_file() else sorted([*path.glob("adapter_*"), *path.glob("*.gguf")])

@@ -1,9 +1,10 @@
-"""A job's output file, which is also its only record of what is done."""
+"""How any job writes a file so that it can resume, and the output of Batch lines."""
 
 import contextlib
 import errno
 import fcntl
 import os
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
@@ -35,8 +36,28 @@ def resumable(path: Path) -> Iterator[None]:
         raise LogitryError(f"cannot write {path}: {os.strerror(error.errno)}. {advice}") from None
 
 
+def beside(path: Path, suffix: str) -> Path:
+    return path.with_name(f"{path.name}.{suffix}")
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Gives a new file's path. It takes the place of `path` once it is whole and on the disk."""
+    path = path.resolve()
+    (unfinished := beside(path, "writing")).write_bytes(b"")
+    try:
+        if path.exists():
+            shutil.copymode(path, unfinished)
+        yield unfinished
+        with unfinished.open("rb") as file:
+            os.fsync(file.fileno())
+        unfinished.replace(path)
+    finally:
+        unfinished.unlink(missing_ok=True)
+
+
 class RecordFile:
-    """Reads what earlier runs left in `file`, and changes nothing until `resume`."""
+    """The only record of what is done. It reads what earlier runs left, and changes nothing until `resume`."""
 
     def __init__(self, path: Path, file: BinaryIO) -> None:
         lock(file, path)

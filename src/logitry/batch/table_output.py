@@ -4,13 +4,12 @@ import contextlib
 import enum
 import itertools
 import os
-import shutil
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from logitry.batch.layouts import ADDED_BY_TASK, VECTOR, AwaitingParquet, Layout, layout_of, layouts
-from logitry.batch.output import lock, without_padding
+from logitry.batch.output import beside, lock, replacing, without_padding
 from logitry.batch.questions import Answer
 from logitry.contract.errors import LogitryError
 from logitry.tables import Format, Row, Table, format_of
@@ -42,7 +41,7 @@ class TableOutput:
         if (format_ := format_of(path)) is None:
             raise LogitryError(f"the output {path} must end with .csv, .tsv, .jsonl or .parquet")
         self.path, self._format, self._overwrite = path, format_, overwrite
-        self._records_path = _beside(path, "partial") if format_ is Format.PARQUET else path
+        self._records_path = beside(path, "partial") if format_ is Format.PARQUET else path
         self._layouts = layouts(format_, table, is_ranked)
         self._layout = self._new_layout = next(self._layouts)
         self._whole_bytes = 0
@@ -163,25 +162,5 @@ class TableOutput:
         return layout.records(self._file)
 
 
-def _beside(path: Path, suffix: str) -> Path:
-    return path.with_name(f"{path.name}.{suffix}")
-
-
 def _size(path: Path) -> int:
     return path.stat().st_size if path.exists() else 0
-
-
-@contextlib.contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Gives a new file's path. It takes the place of `path` once it is whole and on the disk."""
-    path = path.resolve()
-    (unfinished := _beside(path, "writing")).write_bytes(b"")
-    try:
-        if path.exists():
-            shutil.copymode(path, unfinished)
-        yield unfinished
-        with unfinished.open("rb") as file:
-            os.fsync(file.fileno())
-        unfinished.replace(path)
-    finally:
-        unfinished.unlink(missing_ok=True)

@@ -12,8 +12,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from logitry.batch.job_record import Settings, differences
-from logitry.batch.output import lock, resumable
-from logitry.batch.table_output import replacing
+from logitry.batch.output import lock, replacing, resumable
 from logitry.contract.errors import InvalidRequest, LogitryError
 
 _SUFFIXES = re.compile(
