@@ -8,7 +8,7 @@ import pytest
 import torch
 import transformers
 
-from logitry import LLM, AsyncLLM, SamplingParams
+from logitry import LLM, AsyncLLM, InvalidRequest, SamplingParams
 from logitry.api.transcription import Transcription
 from logitry.engine.caches.slots import SlotAllocator
 from tests.refusals import refused
@@ -185,6 +185,13 @@ def test_what_describes_a_whole_text_is_refused_on_a_long_recording(llm, field, 
 def test_bad_options_are_refused_by_name(llm, name, value):
     with refused(name):
         llm.transcribe(bursts(1), **{name: value})
+
+
+def test_a_speech_model_says_what_it_does_in_place_of_text(llm):
+    with pytest.raises(InvalidRequest, match="it can transcribe"):
+        llm.chat([{"role": "user", "content": "Hi"}])
+    with pytest.raises(InvalidRequest, match="call transcribe"):
+        llm.generate("Hi")
 
 
 def test_a_recording_that_breaks_off_fails_alone(llm):

@@ -56,7 +56,7 @@ class Gallery:
         return listed
 
     def user_message(self, text: str, images: Sequence[tuple[str, str]]) -> dict[str, Any]:
-        """For the command line, whose images are each a place and a path or a URL. They come before the text."""
+        """The images come before the text."""
         parts = (self._part(where, {"type": "image", "image": it if is_url(it) else Path(it)}) for where, it in images)
         return {"role": "user", "content": [*parts, {"type": "text", "text": text}] if images else text}
 

@@ -129,13 +129,13 @@ class Runtime:
     def require(self, task: str) -> None:
         """A speech model passes for generate, since its windows are such requests. Admission refuses it a text."""
         if not (self.can(task) or (self.features and task == "generate")):
-            wanted, *offered = (each.replace("generate", "generate text") for each in (task, *self._tasks))
-            advice = (
-                ""
-                if self.pooling or self.features or task in ("embed", "transcribe")
-                else ", and choose among answers with rank"
-            )
-            raise InvalidRequest(f"this model cannot {wanted}: it can {' and '.join(offered)}{advice}", "model")
+            raise self._inability(task)
+
+    def _inability(self, task: str) -> InvalidRequest:
+        wanted, *offered = (each.replace("generate", "generate text") for each in (task, *self._tasks))
+        has_stand_in = task in ("rerank", "classify") and self.can("generate")
+        advice = ", and choose among answers with rank" if has_stand_in else ""
+        return InvalidRequest(f"this model cannot {wanted}: it can {' and '.join(offered)}{advice}", "model")
 
     @property
     def _tasks(self) -> tuple[str, ...]:
@@ -193,13 +193,23 @@ class Runtime:
     def render_chat(
         self, conversation: Any, will_truncate: bool = False, /, **template: Any
     ) -> list[int] | ImagePrompt:
-        self.require("generate")
         gallery = self.gallery()
         text = self.chat_template.render(gallery.tagged(conversation), template, images=gallery.markup)
         return self.chat_prompt(text, gallery, will_truncate)
 
+    def render_message(
+        self, text: str, images: Sequence[tuple[str, str]], system: str | None, will_truncate: bool
+    ) -> list[int] | ImagePrompt:
+        """A user's lone message from the command line. Each image is its name in an error, and a path or a URL."""
+        gallery = self.gallery()
+        opening = [] if system is None else [{"role": "system", "content": system}]
+        rendered = self.chat_template.render([*opening, gallery.user_message(text, images)], {}, images=gallery.markup)
+        return self.chat_prompt(rendered, gallery, will_truncate)
+
     def gallery(self) -> Gallery:
-        """For one conversation."""
+        """For one conversation, which only a model that reads and writes text can have."""
+        if not self.can("generate"):
+            raise self._inability("generate")
         return Gallery(self.sight, *self._reach)
 
     def chat_prompt(

@@ -42,7 +42,7 @@ def load_draft(options: EngineOptions, target: Checkpoint, vocabulary: Vocabular
     if checkpoint.readout:
         raise InvalidRequest("draft_model must generate text, and this one does not", "draft_model")
     if checkpoint.decoder_tokens or checkpoint.model.cache_sizes(length).recurrent:
-        raise InvalidRequest("draft_model may have neither an encoder nor gated delta nets", "draft_model")
+        raise InvalidRequest("draft_model may have neither an encoder nor recurrent layers", "draft_model")
     own = Tokenizer(checkpoint).vocabulary
     pairs = enumerate(zip(own.visible_pieces, vocabulary.visible_pieces, strict=False))
     if (token := next((token for token, (a, b) in pairs if a and b and a != b), None)) is not None:

@@ -145,11 +145,7 @@ class Asker:
             parts += [(cell, True), (text, False)]
         text = runtime.tokenizer.literal.marked(parts)
         if question.is_chat:
-            messages = [{"role": "system", "content": question.system}] if question.system is not None else []
-            gallery = runtime.gallery()
-            messages.append(gallery.user_message(text, images))
-            text = runtime.chat_template.render(messages, {}, images=gallery.markup)
-            return runtime.chat_prompt(text, gallery, will_truncate=True)  # admission knows whether it does
+            return runtime.render_message(text, images, question.system, will_truncate=True)  # if admission does
         text = text.removesuffix(" ") if question.candidates else text  # as rank does
         return runtime.tokenizer.literal.encode(text, add_special_tokens=True)
 
