@@ -92,3 +92,14 @@ def test_an_unknown_key_of_the_vision_stack_is_named_and_may_cost_the_images(tmp
     noted, blind = opened(patch_size=14, my_note="x"), opened(patch_size=14, use_qk_norm=True)
     assert noted.model.vision and "vision_config.my_note" in noted.notes[0]
     assert not blind.model.vision and "vision_config.use_qk_norm" in blind.model.why_blind
+
+
+@pytest.mark.parametrize("is_deleted", [False, True])
+def test_weights_that_are_read_late_never_come_from_another_file(tmp_path, is_deleted):
+    model, weights = open_checkpoint(save_case("qwen3_moe", tmp_path)).fetch_weights()
+    weights.read(model.head.weight)
+    edit_weights(tmp_path, "weight", np.negative)
+    if is_deleted:
+        (tmp_path / "model.safetensors").unlink()
+    with pytest.raises(LogitryError, match=r"model\.safetensors has changed or gone"):
+        weights.read(model.head.weight)

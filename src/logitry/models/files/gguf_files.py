@@ -7,14 +7,14 @@ import logging
 import os
 import tempfile
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from logitry.contract.errors import LogitryError
 from logitry.models.files.gguf_header import GgufEntry, GgufHeader, Truncated, read_header
 from logitry.models.files.gguf_names import all_parts, chosen_parts, chosen_projector, matching
 from logitry.models.files.hub import gguf_names_in, is_local, split_tag
+from logitry.models.files.mapping import MappedFile
 from logitry.models.files.repository import Repository
 from logitry.resources import disk_cache
 
@@ -27,7 +27,7 @@ class GgufFile:
 
     label: str
     headers: list[GgufHeader]
-    download: Callable[[], list[Path]]
+    download: Callable[[], list[MappedFile]]
     home: Path | Repository  # the folder that was named, or else its own
     name: str  # of its first part, there
 
@@ -35,11 +35,9 @@ class GgufFile:
     def entries(self) -> dict[str, GgufEntry]:
         return {name: entry for header in self.headers for name, entry in header.entries.items()}
 
-    def fetch(self) -> dict[str, tuple[Path, GgufEntry]]:
-        parts = list(zip(self.download(), self.headers, strict=True))
-        for path, header in parts:
-            _refuse_if_truncated(path, header)
-        return {name: (path, entry) for path, header in parts for name, entry in header.entries.items()}
+    def fetch(self) -> dict[str, tuple[MappedFile, GgufEntry]]:
+        parts = zip(self.download(), self.headers, strict=True)
+        return {name: (file, entry) for file, header in parts for name, entry in header.entries.items()}
 
 
 def find_gguf(model: str | os.PathLike[str], revision: str | None) -> GgufFile:
@@ -72,7 +70,7 @@ def find_projector(model: GgufFile, wanted: str | None) -> GgufFile:
     if (name := chosen_projector(names, model.name, wanted, downloaded)) in downloaded:
         return _opened(home, [name])
     pinned = Repository(home.name, home.folder.name)  # it may be downloaded long after its header was read
-    return GgufFile(f"{home.name}:{name}", [_kept_header(pinned, name)], partial(pinned.download, [name]), home, name)
+    return replace(_not_yet_downloaded(pinned, [name], [_kept_header(pinned, name)]), home=home)
 
 
 def _kept_header(repository: Repository, name: str) -> GgufHeader:
@@ -102,13 +100,21 @@ def _opened(home: Path | Repository, parts: list[str]) -> GgufFile:
             split = f"the model is split into {len(paths)} files, and " if len(paths) > 1 else "the file "
             raise LogitryError(f"{split}{path} is missing")
         headers.append(read_header(path, str(path)))
-        _refuse_if_truncated(path, headers[-1])
-    return GgufFile(str(paths[0]), headers, lambda: paths, home, parts[0])
+    files = list(map(_whole_file, paths, headers))
+    return GgufFile(str(paths[0]), headers, lambda: files, home, parts[0])
 
 
-def _refuse_if_truncated(path: Path, header: GgufHeader) -> None:
+def _not_yet_downloaded(repository: Repository, parts: list[str], headers: list[GgufHeader]) -> GgufFile:
+    def download() -> list[MappedFile]:
+        return list(map(_whole_file, repository.download(parts), headers))
+
+    return GgufFile(f"{repository.name}:{parts[0]}", headers, download, repository, parts[0])
+
+
+def _whole_file(path: Path, header: GgufHeader) -> MappedFile:
     if (size := path.stat().st_size) < (needed := max((entry.end for entry in header.entries.values()), default=0)):
         raise Truncated(f"{path} is truncated: it has {size:,} bytes of {needed:,}. Download it again")
+    return MappedFile(path)
 
 
 def _on_the_hub(repository: Repository, tag: str | None) -> GgufFile:
@@ -124,7 +130,7 @@ def _on_the_hub(repository: Repository, tag: str | None) -> GgufFile:
         raise repository.refusal(repository.failure)
     with repository.downloading():
         headers = [_remote_header(repository.name, repository.folder.name, part) for part in parts]
-    return GgufFile(f"{repository.name}:{parts[0]}", headers, partial(repository.download, parts), repository, parts[0])
+    return _not_yet_downloaded(repository, parts, headers)
 
 
 def _is_downloaded(repository: Repository, names: list[str], tag: str | None) -> bool:

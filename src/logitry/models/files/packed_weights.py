@@ -44,7 +44,7 @@ class _Parts:
 
     def mapped(self, ending: str) -> np.ndarray:
         entry = self.entries[self.path + ending]
-        mapped = np.asarray(np.memmap(entry.path, _TYPES[entry.dtype], "r", entry.offset, entry.shape or 1))
+        mapped = entry.file.array(_TYPES[entry.dtype], entry.offset, entry.shape or (1,))
         return mapped.swapaxes(1, 2) if self.is_transposed and mapped.ndim == 3 else mapped
 
 

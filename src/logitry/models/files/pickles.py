@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from logitry.contract.errors import LogitryError
+from logitry.models.files.mapping import MappedFile
 from logitry.models.files.safetensors import Entry, StoredWeights
 
 _TYPES = {"torch.float32": "F32", "torch.float16": "F16", "torch.bfloat16": "BF16", "torch.int64": "I64"}
@@ -36,12 +37,13 @@ class PickledWeights(StoredWeights):
             except Exception as error:  # unpickling raises all kinds
                 cause = f"{type(error).__name__}: it is missing or damaged, or holds more than tensors"
                 raise LogitryError(f"cannot read the weight file {path} ({cause})") from None
+            file = MappedFile(path)
             for name, tensor in tensors.items():
                 dtype = _TYPES.get(str(tensor.dtype), str(tensor.dtype))
-                self._entries[name] = Entry(path, len(self._arrays), dtype, tuple(tensor.shape))
+                self._entries[name] = Entry(file, len(self._arrays), dtype, tuple(tensor.shape))
                 self._arrays.append(tensor.contiguous().flatten().view(torch.uint8).numpy())
 
     def _numbers(self, entry: Entry, dtype: type) -> np.ndarray:
-        if entry.path.suffix == ".safetensors":  # which it has adopted
+        if entry.file.path.suffix == ".safetensors":  # which it has adopted
             return super()._numbers(entry, dtype)
         return self._arrays[entry.offset].view(dtype).reshape(entry.shape)

@@ -3,13 +3,13 @@
 import functools
 from collections.abc import Mapping
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 
 from logitry.models.files.gguf_files import GgufFile
 from logitry.models.files.gguf_header import GgufEntry
 from logitry.models.files.gguf_weights import GgufWeights
+from logitry.models.files.mapping import MappedFile
 from logitry.models.spec import Tensor
 
 _FIRST_FRAME = "v.patch_embd.weight"
@@ -18,7 +18,7 @@ SECOND_FRAME = f"{_FIRST_FRAME}.1"
 
 class ProjectorWeights(GgufWeights):
     def __init__(
-        self, entries: Mapping[str, tuple[Path, GgufEntry]], paired: Mapping[str, int], projector: GgufFile
+        self, entries: Mapping[str, tuple[MappedFile, GgufEntry]], paired: Mapping[str, int], projector: GgufFile
     ) -> None:
         super().__init__(entries, paired)
         self._projector, self._has_frames = functools.cache(projector.fetch), SECOND_FRAME in projector.entries
@@ -35,5 +35,5 @@ class ProjectorWeights(GgufWeights):
         """A still image is the same in both frames of a patch."""
         return self._has_frames and tensor.name == _FIRST_FRAME
 
-    def _entry(self, name: str) -> tuple[Path, GgufEntry]:
+    def _entry(self, name: str) -> tuple[MappedFile, GgufEntry]:
         return self._entries.get(name) or self._projector()[name]

@@ -13,6 +13,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from safetensors import SafetensorError, safe_open
 
 from logitry.contract.errors import LogitryError
+from logitry.models.files.mapping import MappedFile
 from logitry.models.files.weights import FLOAT_TYPES, Weights
 from logitry.models.spec import Tensor
 
@@ -30,7 +31,7 @@ _READABLE = FLOAT_TYPES | {_UNSCALED: ml_dtypes.float8_e4m3fn}
 
 
 class Entry(NamedTuple):
-    path: Path
+    file: MappedFile
     offset: int
     dtype: str
     shape: tuple[int, ...]
@@ -52,7 +53,7 @@ class StoredWeights(Weights):
 
     def adopt(self, name: str, other: "StoredWeights", stored_name: str) -> bool:
         """Take a tensor from other files, unless those are pickles."""
-        if is_mapped := (entry := other._entry(stored_name)).path.suffix == ".safetensors":
+        if is_mapped := (entry := other._entry(stored_name)).file.path.suffix == ".safetensors":
             self._entries[name] = entry
         return is_mapped
 
@@ -87,11 +88,11 @@ class StoredWeights(Weights):
         return tensor.within(self._numbers(entry, _READABLE[entry.dtype]))
 
     def _numbers(self, entry: Entry, dtype: type) -> np.ndarray:
-        path, offset, _, shape, column_stride = entry
+        file, offset, _, shape, column_stride = entry
         if column_stride:
-            numbers = np.memmap(path, dtype, "r", offset, (shape[1] - 1) * column_stride + shape[0])
+            numbers = file.array(dtype, offset, ((shape[1] - 1) * column_stride + shape[0],))
             return sliding_window_view(numbers, shape[0])[::column_stride].T
-        return np.asarray(np.memmap(path, dtype, "r", offset, shape))
+        return file.array(dtype, offset, shape)
 
     def _entry(self, name: str) -> Entry:
         for prefix in _PREFIXES:
@@ -123,12 +124,13 @@ def _unstacked(name: str, entry: Entry, entries: Mapping[str, Entry]) -> Iterato
 
 def _entries(path: Path) -> dict[str, Entry]:
     """The library checks the file. It hands out only copies, so the tensors' places come from the header."""
+    mapped = MappedFile(path)
     try:
         with safe_open(path, "numpy") as checked, path.open("rb") as file:
             header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
             listed = {name: header[name] for name in checked.keys()}  # noqa: SIM118
             return {
-                name: Entry(path, file.tell() + entry["data_offsets"][0], entry["dtype"], tuple(entry["shape"]))
+                name: Entry(mapped, file.tell() + entry["data_offsets"][0], entry["dtype"], tuple(entry["shape"]))
                 for name, entry in listed.items()
             }
     except FileNotFoundError:
