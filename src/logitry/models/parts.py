@@ -37,15 +37,23 @@ ENCODER_DECODER_KEYS = (
     *("is_encoder_decoder", "dropout", "init_std", "*_layerdrop", "prefix", "early_stopping", "min_length"),
     *("*no_repeat_ngram_size", "bad_words_ids", "force_bos_token_to_be_generated", "renormalize_logits", "*_class"),
 )
-_MOST_LAYERS = 10_000
+MOST_LAYERS = 10_000
 
 
 def layers(config: Config, key: str = "num_hidden_layers") -> range:
-    return range(checks.integer(key, config.get(key), 1, _MOST_LAYERS))
+    return range(checks.integer(key, config.get(key), 1, MOST_LAYERS))
 
 
 def head_width(config: Config) -> int:
     return config.size("head_dim", config.size("hidden_size") // config.size("num_attention_heads"))
+
+
+def width_per_head(config: Config, width_key: str, heads_key: str) -> int:
+    """Where the heads share the stream's width out among them."""
+    width, heads = config.size(width_key), config.size(heads_key)
+    if width % heads:
+        raise checks.refusal(heads_key, f"a divisor of the width {width}", heads)
+    return width // heads
 
 
 def layer_types(config: Config, slides: Callable[[int], bool]) -> list[str]:
@@ -55,13 +63,18 @@ def layer_types(config: Config, slides: Callable[[int], bool]) -> list[str]:
     return [checks.one_of("layer_types", kind, (FULL, SLIDING)) for kind in listed]
 
 
-def attending_layers(config: Config, other_type: str, by_rule: Container[int]) -> list[bool]:
-    """Whether each layer of a hybrid has attention: as listed, or else by the family's rule."""
-    ruled = [FULL if layer in by_rule else other_type for layer in layers(config)]
-    listed = config.listed("layer_types", len(ruled), ruled)
+def hybrid_layer_types(config: Config, by_rule: list[str], *others: str) -> list[str]:
+    """As listed, or else by the family's rule. They may be of these other types, but one must be full."""
+    listed = config.listed("layer_types", len(by_rule), by_rule)
     if FULL not in listed:
         raise checks.refusal("layer_types", f"a list with at least one {FULL!r}", listed)
-    return [checks.one_of("layer_types", kind, (FULL, other_type)) == FULL for kind in listed]
+    return [checks.one_of("layer_types", kind, (FULL, *others)) for kind in listed]
+
+
+def attending_layers(config: Config, other_type: str, by_rule: Container[int]) -> list[bool]:
+    """Whether each layer has attention, in a hybrid of two types."""
+    ruled = [FULL if layer in by_rule else other_type for layer in layers(config)]
+    return [kind == FULL for kind in hybrid_layer_types(config, ruled, other_type)]
 
 
 def sliding_window(config: Config, layer_type: str = SLIDING) -> int:
@@ -92,6 +105,20 @@ def layer_norm(path: str, width: int, epsilon: float, biased: bool = True) -> No
     return Norm(Tensor(f"{path}.weight", (width,)), epsilon, bias=bias, centred=True)
 
 
+def plain_attention(query: Linear, key: Linear, value: Linear, output: Linear, head_width: int) -> Attention:
+    return Attention(
+        query=query,
+        key=key,
+        value=value,
+        output=output,
+        store=0,
+        heads=query.outputs // head_width,
+        kv_heads=key.outputs // head_width,
+        head_width=head_width,
+        scale=1 / math.sqrt(head_width),
+    )
+
+
 def attention(config: Config, layer: int, *, biased: bool = False, **fields: Any) -> Attention:
     """`fields` are those of Attention that differ from the plain one."""
     width, heads, path = config.size("hidden_size"), config.size("num_attention_heads"), f"layers.{layer}.self_attn"
@@ -99,18 +126,14 @@ def attention(config: Config, layer: int, *, biased: bool = False, **fields: Any
     size = fields.get("head_width") or head_width(config)
     if heads % kv_heads:
         raise checks.refusal("num_key_value_heads", f"a divisor of the {heads} heads", kv_heads)
-    plain = Attention(
+    plain = plain_attention(
         query=linear(f"{path}.q_proj", heads * size, width, biased),
         key=linear(f"{path}.k_proj", kv_heads * size, width, biased),
         value=linear(f"{path}.v_proj", kv_heads * size, width, biased),
         output=linear(f"{path}.o_proj", width, heads * size, biased),
-        store=layer,
-        heads=heads,
-        kv_heads=kv_heads,
         head_width=size,
-        scale=1 / math.sqrt(size),
     )
-    return replace(plain, **fields)
+    return replace(plain, store=layer, **fields)
 
 
 def cross_attention(op: Attention) -> tuple[Attention, KeysAndValues]:

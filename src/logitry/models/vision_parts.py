@@ -52,19 +52,7 @@ def attention(query: Linear, key: Linear, value: Linear, output: Linear, head_wi
     """Among a crop's patches. `fields` are those of Attention that differ from the plain one."""
     if not head_width or query.outputs % key.outputs or key.outputs % head_width:
         raise LogitryError("config.json's vision_config has a number of heads that does not fit its widths")
-    plain = Attention(
-        query=query,
-        key=key,
-        value=value,
-        output=output,
-        store=0,
-        heads=query.outputs // head_width,
-        kv_heads=key.outputs // head_width,
-        head_width=head_width,
-        scale=head_width**-0.5,
-        over_source=True,
-    )
-    return replace(plain, **fields)
+    return replace(parts.plain_attention(query, key, value, output, head_width), over_source=True, **fields)
 
 
 def siglip_norm(vision: Config, path: str) -> Norm:

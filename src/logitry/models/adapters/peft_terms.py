@@ -18,16 +18,8 @@ _A, _B, _MAGNITUDES, _TOKENS = "lora_A", "lora_B", "lora_magnitude_vector", "tra
 _KINDS = {_A, _B, _MAGNITUDES, _TOKENS, "lora_B.bias", "lora_embedding_A", "lora_embedding_B", "weight", "bias"}
 # Parts of a checkpoint that may not be loaded, and that then have no effect.
 _OPTIONAL_PARTS = {
-    *(
-        "vision_tower.head",
-        "vision_tower",
-        "visual",
-        "audio_tower",
-        "embed_vision",
-        "embed_audio",
-        "multi_modal_projector",
-    ),
-    *("connector", "mtp", "pooler"),
+    *("vision_tower.head", "vision_tower", "visual", "embed_vision", "multi_modal_projector", "connector"),
+    *("audio_tower", "embed_audio", "mtp", "pooler"),
 }
 _ROWS_AT_ONCE = 4096
 

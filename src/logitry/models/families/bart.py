@@ -84,26 +84,13 @@ def even_width(config: Config) -> int:
 
 
 def norm(config: Config, path: str) -> Norm:
-    shape = (config.size("d_model"),)
-    return Norm(Tensor(f"{path}.weight", shape), 1e-5, bias=Tensor(f"{path}.bias", shape), centred=True)
+    return parts.layer_norm(path, config.size("d_model"), 1e-5)
 
 
 def attention(config: Config, stack: str, path: str, store: int) -> Attention:
-    width, heads = config.size("d_model"), config.size(f"{stack}_attention_heads")
-    if width % heads:
-        raise checks.refusal(f"{stack}_attention_heads", f"a divisor of the width {width}", heads)
+    width, size = config.size("d_model"), parts.width_per_head(config, "d_model", f"{stack}_attention_heads")
     query, key, value, output = (parts.linear(f"{path}.{x}_proj", width, width, True) for x in ("q", "k", "v", "out"))
-    return Attention(
-        query=query,
-        key=key,
-        value=value,
-        output=output,
-        store=store,
-        heads=heads,
-        kv_heads=heads,
-        head_width=width // heads,
-        scale=1 / math.sqrt(width // heads),
-    )
+    return replace(parts.plain_attention(query, key, value, output, size), store=store)
 
 
 def mlp(config: Config, stack: str, path: str) -> Mlp:

@@ -3,7 +3,6 @@
 RoBERTa, DistilBERT and MPNet differ from it in little but their names.
 """
 
-import math
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -70,10 +69,8 @@ def encoder(config: Config, names: Names, skipped_positions: int = 0, bias: Rela
         projections = [
             parts.linear(f"{path}.{name}", width, width, True) for name in (*names.projections, names.output)
         ]
-        up, down = (
-            parts.linear(f"{path}.{names.up}", inner, width, True),
-            parts.linear(f"{path}.{names.down}", width, inner, True),
-        )
+        up = parts.linear(f"{path}.{names.up}", inner, width, True)
+        down = parts.linear(f"{path}.{names.down}", width, inner, True)
         attend = replace(attention(config, *projections), relative_bias=bias)
         ops: list[Op] = [attend, Mlp(up=up, down=down, activation=activation)]
         for op, name in zip(ops, names.norms, strict=True):
@@ -94,21 +91,8 @@ def encoder(config: Config, names: Names, skipped_positions: int = 0, bias: Rela
 
 
 def attention(config: Config, query: Linear, key: Linear, value: Linear, output: Linear) -> Attention:
-    width, heads = config.size("hidden_size"), config.size("num_attention_heads")
-    if width % heads:
-        raise checks.refusal("num_attention_heads", f"a divisor of the width {width}", heads)
-    return Attention(
-        query=query,
-        key=key,
-        value=value,
-        output=output,
-        store=0,
-        heads=heads,
-        kv_heads=heads,
-        head_width=width // heads,
-        scale=1 / math.sqrt(width // heads),
-        over_source=True,
-    )
+    size = parts.width_per_head(config, "hidden_size", "num_attention_heads")
+    return replace(parts.plain_attention(query, key, value, output, size), over_source=True)
 
 
 def two_layer_head(config: Config, labels: int, first: str, second: str, activation: Nonlinearity = "tanh") -> TextHead:

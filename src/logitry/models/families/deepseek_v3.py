@@ -10,16 +10,8 @@ from logitry.models.config import Config
 from logitry.models.rope import read_rope, rope_settings
 from logitry.models.spec import Experts, LatentAttention, Mlp, Model, Norm, Tensor
 
-_UNUSED = (
-    "*head_dim",
-    "num_key_value_heads",
-    "num_nextn_predict_layers",
-    "num_mtp_layers",
-    "ep_size",
-    "*_aux",
-    "aux_*",
-)
-_OF_MIXTURES = ("n_*", "*topk*", "*intermediate_size", "num_experts_per_tok", "routed_scaling_factor")
+_UNUSED = "*head_dim", "num_key_value_heads", "num_nextn_predict_layers", "num_mtp_layers", "ep_size", "*_aux", "aux_*"
+MIXTURE_KEYS = ("n_*", "*topk*", "*intermediate_size", "num_experts_per_tok", "routed_scaling_factor")
 _LATENT_EPSILON = 1e-6  # whatever the other norms have
 
 
@@ -27,7 +19,7 @@ def describe(config: Config) -> Model:
     config.assume(q_lora_rank=1536, kv_lora_rank=512, qk_nope_head_dim=128, qk_rope_head_dim=64, v_head_dim=128)
     config.assume(n_routed_experts=256, num_experts_per_tok=8, n_group=8, topk_group=4, routed_scaling_factor=2.5)
     config.assume(first_k_dense_replace=3, n_shared_experts=1, rope_interleave=True, max_position_embeddings=4096)
-    config.ignore(*_UNUSED, *_OF_MIXTURES)
+    config.ignore(*_UNUSED, *MIXTURE_KEYS)
     config.require("scoring_func", "sigmoid")
     config.require("topk_method", "noaux_tc")
     config.require("moe_layer_freq", 1)

@@ -5,13 +5,7 @@ from dataclasses import replace
 
 from logitry.models import parts
 from logitry.models.config import Config
-from logitry.models.spec import (
-    Attention,
-    Block,
-    Mlp,
-    Model,
-    Norm,
-)
+from logitry.models.spec import Attention, Block, Mlp, Model, Norm
 
 
 def describe(config: Config) -> Model:

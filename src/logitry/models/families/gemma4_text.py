@@ -91,10 +91,8 @@ def _own_settings(config: Config, layer: int, kind: str) -> Config:
 
 def _experts(config: Config, layer: int) -> Block:
     path, width, inner = f"layers.{layer}", config.size("hidden_size"), config.size("moe_intermediate_size")
-    (total, chosen), activation = (
-        parts.expert_counts(config, "top_k_experts"),
-        parts.activation(config, "hidden_activation"),
-    )
+    total, chosen = parts.expert_counts(config, "top_k_experts")
+    activation = parts.activation(config, "hidden_activation")
     gates_and_ups = Tensor(f"{path}.experts.gate_up_proj", (total, 2 * inner, width))
     downs = Tensor(f"{path}.experts.down_proj", (total, width, inner))
 

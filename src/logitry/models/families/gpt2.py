@@ -1,12 +1,10 @@
 """GPT-2: learned positions, layer norms, an MLP with no gate, and matrices stored as [inputs, outputs]."""
 
-import math
+from dataclasses import replace
 
-from logitry.contract import checks
 from logitry.models import parts
 from logitry.models.config import Config
 from logitry.models.spec import (
-    Attention,
     Block,
     Embedding,
     Linear,
@@ -26,32 +24,21 @@ def describe(config: Config) -> Model:
     config.require("scale_attn_by_inverse_layer_idx", False)
     config.ignore("n_ctx", "reorder_and_upcast_attn", "predict_special_tokens")
     config.ignore("hidden_size", "num_attention_heads", "num_hidden_layers", "max_position_embeddings")  # aliases
-    width, heads, positions = config.size("n_embd"), config.size("n_head"), config.size("n_positions")
+    width, positions = config.size("n_embd"), config.size("n_positions")
     inner, activation = config.size("n_inner", 4 * width), parts.activation(config, "activation_function")
-    if width % heads:
-        raise checks.refusal("n_head", f"a divisor of the width {width}", heads)
+    head_width = parts.width_per_head(config, "n_embd", "n_head")
 
     def linear(path: str, outputs: int, inputs: int) -> Linear:
         return Linear(Tensor(f"{path}.weight", (inputs, outputs)).transposed(), Tensor(f"{path}.bias", (outputs,)))
 
     def norm(path: str) -> Norm:
-        weight, bias = Tensor(f"{path}.weight", (width,)), Tensor(f"{path}.bias", (width,))
-        return Norm(weight, config.positive("layer_norm_epsilon"), bias=bias, centred=True)
+        return parts.layer_norm(path, width, config.positive("layer_norm_epsilon"))
 
     blocks = []
     for layer in parts.layers(config, "n_layer"):
         query, key, value = linear(f"h.{layer}.attn.c_attn", 3 * width, width).split(width, width, width)
-        attention = Attention(
-            query=query,
-            key=key,
-            value=value,
-            output=linear(f"h.{layer}.attn.c_proj", width, width),
-            store=layer,
-            heads=heads,
-            kv_heads=heads,
-            head_width=width // heads,
-            scale=1 / math.sqrt(width // heads),
-        )
+        output = linear(f"h.{layer}.attn.c_proj", width, width)
+        attention = replace(parts.plain_attention(query, key, value, output, head_width), store=layer)
         up, down = linear(f"h.{layer}.mlp.c_fc", inner, width), linear(f"h.{layer}.mlp.c_proj", width, inner)
         mlp = Mlp(up=up, down=down, activation=activation)
         blocks += [Block(attention, before=norm(f"h.{layer}.ln_1")), Block(mlp, before=norm(f"h.{layer}.ln_2"))]

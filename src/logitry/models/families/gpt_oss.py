@@ -26,11 +26,8 @@ def describe(config: Config) -> Model:
 
 
 def _experts(config: Config, path: str) -> Experts:
-    width, inner, (total, chosen) = (
-        config.size("hidden_size"),
-        config.size("intermediate_size"),
-        parts.expert_counts(config),
-    )
+    width, inner = config.size("hidden_size"), config.size("intermediate_size")
+    total, chosen = parts.expert_counts(config)
     activation = Activation("silu", config.positive("swiglu_alpha", 1.702), config.positive("swiglu_limit", 7), shift=1)
 
     def stacked(name: str, index: int, outputs: int, inputs: int) -> Linear:

@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-from logitry.contract import checks
 from logitry.models import parts
 from logitry.models.config import Config
 from logitry.models.families import lfm2
@@ -34,10 +33,7 @@ def describe(config: Config) -> Model:
 def _layer_types(config: Config) -> list[str]:
     cycle = SLIDING, _CONVOLUTION, FULL, _CONVOLUTION
     by_rule = [cycle[layer % 4] if layer else _CONVOLUTION for layer in parts.layers(config)]
-    listed = config.listed("layer_types", len(by_rule), by_rule)
-    if FULL not in listed:
-        raise checks.refusal("layer_types", f"a list with at least one {FULL!r}", listed)
-    return [checks.one_of("layer_types", kind, (FULL, SLIDING, _CONVOLUTION)) for kind in listed]
+    return parts.hybrid_layer_types(config, by_rule, SLIDING, _CONVOLUTION)
 
 
 def _rope(config: Config, kind: str) -> Rope:

@@ -43,10 +43,8 @@ def describe(config: Config) -> Model:
 def classifier(config: Config, labels: int) -> TextHead:
     config.assume(classifier_activation="gelu")
     config.require("classifier_pooling", "cls", "mean")
-    width, activation = (
-        config.size("hidden_size"),
-        parts.activation(config, "classifier_activation", parts.OLDER_ACTIVATIONS),
-    )
+    width = config.size("hidden_size")
+    activation = parts.activation(config, "classifier_activation", parts.OLDER_ACTIVATIONS)
     hidden = Dense(parts.linear("head.dense", width, width, config.flag("classifier_bias")), activation)
     layers = hidden, _norm(config, "head.norm"), Dense(parts.linear("classifier", labels, width, True))
     return TextHead(("mean" if config.get("classifier_pooling") == "mean" else "first",), layers)

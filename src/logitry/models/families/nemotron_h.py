@@ -26,24 +26,17 @@ from logitry.models.spec import (
 _LETTERS = {"M": mamba.MAMBA, "*": FULL, "-": "mlp", "E": "moe"}
 _OLDER_KEYS = {"n_groups": "mamba_n_groups", "conv_kernel": "mamba_d_conv", "time_step_limit": "mamba_dt_limit"}
 _UNUSED = (
-    *("num_hidden_layers", "expand", "*chunk_size", "time_step_*", "mamba_*", "use_mamba_kernels", "mtp_*", "moe_*"),
+    *("num_hidden_layers", "expand", "*chunk_size", "time_step_*", "mamba_*", "use_mamba_kernels", "mtp_*"),
     *("rescale_prenorm_residual", "num_nextn_predict_layers", "rope_theta", "partial_rotary_factor", "*norm_eps"),
-    *(
-        "num_query_groups",
-        "intermediate_size",
-        "n_*",
-        "num_experts_per_tok",
-        "routed_scaling_factor",
-        "*topk*",
-        "mlp_*",
-    ),
+    "num_query_groups",
 )
+_OF_ABSENT_LAYERS = ("mlp_*", "moe_*", *deepseek_v3.MIXTURE_KEYS)
 
 
 def describe(config: Config) -> Model:
     config.assume(**{key: config.get(older) for key, older in _OLDER_KEYS.items()}, max_position_embeddings=4096)
     config.assume(head_dim=config.get("attention_head_dim", 128), use_conv_bias=config.get("mamba_conv_bias", True))
-    config.ignore(*_UNUSED)
+    config.ignore(*_UNUSED, *_OF_ABSENT_LAYERS)
     config.require("attention_bias", False)
     config.require("sliding_window", 0)
     letters = [_LETTERS.get(letter, letter) for letter in str(config.get("hybrid_override_pattern", ""))]
@@ -89,10 +82,8 @@ def _attention(config: Config, layer: int) -> Attention:
 
 def _mlp(config: Config, path: str, width: int, inner: int, biased: bool = False) -> Mlp:
     config.require("mlp_hidden_act", "relu2")
-    up, down = (
-        parts.linear(f"{path}.up_proj", inner, width, biased),
-        parts.linear(f"{path}.down_proj", width, inner, biased),
-    )
+    up = parts.linear(f"{path}.up_proj", inner, width, biased)
+    down = parts.linear(f"{path}.down_proj", width, inner, biased)
     return Mlp(up=up, down=down, activation=Activation("squared_relu"))
 
 

@@ -12,12 +12,11 @@ def describe(config: Config) -> Model:
     config.require("use_qk_norm", True)
     window = parts.sliding_window(config) if config.flag("use_sliding_window") else 0
     (total, chosen), inner = parts.expert_counts(config), config.size("moe_intermediate_size")
-    dense_layers = checks.listed("mlp_only_layers", config.get("mlp_only_layers", []))
-    sparse_step, renormalised = config.size("decoder_sparse_step", 1), config.flag("norm_topk_prob")
+    renormalised = config.flag("norm_topk_prob")
 
     def feed_forward(layer: int) -> Op:
         path = f"layers.{layer}.mlp"
-        if layer in dense_layers or (layer + 1) % sparse_step:
+        if is_dense(config, layer):
             return parts.gated_mlp(config, path)
         return Experts(
             router=parts.linear(f"{path}.gate", total, config.size("hidden_size")),
@@ -31,3 +30,8 @@ def describe(config: Config) -> Model:
         plain = parts.attention(config, layer, biased=config.flag("attention_bias"), rope=rope, sliding_window=window)
         blocks += parts.pre_norm_layer(config, layer, parts.with_head_norms(config, plain), feed_forward(layer))
     return parts.language_model(config, blocks)
+
+
+def is_dense(config: Config, layer: int) -> bool:
+    listed = checks.listed("mlp_only_layers", config.get("mlp_only_layers", []))
+    return (layer + 1) % config.size("decoder_sparse_step", 1) != 0 or layer in listed

@@ -2,10 +2,9 @@
 
 from dataclasses import replace
 
-from logitry.contract import checks
 from logitry.models import parts
 from logitry.models.config import Config
-from logitry.models.families import qwen3_5_moe_text, qwen3_5_text
+from logitry.models.families import qwen3_5_moe_text, qwen3_5_text, qwen3_moe
 from logitry.models.spec import GatedDelta, Linear, Model, Op
 
 
@@ -16,8 +15,7 @@ def describe(config: Config) -> Model:
 
 
 def _feed_forward(config: Config, layer: int) -> Op:
-    dense_layers = checks.listed("mlp_only_layers", config.get("mlp_only_layers", []))
-    if layer in dense_layers or (layer + 1) % config.size("decoder_sparse_step", 1):
+    if qwen3_moe.is_dense(config, layer):
         return parts.gated_mlp(config, f"layers.{layer}.mlp")
     return replace(qwen3_5_moe_text.mixture(config, layer), renormalised=config.flag("norm_topk_prob"))
 

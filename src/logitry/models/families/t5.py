@@ -76,32 +76,20 @@ def _attention(config: Config, path: str, store: int) -> Attention:
     width, heads, size = config.size("d_model"), config.size("num_heads"), config.size("d_kv")
     query, key, value = (parts.linear(f"{path}.{name}", heads * size, width) for name in "qkv")
     output = parts.linear(f"{path}.o", width, heads * size)
-    return Attention(
-        query=query,
-        key=key,
-        value=value,
-        output=output,
-        store=store,
-        heads=heads,
-        kv_heads=heads,
-        head_width=size,
-        scale=1.0,
-    )
+    return replace(parts.plain_attention(query, key, value, output, size), store=store, scale=1.0)
 
 
 def _mlp(config: Config, path: str) -> Mlp:
     width, inner, kind = config.size("d_model"), config.size("d_ff"), str(config.get("feed_forward_proj"))
     config.assume(is_gated_act=kind.startswith("gated-"))
     config.assume(dense_act_fn="gelu_new" if kind == "gated-gelu" else kind.removeprefix("gated-"))
-    *gate, up = (
-        parts.linear(f"{path}.{name}", inner, width)
-        for name in (["wi_0", "wi_1"] if config.flag("is_gated_act") else ["wi"])
+    is_gated = config.flag("is_gated_act")
+    return Mlp(
+        gate=parts.linear(f"{path}.wi_0", inner, width) if is_gated else None,
+        up=parts.linear(f"{path}.wi_1" if is_gated else f"{path}.wi", inner, width),
+        down=parts.linear(f"{path}.wo", width, inner),
+        activation=parts.activation(config, "dense_act_fn", parts.OLDER_ACTIVATIONS),
     )
-    down, activation = (
-        parts.linear(f"{path}.wo", width, inner),
-        parts.activation(config, "dense_act_fn", parts.OLDER_ACTIVATIONS),
-    )
-    return Mlp(gate=gate[0] if gate else None, up=up, down=down, activation=activation)
 
 
 def _relative_bias(config: Config, stack: str) -> RelativeBias:

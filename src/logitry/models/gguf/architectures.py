@@ -26,7 +26,6 @@ def config_values(architecture: Architecture, settings: Settings) -> Values:
         intermediate_size="feed_forward_length",
         max_position_embeddings="context_length",
         num_attention_heads="attention.head_count",
-        head_dim="attention.key_length",
         rms_norm_eps="attention.layer_norm_rms_epsilon",
         num_local_experts="expert_count",
         num_experts_per_tok="expert_used_count",
@@ -148,7 +147,7 @@ def _granite(settings: Settings) -> Values:
         "residual_multiplier": settings.get("residual_scale") or 1,
         "logits_scaling": settings.get("logit_scale"),
         "attention_multiplier": settings.get("attention.scale") or settings.head_width**-0.5,
-        "num_key_value_heads": max(settings.by_layer("attention.head_count_kv"), key=bool),
+        "num_key_value_heads": settings.hybrid_kv_heads,
     }
 
 
@@ -193,7 +192,7 @@ def _lfm2(settings: Settings) -> Values:
     ) | {
         "layer_types": None,
         "full_attn_idxs": attending,
-        "num_key_value_heads": max(settings.by_layer("attention.head_count_kv"), key=bool),
+        "num_key_value_heads": settings.hybrid_kv_heads,
         "block_auto_adjust_ff_dim": False,
         "conv_bias": bool(settings.layers_holding("shortconv.conv.bias")),
         "use_expert_bias": bool(settings.layers_holding("exp_probs_b.bias")),
@@ -204,10 +203,14 @@ def _lfm3(settings: Settings) -> Values:
     attending, kinds = settings.layers_holding("attn_output.weight"), _layer_types(settings) or []
     return (settings.renamed(conv_L_cache="shortconv.l_cache") | _ropes_by_type(settings, 1e4)) | {
         "layer_types": [kind if layer in attending else "conv" for layer, kind in enumerate(kinds)],
-        "num_key_value_heads": max(settings.by_layer("attention.head_count_kv"), key=bool),
+        "num_key_value_heads": settings.hybrid_kv_heads,
         "use_sandwich_norm": bool(settings.layers_holding("post_ffw_norm.weight")),
         "use_attention_gate": bool(settings.layers_holding("attn_gate.weight")),
     }
+
+
+def _qwen3_moe(settings: Settings) -> Values:
+    return {"norm_topk_prob": True}
 
 
 def _qwen3_5(settings: Settings) -> Values:
@@ -282,12 +285,12 @@ ARCHITECTURES = {
     "phi3": Architecture("phi3", _phi3),
     "qwen2": Architecture("qwen2"),
     "qwen3": Architecture("qwen3"),
-    "qwen3moe": Architecture("qwen3_moe", lambda settings: {"norm_topk_prob": True}),
+    "qwen3moe": Architecture("qwen3_moe", _qwen3_moe),
     "qwen35": Architecture("qwen3_5_text", _qwen3_5),
     "qwen35moe": Architecture("qwen3_5_moe_text", _qwen3_5),
     "qwen3next": Architecture("qwen3_next", _qwen3_5),
     "qwen3vl": Architecture("qwen3"),
-    "qwen3vlmoe": Architecture("qwen3_moe", lambda settings: {"norm_topk_prob": True}),
+    "qwen3vlmoe": Architecture("qwen3_moe", _qwen3_moe),
     "qwen4exp": Architecture("qwen4_exp_text", lambda settings: _qwen3_5(settings) | qwen4_values(settings)),
     "smollm3": Architecture(
         "smollm3", lambda settings: settings.renamed(no_rope_layers="attention.rope_pattern"), pairs_rotations=True

@@ -66,9 +66,10 @@ def open_gguf(
         stored, entries = _architecture(metadata), file.entries
         architecture, settings = ARCHITECTURES[stored], Settings(stored, metadata, entries)
         config = Config(values := config_values(architecture, settings), max_model_len)
-        described, found = families.describe(config), open_projector(file, values, settings, mmproj, max_model_len)
+        described = families.describe(config)
+        found = open_projector(file, values, settings, mmproj, max_model_len)
         projector = found if isinstance(found, Projector) else None
-        described = replace(projector.model, vision=None) if projector else replace(described, why_blind=str(found))
+        described = replace(projector.model, vision=None) if projector else described.blinded(found)
         tensors, described = Tensors(entries), with_stored_attention(described, stored, settings)
         model = bound_bert(tensors, described) if described.pooled else bound_to(tensors, described)
         pooling, readout = as_pooling(tensors, settings, model)

@@ -47,7 +47,7 @@ def nemotron_values(settings: Settings) -> dict[str, Any]:
             "layers_block_type": _layer_kinds(settings),
             "mamba_head_dim": _head_width(settings),
             "use_conv_bias": bool(settings.layers_holding("ssm_conv1d.bias")),
-            "num_key_value_heads": max(settings.by_layer("attention.head_count_kv"), key=bool),
+            "num_key_value_heads": settings.hybrid_kv_heads,
             "intermediate_size": settings.shape(f"blk.{dense[0]}.ffn_up.weight")[0] if dense else None,
         }
     )

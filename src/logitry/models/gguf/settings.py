@@ -7,8 +7,8 @@ from typing import Any
 from logitry.contract import checks
 from logitry.contract.errors import LogitryError
 from logitry.models.files.gguf_header import GgufEntry
+from logitry.models.parts import MOST_LAYERS
 
-_MOST_LAYERS = 10_000
 _ORIGINAL = "rope.scaling.original_context_length"
 # The tensors' shapes repeat the first two. The rest concern training or images.
 _NO_EFFECT = (
@@ -29,13 +29,18 @@ class Settings:
     @property
     def layers(self) -> range:
         """Without those at the end that draft further tokens."""
-        total = checks.integer(self._prefix + "block_count", self.get("block_count"), 1, _MOST_LAYERS)
+        total = checks.integer(self._prefix + "block_count", self.get("block_count"), 1, MOST_LAYERS)
         drafting = self.get("nextn_predict_layers", 0)
         return range(total - checks.integer(self._prefix + "nextn_predict_layers", drafting, 0, total - 1))
 
     @property
     def head_width(self) -> int:
         return self.size("attention.key_length", self.size("embedding_length") // self.size("attention.head_count"))
+
+    @property
+    def hybrid_kv_heads(self) -> Any:
+        """A layer with no attention is listed with none."""
+        return max(self.by_layer("attention.head_count_kv"), key=bool)
 
     @property
     def original_context(self) -> int:

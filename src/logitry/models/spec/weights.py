@@ -49,9 +49,8 @@ class Tensor:
     def shape(self) -> tuple[int, ...]:
         if not self.views:
             return self.stored_shape
-        views = tuple(
-            range(len(view)) if isinstance(view, tuple) else view for view in self.views
-        )  # which copy nothing
+        # A range has a reordering's shape, and copies nothing.
+        views = tuple(range(len(view)) if isinstance(view, tuple) else view for view in self.views)
         return replace(self, views=views).within(np.broadcast_to(0, self.stored_shape)).shape
 
 
