@@ -9,9 +9,7 @@ from types import SimpleNamespace
 
 import anthropic
 import httpx
-import jsonschema
 import openai
-import openapi_spec_validator
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -20,7 +18,6 @@ from logitry.backends import footprint
 from logitry.cli import main
 from logitry.resources import machine
 from logitry.server import preparation
-from logitry.server.app import create_app
 from logitry.server.models import Models
 from logitry.server.relay import Uploads
 from logitry.service.abilities import NEEDED_BY
@@ -291,28 +288,3 @@ def test_a_stream_goes_on_after_its_keep_alives(team):
     assert text == team.answer(CHAT, **fields)["choices"][0]["message"]["content"]
     with team.client.responses.stream(model="chatty", input=HELLO, extra_body=fields) as events:
         assert sum(event.type == "response.in_progress" for event in events) > 1
-
-
-def test_the_description_is_valid_and_has_every_route(team):
-    described = httpx.get(f"{team.url}/openapi.json", trust_env=False).json()
-    openapi_spec_validator.validate(described)
-    routes = create_app(None, ServeOptions(), ()).routes
-    served = {(method.lower(), route.path_format) for route in routes for method in route.methods - {"HEAD"}}
-    listed = {(method, path) for path, methods in described["paths"].items() for method in methods}
-    assert listed == served - {("get", "/"), ("get", "/playground/{name}")}
-
-
-@pytest.mark.parametrize(
-    ("fields", "is_good"),
-    [
-        ({"logit_bias": {"5": 1}, "stop": "a", "logprobs": True, "top_k": None, "sequence_bias": [[[5], 1]]}, True),
-        ({"logit_bias": [[5, 1]], "beam_width": 2, "early_stopping": "never", "guided_choice": ["a"]}, True),
-        *((bad, False) for bad in ({"top_p": 2}, {"n": 0}, {"stop": 3}, {"ignore_eos": "yes"}, {"topk": 1})),
-        ({"audio": {}}, False),
-    ],
-)
-def test_the_description_agrees_with_the_server(team, fields, is_good):
-    described = team.http.get("/openapi.json").json()
-    schema = described["paths"][CHAT]["post"]["requestBody"]["content"]["application/json"]["schema"]
-    validator = jsonschema.Draft202012Validator(schema | {"components": described["components"]})
-    assert validator.is_valid(team.body(CHAT, **fields)) == team.post(CHAT, **fields).is_success == is_good

@@ -1,24 +1,29 @@
-"""The OpenAPI description. A route's fields are those that it accepts, with the types that SamplingParams declares."""
+"""The OpenAPI description. A route's fields are those that it accepts."""
 
-import dataclasses
 from collections.abc import Collection
 from importlib.metadata import version
-from typing import Any
 
-from pydantic import TypeAdapter
-
-from logitry.contract.params import SamplingParams
+from logitry.server.field_types import schema_of
 from logitry.service import catalogs
 from logitry.service.abilities import NEEDED_BY
 from logitry.service.bodies import forms
 from logitry.service.bodies.json_fields import Json
-from logitry.service.dialects import DIALECTS, audio
+from logitry.service.dialects import audio, dialect_of
 from logitry.service.endpoints import FIELDS_BY_ROUTE, STORED_ROUTES
 
 _PYTHON_ONLY = ("logits_processors",)
-# Where the wire has other forms than the library has.
-_ALSO = {"logprobs": {"type": "boolean"}, "logit_bias": {"type": "array"}}
 _OPEN_ROUTES = ("/health", "/openapi.json")
+_REQUIRED: dict[str, tuple[str, ...]] = {
+    "/v1/completions": ("prompt",),
+    **dict.fromkeys(("/v1/chat/completions", "/v1/messages", "/v1/messages/count_tokens"), ("messages",)),
+    "/v1/rank": ("candidates",),
+    "/v1/decisions": ("input", "questions"),
+    "/v1/systemone": ("state", "questions"),
+    **dict.fromkeys(("/v1/embeddings", "/classify"), ("input",)),
+    **dict.fromkeys(("/v1/rerank", "/v2/rerank"), ("query", "documents")),
+    **dict.fromkeys(audio.TASKS, (forms.FILE,)),
+    "/detokenize": ("tokens",),
+}
 
 
 def description() -> Json:
@@ -28,8 +33,7 @@ def description() -> Json:
         paths.setdefault(path, {})[method.lower()] = _operation(path, fields)
 
     for route, fields in FIELDS_BY_ROUTE.items():
-        refused = DIALECTS[route].refused_fields if route in DIALECTS else ()
-        refused = audio.REFUSED_FIELDS if route in audio.TASKS else refused
+        refused = audio.REFUSED_FIELDS if route in audio.TASKS else dialect_of(route).refused_fields
         add("POST", route, (fields | {"model"}).difference(refused, _PYTHON_ONLY))
     for method, path in map(str.split, (*STORED_ROUTES, catalogs.LISTING)):
         add(method, path)
@@ -47,7 +51,7 @@ def description() -> Json:
         "servers": [{"url": "."}],
         "paths": paths,
         "security": [{scheme: []} for scheme in keys_by_scheme],
-        "components": {"schemas": _controls(), "securitySchemes": keys_by_scheme},
+        "components": {"securitySchemes": keys_by_scheme},
     }
 
 
@@ -72,28 +76,15 @@ def _operation(path: str, fields: Collection[str] | None) -> Json:
     if path in _OPEN_ROUTES:
         operation["security"] = []
     if fields:
-        controls = {field.name for field in dataclasses.fields(SamplingParams)}
-        typed = {name: {"$ref": f"#/components/schemas/{name}"} for name in controls.intersection(fields)}
-        properties: Json = {name: typed.get(name, {}) for name in sorted(fields)}
-        body: Json = {"type": "object", "properties": properties, "additionalProperties": False}
-        media_type = "application/json"
-        if path in audio.TASKS:
-            media_type, body["required"] = "multipart/form-data", [forms.FILE]
-            properties[forms.FILE] = {"type": "string", "format": "binary"}
-            properties["response_format"] = {"enum": list(audio.FORMATS)}
-        operation["requestBody"] = {"required": True, "content": {media_type: {"schema": body}}}
+        media_type = "multipart/form-data" if path in audio.TASKS else "application/json"
+        operation["requestBody"] = {"required": True, "content": {media_type: {"schema": _body(path, fields)}}}
     return operation
 
 
-def _controls() -> Json:
-    """With no defaults, since those are each model's own."""
-    schemas = {}
-    for field in (field for field in dataclasses.fields(SamplingParams) if field.name not in _PYTHON_ONLY):
-        kind: Any = field.type
-        declared = TypeAdapter(kind | None).json_schema()
-        if field.name in _ALSO:
-            declared["anyOf"].append(_ALSO[field.name])
-        bounds = getattr(field.metadata["check"], "keywords", {})
-        ends = {word: bounds[end] for end, word in (("low", "minimum"), ("high", "maximum")) if end in bounds}
-        schemas[field.name] = declared | ends
-    return schemas
+def _body(path: str, fields: Collection[str]) -> Json:
+    required = _REQUIRED.get(path, ())
+    of_a_form: Json = {}
+    if path in audio.TASKS:
+        of_a_form = {forms.FILE: {"type": "string", "format": "binary"}, "response_format": {"enum": [*audio.FORMATS]}}
+    properties = {name: of_a_form.get(name) or schema_of(path, name, name in required) for name in sorted(fields)}
+    return {"type": "object", "properties": properties, "required": required, "additionalProperties": False}
