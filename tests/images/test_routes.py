@@ -98,7 +98,9 @@ def test_rank_and_decisions_see_the_image(server, llm):
     assets = {"pic": {"type": "image", "format": "png", "data_base64": in_base64(PHOTO)}}
     asked = {"state": "pic", "assets": assets, "questions": {"red": {"type": "noul", "instructions": "Red?"}}}
     assert server.http.post("/v1/systemone", json=asked).json()["answers"]["red"]["noul"] == decided["probability"]
-    assert server.http.post("/v1/systemone", json=asked | {"state": "none"}).json()["error"]["param"] == "assets"
+    in_a_question = {"questions": {"red": {"type": "noul", "instructions": "Is pic red?"}}}
+    for fault in ({"state": "none"}, {"state": ["pic", "pic"]}, in_a_question):
+        assert server.http.post("/v1/systemone", json=asked | fault).json()["error"]["param"] == "assets"
 
 
 def test_no_route_reads_a_file_or_fetches_from_another_host(server, tmp_path):

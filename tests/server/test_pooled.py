@@ -76,9 +76,9 @@ def test_reranking(mixed, library):
     assert results() == results("/v1/rerank", top_n=0) == results(documents=[{"text": it} for it in TEXTS]) == expected
     assert results(top_n=1, return_documents=False) == [{key: expected[0][key] for key in ("index", "relevance_score")}]
     assert results(documents=[]) == []
-    [entry] = results(documents=[{"id": "7", "body": "boat", "title": "pear"}], rank_fields=["title", "body"])
+    [entry] = results(documents=[{"id": 7, "body": "boat", "title": "pear"}], rank_fields=["title", "body"])
     assert entry == results(documents=["pear\nboat"])[0] | {"document": entry["document"]}
-    assert entry["document"]["id"] == "7"
+    assert entry["document"]["id"] == 7
     [cut] = results(documents=[LONG], max_tokens_per_doc=2)
     assert cut["relevance_score"] == results(documents=["pear pear"])[0]["relevance_score"]
 

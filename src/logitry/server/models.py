@@ -22,8 +22,9 @@ from logitry.service.loading import NO_CATALOGS, load_runtime
 from logitry.service.options import ServeOptions
 from logitry.service.store import HistoryStore
 
-_ONLY_FOR_THE_FIRST: Json = dict.fromkeys(("revision", "tokenizer", "mmproj", "chat_template", "draft_model")) | {
-    "lora_modules": ()
+_ONLY_FOR_THE_FIRST: Json = {
+    **dict.fromkeys(("revision", "tokenizer", "mmproj", "chat_template", "draft_model")),
+    "lora_modules": (),
 }
 
 
@@ -38,9 +39,8 @@ class Models:
                 self.by_name[name] = Endpoints(load_runtime(source, own), name, own, histories)
             self.by_name[name].runtime.warm_up()
         self.first = next(iter(self.by_name.values()))
-        self._writers = [
-            each for each in self.by_name.values() if not each.runtime.pooling
-        ]  # only they have catalogues
+        # Only the models that write text have catalogues.
+        self._writers = [each for each in self.by_name.values() if not each.runtime.pooling]
 
     def chosen(self, route: str, body: Any) -> Endpoints:
         if (name := json_object("", body).get("model")) is not None:

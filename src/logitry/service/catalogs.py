@@ -1,7 +1,5 @@
 """The routes under /v1/catalogs. A responder gets each as "METHOD PATH"."""
 
-from typing import Any
-
 from logitry.constraints.catalogs.catalog import Catalog
 from logitry.constraints.catalogs.registry import Catalogs
 from logitry.contract.errors import InvalidRequest
@@ -34,7 +32,7 @@ def change(catalogs: Catalogs, route: str, body: bytes) -> Json:
         raise InvalidRequest("the path must end with the catalog's name", "name")
     if method == "PUT":
         fields = Fields("", wire.parsed(body), CHANGES[method])
-        catalogs.add(name, fields.required("items", _as_given), *map(fields.given.get, ("ids", "tags")))
+        catalogs.add(name, fields.required("items"), *map(fields.given.get, ("ids", "tags")))
     try:
         catalog = catalogs.named(name, "catalog")
     except InvalidRequest as error:
@@ -50,7 +48,3 @@ def change(catalogs: Catalogs, route: str, body: bytes) -> Json:
 
 def _card(name: str, catalog: Catalog) -> Json:
     return {"id": name, "object": "catalog", "items": len(catalog), "has_ids": catalog.has_ids}
-
-
-def _as_given(_: str, value: Any) -> Any:
-    return value

@@ -134,6 +134,17 @@ class Generation(ABC):
         return report
 
 
+class Unstreamed(Generation):
+    """A route that scores and writes no text. It makes its requests itself."""
+
+    def _start_with(self, requests: list[Request], rows: int) -> None:
+        self.stream, self.requests, self.rows = False, requests, rows
+        self._start()
+
+    def _chunks(self, updates: list[Update]) -> Iterator[Json]:
+        return iter(())
+
+
 def output_report(output: CompletionOutput) -> Json:
     """What no dialect has a place for."""
     values = {name: getattr(output, name) for name in ("item_index", "item_ids", "score", "cumulative_logprob")}

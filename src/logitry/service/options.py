@@ -41,17 +41,22 @@ def _encoding(name: str, value: Any) -> str:
     return codecs.lookup(value).name
 
 
+def _entries(name: str, value: Any) -> list[Any]:
+    """Of a repeatable flag, which a Serve config may also give as one text, or as a mapping for NAME=VALUE."""
+    if isinstance(value, Mapping):
+        value = [f"{key}={each}" for key, each in value.items()]
+    return checks.listed(name, [value] if isinstance(value, str) else value)
+
+
 def _origins(name: str, value: Any) -> tuple[str, ...]:
     expected = "* or an origin such as https://example.com, with no path"
-    origins = checks.listed(name, [value] if isinstance(value, str) else value)
-    return tuple(matching(r"\*|[\w+.-]+://[^/\s,]+", expected, name, origin).lower() for origin in origins)
+    return tuple(
+        matching(r"\*|[\w+.-]+://[^/\s,]+", expected, name, origin).lower() for origin in _entries(name, value)
+    )
 
 
 def _by_catalog(pattern: str, expected: str, name: str, value: Any) -> tuple[str, ...]:
-    if isinstance(value, Mapping):
-        value = [f"{key}={each}" for key, each in value.items()]
-    given = checks.listed(name, [value] if isinstance(value, str) else value)
-    entries = tuple(matching(f"[^=]+={pattern}", expected, name, entry) for entry in given)
+    entries = tuple(matching(f"[^=]+={pattern}", expected, name, entry) for entry in _entries(name, value))
     if len({entry.partition("=")[0] for entry in entries}) < len(entries):
         raise InvalidRequest(f"{name} gives one name twice", name)
     return entries
@@ -66,11 +71,7 @@ def named_source(entry: str) -> tuple[str, str]:
 
 
 def _adapters(name: str, value: Any) -> tuple[str, ...]:
-    if isinstance(value, Mapping):
-        value = [f"{key}={each}" for key, each in value.items()]
-    entries = tuple(
-        _adapter(name, entry) for entry in checks.listed(name, [value] if isinstance(value, str) else value)
-    )
+    entries = tuple(_adapter(name, entry) for entry in _entries(name, value))
     if len(dict(map(named_source, entries))) < len(entries):
         raise InvalidRequest(f"{name} gives one name twice", name)
     return entries

@@ -13,7 +13,7 @@ from logitry.contract.params import SamplingParams, draws, with_fields
 from logitry.service.bodies.json_fields import Fields, json_object
 from logitry.service.bodies.structural_tags import STRUCTURAL_TAG_FIELDS, structural_grammar
 
-_CONTROLS = tuple(field.name for field in dataclasses.fields(SamplingParams))
+CONTROLS = tuple(field.name for field in dataclasses.fields(SamplingParams))
 _LAYOUT = ("disable_additional_properties", "guided_whitespace_pattern")
 _BOOKKEEPING = (
     "user",
@@ -25,7 +25,7 @@ _BOOKKEEPING = (
     "prompt_cache_retention",
 )
 GENERATION_FIELDS = frozenset(
-    {*_CONTROLS, *_BOOKKEEPING, "model", "stream", "stream_options", "return_token_ids", "add_special_tokens"}
+    {*CONTROLS, *_BOOKKEEPING, "model", "stream", "stream_options", "return_token_ids", "add_special_tokens"}
     | {"use_beam_search", "structured_outputs", "response_format", "guided_decoding_backend", "timeout"}
     | {"prompt_cache_key"}
 )
@@ -55,13 +55,12 @@ class ParamsBuilder:
 
     def __init__(self, fields: Fields, defaults: Mapping[str, Any]) -> None:
         """`defaults` are the server's flags, for the fields that the request leaves out."""
-        self.values = {name: fields.given[name] for name in _CONTROLS if name in fields.given}
+        self.values = {name: fields.given[name] for name in CONTROLS if name in fields.given}
         self.defaults: dict[str, Any] = {}  # the route's, which go above the model's
         self.is_free_text = False  # whatever grammar it has
         self._flags = dict(defaults)
-        self._watermark_key = self._flags.pop(
-            "watermark_key", None
-        )  # which must not ask for draws, as a request's does
+        # Kept apart, since the server's key must not ask for draws, as a request's does.
+        self._watermark_key = self._flags.pop("watermark_key", None)
         if self._watermark_key and self.values.get("watermark_key") is not None:
             raise InvalidRequest("watermark_key cannot be set: this server has its own", "watermark_key")
         self.spellings: dict[str, str] = {}

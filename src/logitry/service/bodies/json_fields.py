@@ -24,10 +24,11 @@ class Fields:
     def get(self, key: str, check: Callable[[str, Any], Any], default: Any = None) -> Any:
         return check(self._prefix + key, self.given[key]) if key in self.given else default
 
-    def required(self, key: str, check: Callable[[str, Any], Any]) -> Any:
+    def required(self, key: str, check: Callable[[str, Any], Any] | None = None) -> Any:
+        """With no `check`, whatever takes the value must check it."""
         if key not in self.given:
             raise InvalidRequest(f"{self._prefix}{key} is required", self._prefix + key)
-        return self.get(key, check)
+        return self.get(key, check) if check else self.given[key]
 
     def flag(self, key: str, default: bool = False) -> bool:
         return bool(self.get(key, checks.boolean, default))

@@ -61,6 +61,15 @@ def finite(value: float) -> float:
     return value if math.isfinite(value) else _MINUS_INFINITY
 
 
+def repeatable(name: str, value: Any) -> Any:
+    """For a part of a request that the reply gives back."""
+    try:
+        encoded(value)
+    except ValueError:
+        raise InvalidRequest(f"{name} holds a number that is not finite", name) from None
+    return value
+
+
 def check_size(size: int) -> None:
     if size > limits.MAX_BODY_BYTES:
         raise Refusal(413, "request_too_large", f"the request is over the limit of {limits.MAX_BODY_BYTES} bytes")

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import dataclasses
 import re
 import time
 from collections.abc import AsyncGenerator, Callable, Iterator
@@ -20,7 +19,7 @@ from logitry.media import subtitles
 from logitry.media.audio import stated_seconds
 from logitry.service import logprobs
 from logitry.service.bodies import limits, wire
-from logitry.service.bodies.fields import cache_salt
+from logitry.service.bodies.fields import CONTROLS, cache_salt
 from logitry.service.bodies.forms import FILE
 from logitry.service.bodies.json_fields import Fields, Json
 from logitry.service.generation import Served, output_report
@@ -30,9 +29,8 @@ TASKS: dict[str, Literal["transcribe", "translate"]] = {
     "/v1/audio/transcriptions": "transcribe",
     "/v1/audio/translations": "translate",
 }
-_CONTROLS = frozenset(field.name for field in dataclasses.fields(SamplingParams))
 REFUSED_FIELDS = ("include", "known_speaker_names", "known_speaker_references")
-FIELDS = _CONTROLS.union(
+FIELDS = frozenset(CONTROLS).union(
     (FILE, "language", "languages", "prompt", "keywords", "response_format", "timestamp_granularities", "stream"),
     ("chunking_strategy", "timeout", "user", "prompt_cache_key", *REFUSED_FIELDS),
 )
@@ -68,7 +66,7 @@ class AudioCall:
         self._params, self._pieces = _params(fields, served.defaults), served.runtime.tokenizer.vocabulary.pieces
         if self._format in _AS_TEXT and not self.stream and (field := field_of_outputs(self._params)):
             raise InvalidRequest(f"{self._format} has no place for {field}; json has", field)
-        recording = fields.required(FILE, lambda _, data: data)
+        recording = fields.required(FILE)
         with _as_in_the_form():
             stated_seconds(recording)  # so that a bad file does not wait for its turn to be refused
             self._job = Transcription(
@@ -152,16 +150,15 @@ class AudioCall:
         report = {"text": output.text, "finish_reason": output.finish_reason} | output_report(output)
         if output.logprobs is not None:
             count = self._params.logprobs or 0
-            report["logprobs"] = logprobs.chat_logprobs(output.logprobs, output.token_ids, count, self._pieces)[
-                "content"
-            ]
+            described = logprobs.chat_logprobs(output.logprobs, output.token_ids, count, self._pieces)
+            report["logprobs"] = described["content"]
         return report
 
 
 def _params(fields: Fields, flags: Json) -> SamplingParams:
     """The model's defaults are left to the transcription, whose search is not that of other requests."""
     values: Json = {name: flags[name] for name in flags.keys() & {"disable_additional_properties"}}
-    values |= {name: fields.given[name] for name in _CONTROLS & fields.given.keys()}
+    values |= {name: fields.given[name] for name in CONTROLS if name in fields.given}
     if values.get("temperature") == 0 and values.keys() & {"best_of", *DRAWING_FIELDS} <= {"temperature", "seed"}:
         del values["temperature"]  # in OpenAI's form it is the default, under which a window that loops is drawn again
     params = SamplingParams(**dict[str, Any](values, cache_salt=cache_salt(fields)))

@@ -67,9 +67,8 @@ class Chat(Choices):
         events = self._custom_calls[index].read(turn.read(delta), last=delta.finish_reason is not None)
         text, thought = ("".join(event.text for event in events if event.kind == kind) for kind in ("text", "thought"))
         calls = [self._call(event, index) for event in events if event.kind == "call"]
-        message = ({"content": text or None, "tool_calls": calls} if calls else {"content": text}) | thinking_fields(
-            thought
-        )
+        message: Json = {"content": text or None, "tool_calls": calls} if calls else {"content": text}
+        message |= thinking_fields(thought)
         content: Json = {"logprobs": None}
         if delta.finish_reason == "stop" and turn.has_called:
             content["finish_reason"] = "tool_calls"

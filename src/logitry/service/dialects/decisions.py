@@ -1,7 +1,6 @@
 """POST /v1/decisions, which is OpenAI's, and POST /v1/systemone, which is the same in `transformers serve`'s shape."""
 
 import re
-from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
@@ -22,39 +21,33 @@ from logitry.api.decisions.questions import (
     content,
     counted,
     expected_level,
-    written,
 )
 from logitry.api.gallery import Gallery
 from logitry.contract import checks
 from logitry.contract.errors import InvalidRequest
-from logitry.engine.request import Update
 from logitry.service.bodies.fields import cache_salt
 from logitry.service.bodies.json_fields import Fields, Json, json_object
-from logitry.service.generation import Generation, Served, Usage
+from logitry.service.generation import Served, Unstreamed, Usage
 
 _COMMON_FIELDS = frozenset({"questions", "timeout", "cache_salt", "prompt_cache_key", "adapter"})
 _KINDS = {name: kind for kind, name in TYPE_NAMES.items()}
 
 
-class _Deciding(Generation):
+class _Deciding(Unstreamed):
     def _begin(self, served: Served, decision: Decision) -> None:
         self._decision, self._model = decision, served.model
-        self.stream, self.requests, self.rows = False, decision.requests, len(decision.questions)
-        self._start()
+        self._start_with(decision.requests, rows=len(decision.questions))
 
     @cached_property
     def usage(self) -> Usage:
         return super().usage._replace(prompt=self._decision.input_tokens)
-
-    def _chunks(self, updates: list[Update]) -> Iterator[Json]:
-        return iter(())
 
 
 class Decisions(_Deciding):
     known_fields = _COMMON_FIELDS | {"input", "safety_identifier", "prompt_cache_options"}
 
     def __init__(self, served: Served, fields: Fields) -> None:
-        given, questions = (fields.required(key, lambda _, value: value) for key in ("input", "questions"))
+        given, questions = fields.required("input"), fields.required("questions")
         self._begin(served, openai_format.decision(served.runtime, given, questions, cache_salt(fields)))
 
     def reply(self) -> Json:
@@ -87,7 +80,8 @@ class SystemOne(_Deciding):
 
 def _with_assets(fields: Fields, gallery: Gallery) -> Any:
     """The state, with each image's tag wherever a string has its name."""
-    state, assets, tags = fields.required("state", content), fields.get("assets", json_object, {}), {}
+    state, assets = fields.required("state", content), fields.get("assets", json_object, {})
+    tags: dict[str, str] = {}
     for name, given in assets.items():
         asset = Fields(where := f"assets.{name[:100]}", given, ("type", "format", "data_base64"))
         asset.only("type", "image")
@@ -95,17 +89,25 @@ def _with_assets(fields: Fields, gallery: Gallery) -> Any:
     if not tags:
         return state
     names = re.compile("|".join(map(re.escape, sorted(tags, key=len, reverse=True))))
+    misplaced = InvalidRequest("each of the assets must be named once in the state, and in no question", "assets")
+    unused = dict(tags)
+
+    def tag_of(name: re.Match[str]) -> str:
+        if name[0] not in unused:
+            raise misplaced
+        return unused.pop(name[0])
 
     def tagged(value: Any) -> Any:
         if isinstance(value, dict):
             return {key: tagged(each) for key, each in value.items()}
         if isinstance(value, list):
             return list(map(tagged, value))
-        return names.sub(lambda found: tags[found[0]], value) if isinstance(value, str) else value
+        return names.sub(tag_of, value) if isinstance(value, str) else value
 
-    shown, questions = written(state := tagged(state)), fields.given["questions"]
-    if tagged(questions) != questions or any(shown.count(tag) != 1 for tag in tags.values()):
-        raise InvalidRequest("each of the assets must be named once in the state, and in no question", "assets")
+    state = tagged(state)
+    if unused:
+        raise misplaced
+    tagged(fields.given["questions"])  # in which any name is now one too many
     return state
 
 

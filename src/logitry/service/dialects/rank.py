@@ -1,6 +1,5 @@
 """POST /v1/rank."""
 
-from collections.abc import Iterator
 from typing import Any
 
 from logitry.api.prompts import is_conversation
@@ -8,16 +7,15 @@ from logitry.api.ranking import Ranking
 from logitry.contract import checks
 from logitry.contract.errors import InvalidRequest
 from logitry.contract.outputs import Ranked
-from logitry.engine.request import Update
 from logitry.service.bodies import limits, wire
 from logitry.service.bodies.fields import cache_salt
 from logitry.service.bodies.json_fields import Fields, Json
 from logitry.service.dialects.completions import read_prompts
-from logitry.service.generation import Generation, Served
+from logitry.service.generation import Served, Unstreamed
 from logitry.text.chat.prompt import TEMPLATE_OPTIONS
 
 
-class Rank(Generation):
+class Rank(Unstreamed):
     known_fields = frozenset(
         {"prompt", "messages", "candidates", "length_penalty", "calibrate", "timeout", "user", *TEMPLATE_OPTIONS}
         | {"cache_salt", "prompt_cache_key", "adapter"}
@@ -37,16 +35,12 @@ class Rank(Generation):
         options = given.get("length_penalty", 0), given.get("calibrate", False)
         self._ranking = Ranking(served.runtime, prompts, candidates, *options, template, cache_salt(fields))
         self._model = served.model
-        self.stream, self.requests, self.rows = False, self._ranking.requests, len(prompts)
-        self._start()
+        self._start_with(self._ranking.requests, rows=len(prompts))
 
     def reply(self) -> Json:
         data = (list(map(_entry, ranked)) for ranked in self._ranking.results())
         usage = dict.fromkeys(("prompt_tokens", "total_tokens"), self.usage.prompt)
         return {"object": "list", "model": self._model, "data": data, "usage": usage}
-
-    def _chunks(self, updates: list[Update]) -> Iterator[Json]:
-        return iter(())
 
 
 def _plain_prompts(name: str, value: Any) -> list[Any]:

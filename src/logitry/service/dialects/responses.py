@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from logitry.contract import checks
-from logitry.contract.errors import InvalidRequest, LogitryError
+from logitry.contract.errors import LogitryError
 from logitry.contract.outputs import Delta
 from logitry.service.bodies import wire
 from logitry.service.bodies.fields import GENERATION_FIELDS, ParamsBuilder
@@ -47,7 +47,7 @@ class Responses(Parts):
         fields.nested("stream_options", ("include_obfuscation", "include_usage"))
         builder = _controls(served, fields)
         items = read_items(served, fields)
-        self._given = _repeatable("input", [item for _, item in items])
+        self._given = wire.repeatable("input", [item for _, item in items])
         self._histories = served.histories if fields.flag("store", True) else None
         conversation = read_conversation(served, fields, items)
         if "effort" in fields.given.get("reasoning", ()):
@@ -62,7 +62,7 @@ class Responses(Parts):
             "top_p": self.params.top_p,
             "store": self._histories is not None,
             "error": None,
-            **{name: fields.get(name, _repeatable, default) for name, default in _REPEATED.items()},
+            **{name: fields.get(name, wire.repeatable, default) for name, default in _REPEATED.items()},
         }
         self._head["tools"] = [tool for tool in self._head["tools"] if not is_built_in(tool)]
         self._item_ids: list[str] = []
@@ -177,9 +177,8 @@ class Responses(Parts):
         return "custom_tool_call" if part.name in self._tools.custom else _ITEM_TYPES[part.kind]
 
     def _call(self, part: ReplyPart) -> Json:
-        return self._tools.addresses[part.name] | {
-            "input" if part.name in self._tools.custom else "arguments": part.text
-        }
+        key = "input" if part.name in self._tools.custom else "arguments"
+        return self._tools.addresses[part.name] | {key: part.text}
 
 
 def _controls(served: Served, fields: Fields) -> ParamsBuilder:
@@ -200,11 +199,3 @@ def _controls(served: Served, fields: Fields) -> ParamsBuilder:
         if kind != "text":
             builder.set("guided_json", form.given.get("schema", {"type": "object"}), "text.format")
     return builder
-
-
-def _repeatable(name: str, value: Any) -> Any:
-    try:
-        wire.encoded(value)
-    except ValueError:
-        raise InvalidRequest(f"{name} holds a number that is not finite", name) from None
-    return value

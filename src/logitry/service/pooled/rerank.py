@@ -8,7 +8,7 @@ from typing import Any
 from logitry.api.pooling import Reranking
 from logitry.contract import checks
 from logitry.contract.outputs import Ranked
-from logitry.service.bodies import limits
+from logitry.service.bodies import limits, wire
 from logitry.service.bodies.json_fields import Fields, Json
 from logitry.service.generation import Served
 from logitry.service.pooled.work import COMMON_FIELDS, PooledWork, read_truncation
@@ -56,6 +56,5 @@ class Rerank(PooledWork):
 
 def _text_of(name: str, document: Any, keys: Collection[str]) -> str:
     """An object's other keys are the caller's own, and go back to it."""
-    given = document if isinstance(document, dict) else {"text": checks.text(name, document)}
-    texts = {key: checks.text(f"{name}.{key[:100]}", given.get(key)) for key in (*keys, *given)}
-    return "\n".join(texts[key] for key in keys)
+    given = wire.repeatable(name, document) if isinstance(document, dict) else {"text": checks.text(name, document)}
+    return "\n".join(checks.text(f"{name}.{key[:100]}", given.get(key)) for key in keys)
