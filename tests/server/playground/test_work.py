@@ -79,6 +79,17 @@ def test_a_refused_run_leaves_the_last_and_a_new_run_keeps_it(page):
     assert answers(page) == before and page.locator(".tree .score").count() == 2
 
 
+def test_the_first_of_many_runs_keeps_its_text(page):
+    run(page, guided_choice="First")
+    for _ in range(20):
+        run(page, guided_choice="Later")
+    expect(visit(page).locator(".results").first).to_contain_text("21 of 21")
+    page.get_by_label("Earlier run").focus()
+    for _ in range(20):
+        page.keyboard.press("Enter")
+    assert answers(page) == ["First"] and page.locator(".token").count() == 0
+
+
 def test_an_answer_joins_once_and_only_the_question_that_it_answers(page):
     messages(page).fill("One")
     run(page, beam_width=2, guided_choice="Uno\nEins")

@@ -11,7 +11,7 @@ export const KINDS = {
   decide: { title: "Decide", ability: "decide" },
   speech: { title: "Speech", ability: "transcribe" },
 };
-const MOST_RUNS = 20; // of a turn
+const COLOURED_RUNS = 20; // of a turn
 
 export const can = (model, kind) => model?.abilities.includes(KINDS[kind].ability);
 export const seesImages = (model, kind) => ["chat", "decide"].includes(kind) && model?.input_modalities?.includes("image");
@@ -39,9 +39,12 @@ export function isOutdated(turn) {
   return Boolean(then) && (then.text !== now.text || then.rest !== now.rest);
 }
 
+/** An old run keeps its texts and its request, but not its tokens' alternatives, which would make every save slow. */
 export function addRun(turn, run) {
-  turn.runs = [...turn.runs, run].slice(-MOST_RUNS);
-  turn.shown = turn.runs.length - 1;
+  turn.shown = turn.runs.push(run) - 1;
+  const old = turn.runs.at(-1 - COLOURED_RUNS) ?? {};
+  for (const output of old.outputs ?? []) output.tokens = [];
+  delete old.promptTokens;
 }
 
 /** The turns before `last` whose answers count. An assistant's message that follows takes an answer's place. */
