@@ -75,12 +75,16 @@ class Emitter:
         if size in shuffles and self.target.has(shuffles[size][0]):
             tables = self.shuffle(table, table, [lane % 16 for lane in range(size)])
             return self.call(f"llvm.{shuffles[size][1]}", indices.type, tables, indices)
-        found = indices
-        for lane in map(I32, range(size)):
-            found = self.b.insert_element(
-                found, self.b.extract_element(table, self.b.extract_element(indices, lane)), lane
-            )
-        return found
+        if size > 16:
+            halves = (self.shuffle(indices, indices, range(start, start + size // 2)) for start in (0, size // 2))
+            low, high = (self.look_up(table, half) for half in halves)
+            return self.shuffle(low, high, range(size))
+
+        def one_lane(lane: Any, found: list[Any]) -> list[Any]:
+            entry = self.b.extract_element(table, self.b.extract_element(indices, lane))
+            return [self.b.insert_element(found[0], entry, lane)]
+
+        return self.loop(I64(size), [indices], one_lane)[0]  # which compiles far sooner than if it were unrolled
 
     def fma(self, left: Any, right: Any, total: Any) -> Any:
         """Fused wherever the processor can."""

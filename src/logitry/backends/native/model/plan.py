@@ -54,9 +54,7 @@ class StackPlan:
         self.kv_cache = KvCache(
             stack, settings.capacity, settings.max_model_len, settings.cache_encodings, self.most_tokens
         )
-        self._last_store = max(
-            stack.stores(settings.max_model_len), default=0
-        )  # they are numbered in the blocks' order
+        self._last_store = max(stack.stores(settings.max_model_len), default=0)  # numbered in the blocks' order
         self._attentions_left = len(stack.attentions)
         self.rotations = Rotations()
         self.alignment_matmuls: list[tuple[Attention, Matmul]] = []
@@ -128,6 +126,12 @@ class StackPlan:
             record.set(factors=_padded(factors), bias=_padded(bias), centred=norm.centred, epsilon=norm.epsilon)
         self.phases.append(("normalise", record))
         return record
+
+    def reorder(self, source: Rows, columns: np.ndarray, target: Rows, routing: Routing | None = None) -> Rows:
+        """Returns the target. `columns` are as in the record."""
+        record = Reordering(step=self.step, row_count=self.row_count, routing=routing, source=source, target=target)
+        self.phases.append(("reorder", record.set(columns=columns.astype(np.int32))))
+        return target
 
     def format_of(self, tensor: Tensor) -> WeightFormat:
         """Blocks stay as they are stored. Floats follow the options, but bfloat16 would round an F16 file."""
@@ -205,14 +209,12 @@ class StackPlan:
         if not any(found):
             return matrices, inputs
         changed = [each or (matrix, np.arange(matrix.inputs)) for each, matrix in zip(found, matrices, strict=True)]
-        columns = np.array([_padded(former) for _, former in changed], np.int32)
+        columns = np.array([_padded(former) for _, former in changed])
 
         @functools.cache
         def reordered(encoding: int) -> Rows:
             target = self.rows("reordered", columns.shape[1], encoding, routing.chosen if routing else 1)
-            record = Reordering(step=self.step, row_count=self.row_count, routing=routing, columns=columns)
-            self.phases.append(("reorder", record.set(source=inputs(FLOAT32), target=target)))
-            return target
+            return self.reorder(inputs(FLOAT32), columns, target, routing)
 
         return [matrix for matrix, _ in changed], reordered
 

@@ -19,6 +19,7 @@ from logitry.backends.native.model.plan import StackPlan, adding_to
 from logitry.backends.native.records.batch import Batch, QuerySet, TokenRecord
 from logitry.backends.native.records.ops import AttentionRecord, Matmul, Normalisation, Rows, WholeProjection
 from logitry.backends.native.records.pooling import Texts
+from logitry.backends.native.records.reordering import Reordering
 from logitry.backends.native.records.vision import PhasePiece
 from logitry.backends.native.settings import NativeSettings
 from logitry.backends.native.workers import Phase, Program, Workers
@@ -151,6 +152,6 @@ def _products(phase: Phase) -> int:
     if isinstance(record, AttentionRecord) and name == "attend":
         heads = record.heads
         return 2 * int(heads.batch.field("token_count")[0]) ** 2 * heads.query_heads * heads.head_stride
-    if isinstance(record, Normalisation | WholeProjection):
+    if isinstance(record, Normalisation | Reordering | WholeProjection):
         return int(record.row_count[0]) * record.source.width * PANEL  # a copy costs about as much
     return 0

@@ -33,7 +33,6 @@ class Normalisation(Record):
     step: StepContext
     row_count: Longs
     source: Rows  # of floats
-    columns: Ints  # with no factors: the one that each of the target's is copied from, or null for its own
     factors: Floats  # null to copy the rows
     bias: Floats
     centred: int  # 1 for a layer norm, 0 for an RMS norm

@@ -1,4 +1,4 @@
-"""The phase before a matmul whose weights were quantised with their inputs in another order."""
+"""The phase that copies rows with their values in another order."""
 
 from logitry.backends.native.memory import Ints, Longs, Record
 from logitry.backends.native.records.ops import Routing, Rows, StepContext

@@ -1,9 +1,10 @@
 """A short convolution. Each token's input goes to its slot, where later tokens find it as attention finds a key."""
 
-from logitry.backends.native.constants import COUNT_TASKS, PAGE_SLOTS, PANEL
+from logitry.backends.native.constants import COUNT_TASKS, PANEL
 from logitry.backends.native.kernels.language import LANES, as_floats, kernel
 from logitry.backends.native.kernels.model.encoding import floats_of, load_stored, store_values, write_panel
 from logitry.backends.native.kernels.model.rows import row_tasks, scratch_of, task_rows
+from logitry.backends.native.kernels.model.slots import stored_offset
 from logitry.backends.native.kernels.vectors import fma, load, store
 from logitry.backends.native.memory import Bytes
 from logitry.backends.native.records.batch import TokenRecord
@@ -12,9 +13,7 @@ from logitry.backends.native.records.recurrent import Convolution
 
 @kernel
 def _stored_input(convolution: Convolution, token: TokenRecord, position: int) -> Bytes:
-    own = position - token.prompt_length
-    page, within = divmod(token.prompt_slots[position] if own < 0 else token.own_slots[own], PAGE_SLOTS)
-    return convolution.cache + (page * convolution.page_bytes + within * convolution.slot_bytes)
+    return convolution.cache + stored_offset(convolution.page_bytes, convolution.slot_bytes, token, position)
 
 
 @kernel

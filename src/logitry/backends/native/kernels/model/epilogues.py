@@ -5,6 +5,7 @@ import math
 from logitry.backends.native.constants import ACTIVATE, CACHE_LINE, OTHER_ROWS, PANEL, TO_HEADS, UNGATED
 from logitry.backends.native.kernels.language import LANES, Vector, f32, kernel, prefetch_to_write
 from logitry.backends.native.kernels.model.encoding import floats_of, write_panel
+from logitry.backends.native.kernels.model.gating import gated
 from logitry.backends.native.kernels.model.heads import head_place, store_head
 from logitry.backends.native.kernels.vectors import exp, fma, larger, load, magnitude, smaller, splat, store
 from logitry.backends.native.memory import Floats
@@ -15,16 +16,11 @@ _GELU, _EXACT_GELU, _RELU, _SQUARED_RELU = map(ACTIVATION_KINDS.index, ("gelu", 
 
 
 @kernel
-def _times_sigmoid(value: Vector, of: Vector) -> Vector:
-    return value / (exp(larger(splat(-80), of) * -1) + 1)
-
-
-@kernel
 def soft_cap(values: Floats, count: int, cap: float) -> None:
     """x becomes cap * tanh(x / cap)."""
     slope = f32(2) / cap
     for i in range(0, count, LANES):
-        store(values + i, _times_sigmoid(splat(f32(2) * cap), load(values + i) * slope) - cap)
+        store(values + i, gated(splat(f32(2) * cap), load(values + i) * slope) - cap)
 
 
 @kernel
@@ -51,7 +47,7 @@ def _activate(activation: ActivationRecord, values: Floats, ups: Floats) -> None
         elif kind == _EXACT_GELU:
             x = _exact_gelu(x)
         else:
-            x = _times_sigmoid(x, (x * x * 0.044715 + 1) * x * _GELU_SLOPE if kind == _GELU else x * slope)
+            x = gated(x, (x * x * 0.044715 + 1) * x * _GELU_SLOPE if kind == _GELU else x * slope)
         if is_gated:
             x = x * (larger(smaller(load(ups + i), splat(limit)), splat(-limit)) + shift)
         store(values + i, x)

@@ -14,6 +14,7 @@ from logitry.backends.native.kernels.model.encoding import floats_of, load_store
 from logitry.backends.native.kernels.model.heads import key_offset, store_head
 from logitry.backends.native.kernels.model.keys import is_in_integers, score
 from logitry.backends.native.kernels.model.rows import row_tasks, scratch_of, task_rows
+from logitry.backends.native.kernels.model.slots import listed_slot
 from logitry.backends.native.kernels.selection.ranking import rank_of
 from logitry.backends.native.kernels.vectors import bits_float, larger, load, load_int32, splat, store
 from logitry.backends.native.memory import Bytes, Floats
@@ -24,15 +25,9 @@ _INFINITY = 0x7F800000  # its bits
 
 
 @kernel
-def _slot(token: TokenRecord, position: int) -> int:
-    own = position - token.prompt_length
-    return token.prompt_slots[position] if own < 0 else token.own_slots[own]
-
-
-@kernel
 def _key(indexing: Indexing, token: TokenRecord, position: int) -> Bytes:
     heads = indexing.pooled
-    return heads.cache + key_offset(heads.page_bytes, heads.key_bytes, 0, _slot(token, position))
+    return heads.cache + key_offset(heads.page_bytes, heads.key_bytes, 0, listed_slot(token, position)[0])
 
 
 @kernel
@@ -189,5 +184,5 @@ def pick_blocks(indexing: Indexing, task: int, thread: int) -> int:
         if is_tied or block == blocks or scores[block] > lowest:
             ties -= int(is_tied)
             for position in range(block * size, min((block + 1) * size, token.position + 1)):
-                slots[0], slots = _slot(token, position), slots + 1
+                slots[0], slots = listed_slot(token, position)[0], slots + 1
     return 0

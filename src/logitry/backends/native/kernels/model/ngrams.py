@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from logitry.backends.native.constants import COUNT_TASKS, PAGE_SLOTS, PANEL
+from logitry.backends.native.constants import COUNT_TASKS, PANEL
 from logitry.backends.native.kernels.language import (
     LANES,
     address_of,
@@ -20,17 +20,12 @@ from logitry.backends.native.kernels.language import (
 from logitry.backends.native.kernels.model.encoding import floats_of, load_stored, store_values, write_panel
 from logitry.backends.native.kernels.model.gating import gated
 from logitry.backends.native.kernels.model.rows import inverse_deviation, row_tasks, scratch_of, task_rows
+from logitry.backends.native.kernels.model.slots import listed_slot, stored_offset
 from logitry.backends.native.kernels.model.streams import normed, stream_of
 from logitry.backends.native.kernels.vectors import fma, keep_lanes, lane_sum, load, splat, store
-from logitry.backends.native.memory import Bytes, Floats, Ints, Longs
+from logitry.backends.native.memory import Bytes, Floats, Longs
 from logitry.backends.native.records.batch import TokenRecord
 from logitry.backends.native.records.streams import BLOCK, NgramGating, NgramLookup
-
-
-@kernel
-def _listed_slot(token: TokenRecord, position: int) -> Ints:
-    own = position - token.prompt_length
-    return token.prompt_slots + position if own < 0 else token.own_slots + own
 
 
 @kernel
@@ -41,7 +36,7 @@ def _list_rows(lookup: NgramLookup, token: TokenRecord, rows: Longs) -> None:
     for back in range(1, lookup.order):
         earlier = lookup.boundary
         if back <= token.position and not is_cut:  # the table lists a token's id where it lists its slot
-            offset = address_of(_listed_slot(token, token.position - back)) - address_of(table.slots)
+            offset = address_of(listed_slot(token, token.position - back)) - address_of(table.slots)
             earlier = as_ints(address_of(table.tokens) + offset)[0]
         is_cut = earlier == lookup.boundary
         mixed ^= earlier * lookup.multipliers[back]
@@ -108,8 +103,7 @@ def look_up_ngrams(lookup: NgramLookup, task: int, thread: int) -> int:
 
 @kernel
 def _stored(gating: NgramGating, token: TokenRecord, position: int) -> Bytes:
-    page, within = divmod(_listed_slot(token, position)[0], PAGE_SLOTS)
-    return gating.cache + (page * gating.page_bytes + within * gating.slot_bytes)
+    return gating.cache + stored_offset(gating.page_bytes, gating.slot_bytes, token, position)
 
 
 @kernel

@@ -1,4 +1,4 @@
-"""Putting each row's values in the order in which its matrix takes them."""
+"""Putting each row's values in the order in which the next phase takes them."""
 
 from logitry.backends.native.constants import COUNT_TASKS, PANEL
 from logitry.backends.native.kernels.language import as_floats, kernel

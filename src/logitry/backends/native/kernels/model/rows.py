@@ -74,12 +74,6 @@ def normalise(norm: Normalisation, task: int, thread: int) -> int:
     normed, (first_row, end_row) = as_floats(scratch_of(norm.step, thread)), task_rows(norm.row_count, task)
     for row in range(first_row, end_row):
         values, total = floats_of(norm.source, row), splat(0)
-        if norm.columns:
-            for start in range(0, norm.target.width, PANEL):
-                for i in range(PANEL):
-                    normed[i] = values[norm.columns[start + i]]
-                write_panel(norm.target, row, start // PANEL, normed)
-            continue
         if not factors:
             for start in range(0, width, PANEL):
                 write_panel(norm.target, row, start // PANEL, values + start)

@@ -48,8 +48,8 @@ def add(plan: StackPlan, op: Attention, inputs: Inputs, target: ops.Rows, narrow
     output = Matrix.of(op.output)
     if closes_gaps:
         gap = np.setdiff1d(np.arange(heads.head_stride), columns)[0]  # which holds a zero
-        taken = np.pad(columns, (0, output.inputs - len(columns)), constant_values=gap).astype(np.int32)
-        mixed = plan.normalise(None, mixed, plan.rows("joined", len(columns), encoding)).set(columns=taken).target
+        taken = np.pad(columns, (0, output.inputs - len(columns)), constant_values=gap)
+        mixed = plan.reorder(mixed, taken, plan.rows("joined", len(columns), encoding))
     elif is_padded:
         output = replace(output, inputs=mixed.width, columns=columns)
     plan.multiply(output, mixed, target=target)
@@ -99,9 +99,9 @@ def _bias_table(plan: StackPlan, bias: RelativeBias) -> np.ndarray:
 def _gate(plan: StackPlan, op: Attention, inputs: Inputs, source: ops.Rows, target: ops.Rows) -> None:
     gates = plan.rows("gates", target.width)
     if op.head_gate:
-        of_heads, heads = plan.rows("gates of heads", op.heads), np.arange(op.heads, dtype=np.int32)
+        of_heads = plan.rows("gates of heads", op.heads)
         plan.multiply(Matrix.of(op.head_gate), inputs, target=of_heads)
-        plan.normalise(None, of_heads, gates).set(columns=heads.repeat(padded(op.head_width)))
+        plan.reorder(of_heads, np.arange(op.heads).repeat(padded(op.head_width)), gates)
     else:
         plan.multiply(matrix_of_heads(op, op.gates), inputs, target=gates)
     plan.phases.append(("gate_rows", ops.Gating(row_count=plan.row_count, source=source, gates=gates, target=target)))
@@ -138,13 +138,13 @@ def _is_dense(plan: StackPlan, op: Attention) -> bool:
 
 def _multiply_and_spread(plan: StackPlan, matrix: Matrix, source: Inputs, target: ops.Rows) -> None:
     *starts, width = np.cumsum([0, *(padded(linear.outputs) for linear, _ in matrix.parts)]).tolist()
-    parts, taken = [], np.full(matrix.outputs, width, np.int32)  # a zero's column
+    parts, taken = [], np.full(matrix.outputs, width)  # a zero's column
     for start, (linear, places) in zip(starts, matrix.parts, strict=True):
         taken[places] = start + np.arange(linear.outputs)
         parts.append((linear, taken[places]))
     dense = plan.rows("dense projection", width + 1)
     plan.multiply(Matrix(parts, width, matrix.inputs), source, target=dense)
-    plan.normalise(None, dense, target).set(columns=taken)
+    plan.reorder(dense, taken, target)
 
 
 def _can_pair(plan: StackPlan, op: Attention) -> bool:
@@ -166,10 +166,10 @@ def _project_pairs(plan: StackPlan, op: Attention, source: Inputs, heads: ops.He
     plan.multiply(matrix_of_heads(op, [op.key, op.value]), source, epilogue=TO_HEADS, heads=stored)
     plan.mark_stored(op.store)
     width = op.query.outputs
-    dense, taken = plan.rows("dense queries", width + 1), np.full(op.heads * PANEL, width, np.int32)  # a zero's column
+    dense, taken = plan.rows("dense queries", width + 1), np.full(op.heads * PANEL, width)  # a zero's column
     taken[_paired_places(op)] = np.arange(width)
     plan.multiply(Matrix.of(op.query), source, target=dense)
-    spread = plan.normalise(None, dense, plan.rows("whole projection", len(taken))).set(columns=taken).target
+    spread = plan.reorder(dense, taken, plan.rows("whole projection", len(taken)))
     record = ops.WholeProjection(row_count=plan.row_count, source=spread, heads=heads, head_count=op.heads)
     plan.phases.append(("store_whole_projection", record))
 
