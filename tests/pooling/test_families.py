@@ -43,6 +43,16 @@ def test_a_classifier_equals_transformers(family, config, tmp_path):
     assert found == pytest.approx(transformers_rows(folder, "classifier", texts), abs=1e-4)
 
 
+def test_heads_of_32_go_in_pairs_whole_or_divided_among_threads(tmp_path):
+    folder = saved_encoder(tmp_path, "bert", "reranker", hidden_size=128, max_position_embeddings=1024)
+    texts = [*TEXTS, "the ferry leaves at nine " * 120]
+    expected = transformers_rows(folder, "reranker", [QUERY] * len(texts), texts)[:, 0]
+    with LLM(folder, **OPTIONS | {"threads": 2}) as llm:
+        together = in_given_order(llm.rerank(QUERY, texts))
+        assert together == pytest.approx(expected, abs=1e-3)
+        assert in_given_order(llm.rerank(QUERY, texts[-1:])) == together[-1:]
+
+
 @pytest.mark.parametrize("options", [{}, {"quantization": "int8"}])
 def test_a_text_has_the_same_bits_in_any_batch(options, tmp_path):
     with LLM(saved_encoder(tmp_path, "modernbert", "classifier"), device="cpu", threads=1, **options) as llm:

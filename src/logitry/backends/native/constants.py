@@ -4,6 +4,7 @@ PANEL = 64  # weights are packed in panels of this many outputs, and every width
 TILE_ROWS = 6
 TASK_ROWS = 192  # the most rows in one task of a matmul, and in one chunk of logits
 ROWS_PER_TASK = 8  # of a kernel that works row by row
+STAGED_PANELS = 8  # of activations, which are encoded together
 CACHE_LINE = 64  # bytes
 STREAMED_ROWS = 2  # up to this many prefetch far ahead, in the target's streams. Several streams slow four rows
 STREAMING_TILES = 3  # up to this many read the weights as they are packed, and prefetch more than a line a step
@@ -21,8 +22,8 @@ ENCODED_BYTES = (4 * PANEL, 2 * PANEL, PANEL + 16, 4 * PANEL, PANEL + 68)  # of 
 RUN_INPUTS_LENGTH, RUN_ROUNDING = 170, 2  # the most that a run's levels may have, and that rounding can add to it
 UNPACKED_BYTES = 1 << 17  # a thread's room for unpacked weights
 
-# A matmul's epilogue writes its outputs as they are, or activated, or as attention's heads.
-PLAIN, ACTIVATE, TO_HEADS = range(3)
+# A matmul's epilogue writes its outputs as they are, or activated, or as attention's heads, or as its paired queries.
+PLAIN, ACTIVATE, TO_HEADS, TO_QUERY_PAIRS = range(4)
 # What an activation is multiplied by: nothing, the next panel of the same matmul, or other rows.
 UNGATED, NEXT_PANEL, OTHER_ROWS = range(3)
 

@@ -19,6 +19,7 @@ from numba.extending import models, register_model
 
 from logitry.backends.native.compiler.llvm import F32, I32, I64, Emitter, vector
 from logitry.backends.native.compiler.target import host_target
+from logitry.backends.native.constants import CACHE_LINE, PANEL, STAGED_PANELS
 from logitry.backends.native.memory import Bytes, Floats, Ints, Longs, Pointer, Record
 
 TARGET = host_target()
@@ -175,6 +176,14 @@ as_bytes, as_ints, as_longs, as_floats = map(_cast, (Bytes, Ints, Longs, Floats)
 @primitive
 def address_of(e: Emitter, pointer: Anywhere) -> int:
     return e.b.ptrtoint(pointer, I64)
+
+
+@primitive
+def staging_panels(e: Emitter) -> Floats:
+    """Room on the stack, until the kernel returns."""
+    room = cgutils.alloca_once(e.b, F32, size=STAGED_PANELS * PANEL)
+    room.align = CACHE_LINE
+    return room
 
 
 @primitive

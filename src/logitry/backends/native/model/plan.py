@@ -124,6 +124,7 @@ class StackPlan:
             bias = read_floats(self.weights, norm.bias) if norm.bias else np.zeros(source.width, np.float32)
             factors = norm_factors(self.weights, norm, source.width)
             record.set(factors=_padded(factors), bias=_padded(bias), centred=norm.centred, epsilon=norm.epsilon)
+        self.reserve_scratch(4 * padded(source.width))
         self.phases.append(("normalise", record))
         return record
 

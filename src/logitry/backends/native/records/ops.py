@@ -159,6 +159,7 @@ class AttentionRecord(Record):
     sinks: Floats  # [query heads], or null
     over_source: int
     sees_crops_whole: int
+    is_paired: int  # as model/blocks/attention.py describes
     relative_bias: Floats  # [query heads, 2 * bias_reach + 1] over the scale, with ends flat for a vector; or null
     bias_reach: int
     slices: int  # how many tasks share a query set's rows in this step

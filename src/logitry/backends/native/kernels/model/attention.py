@@ -173,7 +173,7 @@ def attend(attention: AttentionRecord, task: int, thread: int) -> int:
                 fold(partials + query * stride, later + query * stride, size)
         for query in range(queries):
             row, member = divmod(first * members + query, members)
-            write_output(attention, row, head * members + member, partials + query * stride)
+            write_output(attention, row, head * members + member, partials + query * stride, stride)
     elif first_split + split < end_split:
         _attend_split(attention, head, number, first, count, first_split + split, partials, thread)
         for query in range(queries):
@@ -188,12 +188,14 @@ def attend(attention: AttentionRecord, task: int, thread: int) -> int:
 @kernel
 def fold_splits(attention: AttentionRecord, task: int, thread: int) -> int:
     """After `attend`, if that was divided by split."""
-    heads = attention.heads
+    heads, together = attention.heads, 1 + attention.is_paired
     if task == COUNT_TASKS:
-        return _row_count(attention) * heads.query_heads if attention.splits > 1 else 0
-    (row, query_head), size = divmod(task, heads.query_heads), heads.head_stride
-    token, partial = heads.batch.tokens + row, _kept(attention, row, query_head)
-    for place in range(1, (end_seen(attention, token) - 1) // SPLIT - first_seen(attention, token) // SPLIT + 1):
-        fold(partial, partial + place * (size + LANES), size)
-    write_output(attention, row, query_head, partial)
+        return _row_count(attention) * heads.query_heads // together if attention.splits > 1 else 0
+    (row, first_head), size = divmod(task * together, heads.query_heads), heads.head_stride
+    token = heads.batch.tokens + row
+    for query_head in range(first_head, first_head + together):
+        partial = _kept(attention, row, query_head)
+        for place in range(1, (end_seen(attention, token) - 1) // SPLIT - first_seen(attention, token) // SPLIT + 1):
+            fold(partial, partial + place * (size + LANES), size)
+        write_output(attention, row, query_head, partial, attention.splits * (size + LANES))
     return 0

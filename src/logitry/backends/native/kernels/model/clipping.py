@@ -2,7 +2,7 @@
 
 from logitry.backends.native.constants import COUNT_TASKS, PANEL
 from logitry.backends.native.kernels.language import LANES, as_floats, kernel
-from logitry.backends.native.kernels.model.encoding import floats_of, write_panel
+from logitry.backends.native.kernels.model.encoding import floats_of, write_values
 from logitry.backends.native.kernels.model.rows import row_tasks, scratch_of, task_rows
 from logitry.backends.native.kernels.vectors import larger, load, smaller, splat, store
 from logitry.backends.native.records.clipping import Clipping
@@ -19,5 +19,5 @@ def clip(clipping: Clipping, task: int, thread: int) -> int:
         for start in range(0, clipping.target.width, PANEL):
             for i in range(0, PANEL, LANES):
                 store(clipped + i, smaller(larger(load(values + (start + i)), low), high))
-            write_panel(clipping.target, row, start // PANEL, clipped)
+            write_values(clipping.target, row, start, clipped, PANEL)
     return 0

@@ -1,8 +1,8 @@
 """A short convolution. Each token's input goes to its slot, where later tokens find it as attention finds a key."""
 
-from logitry.backends.native.constants import COUNT_TASKS, PANEL
+from logitry.backends.native.constants import COUNT_TASKS
 from logitry.backends.native.kernels.language import LANES, as_floats, kernel
-from logitry.backends.native.kernels.model.encoding import floats_of, load_stored, store_values, write_panel
+from logitry.backends.native.kernels.model.encoding import floats_of, load_stored, store_values, write_values
 from logitry.backends.native.kernels.model.rows import row_tasks, scratch_of, task_rows
 from logitry.backends.native.kernels.model.slots import stored_offset
 from logitry.backends.native.kernels.vectors import fma, load, store
@@ -45,8 +45,7 @@ def convolve(convolution: Convolution, task: int, thread: int) -> int:
             for i in range(0, channels, LANES):
                 store(sums + i, fma(load_stored(inputs, i, encoding), load(weights + i), load(before + i)))
             before = sums
-        for start in range(0, channels, PANEL):
-            for i in range(start, start + PANEL, LANES):
-                store(sums + i, load(sums + i) * load(gates + i))
-            write_panel(convolution.target, row, start // PANEL, sums + start)
+        for i in range(0, channels, LANES):
+            store(sums + i, load(sums + i) * load(gates + i))
+        write_values(convolution.target, row, 0, sums, channels)
     return 0

@@ -11,7 +11,7 @@ a run begins or ends, so a row's bits do not depend on its chunks.
 
 import math
 
-from logitry.backends.native.constants import COUNT_TASKS, PANEL
+from logitry.backends.native.constants import COUNT_TASKS
 from logitry.backends.native.kernels.language import (
     LANES,
     as_floats,
@@ -21,7 +21,7 @@ from logitry.backends.native.kernels.language import (
     prefetch,
     prefetch_to_write,
 )
-from logitry.backends.native.kernels.model.encoding import floats_of, write_panel
+from logitry.backends.native.kernels.model.encoding import floats_of, write_values
 from logitry.backends.native.kernels.model.gating import gated
 from logitry.backends.native.kernels.model.rows import inverse_deviation, scratch_of
 from logitry.backends.native.kernels.model.runs import (
@@ -144,11 +144,10 @@ def _write_output(rule: DeltaRule, value_head: int, row: int, output: Floats) ->
         floats_of(rule.projected, row) + (rule.gates_at + first),
         inverse_deviation(output, width, width, 0, rule.epsilon),
     )
-    for start in range(0, rule.value_stride, PANEL):
-        for i in range(start, start + PANEL, LANES):
-            gate = gated(splat(1) if rule.sigmoid_gate else load(gates + i), load(gates + i))
-            store(output + i, load(output + i) * scale * load(rule.norm_factors + i) * gate)
-        write_panel(rule.target, row, (first + start) // PANEL, output + start)
+    for i in range(0, rule.value_stride, LANES):
+        gate = gated(splat(1) if rule.sigmoid_gate else load(gates + i), load(gates + i))
+        store(output + i, load(output + i) * scale * load(rule.norm_factors + i) * gate)
+    write_values(rule.target, row, first, output, rule.value_stride)
 
 
 @kernel

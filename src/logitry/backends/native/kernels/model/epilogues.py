@@ -2,11 +2,21 @@
 
 import math
 
-from logitry.backends.native.constants import ACTIVATE, CACHE_LINE, OTHER_ROWS, PANEL, TO_HEADS, UNGATED
+from logitry.backends.native.constants import (
+    ACTIVATE,
+    CACHE_LINE,
+    OTHER_ROWS,
+    PANEL,
+    PLAIN,
+    STAGED_PANELS,
+    TO_HEADS,
+    TO_QUERY_PAIRS,
+    UNGATED,
+)
 from logitry.backends.native.kernels.language import LANES, Vector, f32, kernel, prefetch_to_write
-from logitry.backends.native.kernels.model.encoding import floats_of, write_panel
+from logitry.backends.native.kernels.model.encoding import floats_of, write_column
 from logitry.backends.native.kernels.model.gating import gated
-from logitry.backends.native.kernels.model.heads import head_place, store_head
+from logitry.backends.native.kernels.model.heads import head_place, store_head, store_query_pair
 from logitry.backends.native.kernels.vectors import exp, fma, larger, load, magnitude, smaller, splat, store
 from logitry.backends.native.memory import Floats
 from logitry.backends.native.records.ops import ACTIVATION_KINDS, ActivationRecord, Matmul
@@ -59,6 +69,8 @@ def prefetch_targets(matmul: Matmul, unit: int, first_row: int, end_row: int) ->
     for row in range(first_row, end_row):
         if matmul.epilogue == TO_HEADS:
             place, size = head_place(matmul.heads, unit, row)
+        elif matmul.epilogue == TO_QUERY_PAIRS:
+            place, size = head_place(matmul.heads, 2 * unit, row)[0], 2 * matmul.heads.query_bytes
         else:
             size = matmul.target.panel_bytes
             place = matmul.target.data + (row * matmul.target.stride + unit * size)
@@ -67,32 +79,43 @@ def prefetch_targets(matmul: Matmul, unit: int, first_row: int, end_row: int) ->
 
 
 @kernel
+def _adjust(matmul: Matmul, first_column: int, columns: int, values: Floats, rows: int) -> None:
+    for column in range(0, columns if matmul.scales else 0, LANES):
+        scales = load(matmul.scales + (first_column + column))
+        for row in range(rows):
+            i = row * columns + column
+            store(values + i, load(values + i) * scales)
+    if matmul.softcap:
+        soft_cap(values, rows * columns, matmul.softcap)
+    for column in range(0, columns if matmul.bias else 0, LANES):
+        bias = load(matmul.bias + (first_column + column))
+        for row in range(rows):
+            i = row * columns + column
+            store(values + i, load(values + i) + bias)
+    for column in range(0, columns if matmul.bounds else 0, LANES):
+        bounds = matmul.bounds + 2 * ((first_column + column) // PANEL)
+        for row in range(rows):
+            i = row * columns + column
+            store(values + i, smaller(larger(load(values + i), splat(bounds[0])), splat(bounds[1])))
+
+
+@kernel
 def finish(matmul: Matmul, matrix: int, unit: int, first_row: int, end_row: int, outputs: Floats) -> None:
     columns, epilogue = matmul.unit_panels * PANEL, matmul.epilogue
-    first_column = (matrix * matmul.units + unit) * columns
-    scales, bias = matmul.scales + first_column, matmul.bias + first_column
-    for row in range(first_row, end_row):
-        values = outputs + (row - first_row) * columns
-        if matmul.scales:
-            for i in range(0, columns, LANES):
-                store(values + i, load(values + i) * load(scales + i))
-        if matmul.softcap:
-            soft_cap(values, columns, matmul.softcap)
-        if matmul.bias:
-            for i in range(0, columns, LANES):
-                store(values + i, load(values + i) + load(bias + i))
-        if matmul.bounds:
-            for i in range(0, columns, LANES):
-                bounds = matmul.bounds + 2 * ((first_column + i) // PANEL)
-                store(values + i, smaller(larger(load(values + i), splat(bounds[0])), splat(bounds[1])))
-        if epilogue == TO_HEADS:
-            store_head(matmul.heads, unit, row, values)
-        elif epilogue == ACTIVATE:
-            activation, ups = matmul.activation, values + PANEL
-            if activation.gating == OTHER_ROWS:
-                ups = floats_of(activation.other_rows, row) + unit * PANEL
-            _activate(activation, values, ups)
-            write_panel(matmul.target, row, unit, values)
-        else:
-            for panel in range(matmul.unit_panels):
-                write_panel(matmul.target, row, unit * matmul.unit_panels + panel, values + panel * PANEL)
+    written = matmul.unit_panels if epilogue == PLAIN else int(epilogue == ACTIVATE)  # of the unit's panels
+    for first in range(first_row, end_row, STAGED_PANELS):
+        end, staged = min(first + STAGED_PANELS, end_row), outputs + (first - first_row) * columns
+        _adjust(matmul, (matrix * matmul.units + unit) * columns, columns, staged, end - first)
+        for row in range(first, end):
+            values = staged + (row - first) * columns
+            if epilogue == TO_HEADS:
+                store_head(matmul.heads, unit, row, values)
+            elif epilogue == TO_QUERY_PAIRS:
+                store_query_pair(matmul.heads, unit, row, values)
+            elif epilogue == ACTIVATE:
+                activation, ups = matmul.activation, values + PANEL
+                if activation.gating == OTHER_ROWS:
+                    ups = floats_of(activation.other_rows, row) + unit * PANEL
+                _activate(activation, values, ups)
+        for panel in range(written):
+            write_column(matmul.target, first, end, unit * written + panel, staged + panel * PANEL, columns)

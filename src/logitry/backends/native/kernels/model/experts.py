@@ -4,7 +4,7 @@ import math
 
 from logitry.backends.native.constants import COUNT_TASKS, PANEL, TASK_ROWS
 from logitry.backends.native.kernels.language import LANES, as_floats, as_longs, copy_bytes, f32, kernel
-from logitry.backends.native.kernels.model.encoding import floats_of, write_panel
+from logitry.backends.native.kernels.model.encoding import floats_of, write_values
 from logitry.backends.native.kernels.model.gating import gated
 from logitry.backends.native.kernels.model.matmul import multiply_unit, unit_weights
 from logitry.backends.native.kernels.model.rows import row_tasks, scratch_of, task_rows
@@ -137,24 +137,23 @@ def combine(routing: Routing, task: int, thread: int) -> int:
     if task == COUNT_TASKS:
         return row_tasks(routing.row_count)
     sums, (first_row, end_row) = as_floats(scratch_of(routing.step, thread)), task_rows(routing.row_count, task)
-    panels = -(-routing.target.width // PANEL)
+    width = -(-routing.target.width // PANEL) * PANEL
     for row in range(first_row, end_row):
         if routing.shared_outputs:
             shared, weight = floats_of(routing.shared_outputs, row), splat(1)
             if routing.shared_logits:
                 weight = gated(weight, splat(floats_of(routing.shared_logits, row)[0]))
-            for i in range(0, panels * PANEL, LANES):
+            for i in range(0, width, LANES):
                 store(sums + i, load(shared + i) * weight)
         else:
-            for i in range(0, panels * PANEL, LANES):
+            for i in range(0, width, LANES):
                 store(sums + i, splat(0))
         for pair in range(row * routing.chosen, (row + 1) * routing.chosen):
             output, weight = (
                 floats_of(routing.sorted_outputs, routing.pair_places[pair]),
                 splat(routing.pair_weights[pair]),
             )
-            for i in range(0, panels * PANEL, LANES):
+            for i in range(0, width, LANES):
                 store(sums + i, fma(load(output + i), weight, load(sums + i)))
-        for panel in range(panels):
-            write_panel(routing.target, row, panel, sums + panel * PANEL)
+        write_values(routing.target, row, 0, sums, width)
     return 0

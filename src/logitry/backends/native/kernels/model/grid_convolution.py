@@ -1,8 +1,8 @@
 """A convolution over a crop's patches, each of which finds its neighbours by its own row and column."""
 
-from logitry.backends.native.constants import COUNT_TASKS, PANEL
+from logitry.backends.native.constants import COUNT_TASKS
 from logitry.backends.native.kernels.language import LANES, as_floats, kernel
-from logitry.backends.native.kernels.model.encoding import floats_of, write_panel
+from logitry.backends.native.kernels.model.encoding import floats_of, write_values
 from logitry.backends.native.kernels.model.rows import row_tasks, scratch_of, task_rows
 from logitry.backends.native.kernels.vectors import fma, load, splat, store
 from logitry.backends.native.records.grid_convolution import GridConvolutionRecord
@@ -28,8 +28,7 @@ def convolve_grid(convolution: GridConvolutionRecord, task: int, thread: int) ->
                     gated = load(inputs + i) * load(inputs + (channels + i))
                     store(sums + i, fma(gated, load(weights + i), load(sums + i)))
         gates = floats_of(convolution.projected, row) + 2 * channels
-        for start in range(0, channels, PANEL):
-            for i in range(start, start + PANEL, LANES):
-                store(sums + i, load(sums + i) * load(gates + i))
-            write_panel(convolution.target, row, start // PANEL, sums + start)
+        for i in range(0, channels, LANES):
+            store(sums + i, load(sums + i) * load(gates + i))
+        write_values(convolution.target, row, 0, sums, channels)
     return 0

@@ -5,7 +5,7 @@ from logitry.backends.native.kernels.language import LANES, Vector, f32, kernel
 from logitry.backends.native.kernels.model.encoding import floats_of, store_values
 from logitry.backends.native.kernels.model.integer_heads import store_integer_head
 from logitry.backends.native.kernels.model.rows import inverse_deviation, row_tasks, task_rows
-from logitry.backends.native.kernels.vectors import load, store
+from logitry.backends.native.kernels.vectors import load, splat, store
 from logitry.backends.native.memory import Bytes, Floats
 from logitry.backends.native.records.batch import TokenRecord
 from logitry.backends.native.records.ops import Heads, WholeProjection
@@ -103,6 +103,19 @@ def _store_scaled(heads: Heads, head: int, row: int, values: Floats, norm_scale:
 @kernel
 def store_head(heads: Heads, head: int, row: int, values: Floats) -> None:
     _store_scaled(heads, head, row, values, _norm_scale(heads, head, values, 1))
+
+
+@kernel
+def store_query_pair(heads: Heads, pair: int, row: int, values: Floats) -> None:
+    """Each half of a panel becomes a head, with zeros for the other half."""
+    halves = (load(values), load(values + LANES)), (load(values + 2 * LANES), load(values + 3 * LANES))
+    for member, (low, high) in enumerate(halves):
+        own, other = values + member * 2 * LANES, values + (1 - member) * 2 * LANES
+        store(own, low)
+        store(own + LANES, high)
+        store(other, splat(0))
+        store(other + LANES, splat(0))
+        store_head(heads, 2 * pair + member, row, values)
 
 
 @kernel

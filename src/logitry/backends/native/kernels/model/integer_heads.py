@@ -15,7 +15,7 @@ import math
 
 from logitry.backends.native.constants import HEAD_INT8, KEY, PANEL, QUERY, VALUE, VALUE_LEVELS
 from logitry.backends.native.kernels.language import LANES, as_floats, f32, kernel
-from logitry.backends.native.kernels.model.encoding import rotated
+from logitry.backends.native.kernels.model.encoding import rotate_panel
 from logitry.backends.native.kernels.vectors import (
     fma,
     lane_max,
@@ -24,7 +24,6 @@ from logitry.backends.native.kernels.vectors import (
     load,
     magnitude,
     splat,
-    store,
     store_byte_pairs,
     store_int16,
 )
@@ -37,11 +36,7 @@ _LENGTH = 32_700  # with room for rounding
 def rotate(values: Floats, size: int) -> None:
     """Twice over, it multiplies by PANEL."""
     for start in range(0, size, PANEL):
-        a, b, c, d = rotated(values + start)
-        store(values + start, a)
-        store(values + (start + LANES), b)
-        store(values + (start + 2 * LANES), c)
-        store(values + (start + 3 * LANES), d)
+        rotate_panel(values + start, values + start)
 
 
 @kernel

@@ -17,7 +17,7 @@ from logitry.backends.native.kernels.language import (
     kernel,
     prefetch,
 )
-from logitry.backends.native.kernels.model.encoding import floats_of, load_stored, store_values, write_panel
+from logitry.backends.native.kernels.model.encoding import floats_of, load_stored, store_values, write_values
 from logitry.backends.native.kernels.model.gating import gated
 from logitry.backends.native.kernels.model.rows import inverse_deviation, row_tasks, scratch_of, task_rows
 from logitry.backends.native.kernels.model.slots import listed_slot, stored_offset
@@ -96,8 +96,7 @@ def look_up_ngrams(lookup: NgramLookup, task: int, thread: int) -> int:
         _read_row(lookup, copied, values + head * width)
     for i in range(0, PANEL, LANES):
         store(values + (heads * width + i), splat(0))
-    for start in range(0, heads * width, PANEL):
-        write_panel(lookup.target, task, start // PANEL, values + start)
+    write_values(lookup.target, task, 0, values, heads * width)
     return 0
 
 

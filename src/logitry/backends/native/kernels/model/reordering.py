@@ -2,7 +2,7 @@
 
 from logitry.backends.native.constants import COUNT_TASKS, PANEL
 from logitry.backends.native.kernels.language import as_floats, kernel
-from logitry.backends.native.kernels.model.encoding import floats_of, write_panel
+from logitry.backends.native.kernels.model.encoding import floats_of, write_values
 from logitry.backends.native.kernels.model.rows import row_tasks, scratch_of, task_rows
 from logitry.backends.native.records.reordering import Reordering
 
@@ -21,5 +21,5 @@ def reorder(reordering: Reordering, task: int, thread: int) -> int:
         for start in range(0, width, PANEL):
             for i in range(PANEL):
                 gathered[i] = values[columns[start + i]]
-            write_panel(reordering.target, row, start // PANEL, gathered)
+            write_values(reordering.target, row, start, gathered, PANEL)
     return 0

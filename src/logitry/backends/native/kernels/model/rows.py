@@ -4,7 +4,7 @@ import math
 
 from logitry.backends.native.constants import COUNT_TASKS, PANEL, ROWS_PER_TASK, TILE_ROWS
 from logitry.backends.native.kernels.language import LANES, as_floats, call_reader, f32, kernel
-from logitry.backends.native.kernels.model.encoding import floats_of, load_stored, write_panel
+from logitry.backends.native.kernels.model.encoding import floats_of, load_stored, write_values
 from logitry.backends.native.kernels.model.terms import adapt_embedding, table_term
 from logitry.backends.native.kernels.vectors import fma, keep_lanes, lane_sum, load, splat, store
 from logitry.backends.native.memory import Bytes, Floats, Longs
@@ -62,7 +62,7 @@ def look_up(lookup: LookupRecord, task: int, thread: int) -> int:
                 store(values + i, value * lookup.scale)
             if term:
                 adapt_embedding(term, lookup.encoding, entry, start, lookup.scale, values)
-            write_panel(lookup.target, row, start // PANEL, values)
+            write_values(lookup.target, row, start, values, PANEL)
     return 0
 
 
@@ -75,18 +75,16 @@ def normalise(norm: Normalisation, task: int, thread: int) -> int:
     for row in range(first_row, end_row):
         values, total = floats_of(norm.source, row), splat(0)
         if not factors:
-            for start in range(0, width, PANEL):
-                write_panel(norm.target, row, start // PANEL, values + start)
+            write_values(norm.target, row, 0, values, width)
             continue
         if norm.centred:
             for i in range(0, width, LANES):
                 total = total + load(values + i)
         mean = lane_sum(total) / f32(width)
         scale = inverse_deviation(values, width, width, mean, norm.epsilon)
-        for start in range(0, width, PANEL):
-            for i in range(start, start + PANEL, LANES):
-                store(normed + (i - start), fma((load(values + i) - mean) * scale, load(factors + i), load(bias + i)))
-            write_panel(norm.target, row, start // PANEL, normed)
-            if norm.keeps:
-                write_panel(norm.source, row, start // PANEL, normed)
+        for i in range(0, -(-width // PANEL) * PANEL, LANES):
+            store(normed + i, fma((load(values + i) - mean) * scale, load(factors + i), load(bias + i)))
+        write_values(norm.target, row, 0, normed, width)
+        if norm.keeps:
+            write_values(norm.source, row, 0, normed, width)
     return 0

@@ -4,7 +4,7 @@ A matrix's columns do not meet, so a task of the scan takes one strip of them, w
 a whole run. Each token passes over it once, and so a row's bits do not depend on its chunks.
 """
 
-from logitry.backends.native.constants import COUNT_TASKS, PANEL
+from logitry.backends.native.constants import COUNT_TASKS
 from logitry.backends.native.kernels.language import (
     LANES,
     Vector,
@@ -14,7 +14,7 @@ from logitry.backends.native.kernels.language import (
     prefetch,
     prefetch_to_write,
 )
-from logitry.backends.native.kernels.model.encoding import floats_of, write_panel
+from logitry.backends.native.kernels.model.encoding import floats_of, write_values
 from logitry.backends.native.kernels.model.rows import inverse_deviation, row_tasks, scratch_of, task_rows
 from logitry.backends.native.kernels.model.runs import (
     chain_tasks,
@@ -155,8 +155,7 @@ def gate_groups(scan: MambaScan, task: int, thread: int) -> int:
             for i in range(group, group + stride, LANES):
                 store(values + i, load(values + i) * silu(load(values + (scan.gates_at + i))))
             scale = inverse_deviation(values + group, stride, scan.group_width, 0, scan.epsilon)
-            for start in range(group, group + stride, PANEL):
-                for i in range(start, start + PANEL, LANES):
-                    store(values + i, load(values + i) * scale * load(scan.norm_factors + i))
-                write_panel(scan.target, row, start // PANEL, values + start)
+            for i in range(group, group + stride, LANES):
+                store(values + i, load(values + i) * scale * load(scan.norm_factors + i))
+            write_values(scan.target, row, group, values + group, stride)
     return 0

@@ -8,7 +8,7 @@ import math
 
 from logitry.backends.native.constants import BFLOAT16, HEAD_INT8, PANEL, SPLIT_SCORES, WEIGHT_LEVELS
 from logitry.backends.native.kernels.language import LANES, TARGET, as_bytes, as_floats, copy_bytes, f32, kernel
-from logitry.backends.native.kernels.model.encoding import write_panel
+from logitry.backends.native.kernels.model.encoding import write_values
 from logitry.backends.native.kernels.model.epilogues import soft_cap
 from logitry.backends.native.kernels.model.heads import value_shift, value_stride
 from logitry.backends.native.kernels.model.integer_heads import rotate
@@ -133,14 +133,18 @@ def fold(partial: Floats, later: Floats, size: int) -> None:
 
 
 @kernel
-def write_output(attention: AttentionRecord, row: int, query_head: int, partial: Floats) -> None:
+def write_output(attention: AttentionRecord, row: int, query_head: int, partial: Floats, apart: int) -> None:
+    """The second head of a pair writes both. The first one's partial lies `apart` floats earlier."""
     end, size = attention.heads.head_stride, value_stride(attention.heads)
     total = partial[end + 1]
     if attention.sinks:
         total += math.exp(attention.sinks[query_head] - partial[end])
     if attention.heads.cache_encoding == HEAD_INT8:
         rotate(partial, size)
-    for start in range(0, size, PANEL):
-        for i in range(start, start + PANEL, LANES):
-            store(partial + i, load(partial + i) * (f32(1) / total))
-        write_panel(attention.target, row, (query_head * size + start) // PANEL, partial + start)
+    for i in range(0, size, LANES):
+        store(partial + i, load(partial + i) * (f32(1) / total))
+    if not attention.is_paired:
+        write_values(attention.target, row, query_head * size, partial, size)
+    elif query_head % 2:
+        copy_bytes(partial, partial + -apart, 4 * PANEL // 2)
+        write_values(attention.target, row, query_head // 2 * PANEL, partial, PANEL)

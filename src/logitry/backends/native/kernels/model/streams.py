@@ -2,7 +2,7 @@
 
 from logitry.backends.native.constants import COUNT_TASKS, PANEL
 from logitry.backends.native.kernels.language import LANES, Vector, as_floats, copy_bytes, f32, kernel
-from logitry.backends.native.kernels.model.encoding import floats_of, write_panel
+from logitry.backends.native.kernels.model.encoding import floats_of, write_values
 from logitry.backends.native.kernels.model.gating import gated
 from logitry.backends.native.kernels.model.rows import inverse_deviation, row_tasks, scratch_of, task_rows
 from logitry.backends.native.kernels.vectors import fma, load, splat, store
@@ -29,7 +29,7 @@ def add_to_streams(streams: Streams, task: int, thread: int) -> int:
     if task == COUNT_TASKS:
         return row_tasks(streams.row_count) * streams.count
     (task, stream), stride = divmod(task, streams.count), streams.stride
-    panel, (first_row, end_row) = as_floats(scratch_of(streams.step, thread)), task_rows(streams.row_count, task)
+    scratch, (first_row, end_row) = as_floats(scratch_of(streams.step, thread)), task_rows(streams.row_count, task)
     for row in range(first_row, end_row):
         values = stream_of(streams, row, stream)
         if streams.shares:
@@ -41,10 +41,10 @@ def add_to_streams(streams: Streams, task: int, thread: int) -> int:
             copy_bytes(values, floats_of(streams.update, row), 4 * stride)
         deviation = inverse_deviation(values, stride, streams.width, 0, streams.epsilon)
         streams.deviations[row * streams.count + stream] = deviation
-        for start in range(0, stride if streams.target else 0, PANEL):
-            for i in range(0, PANEL, LANES):
-                store(panel + i, normed(streams, row, stream, start + i))
-            write_panel(streams.target, row, (stream * stride + start) // PANEL, panel)
+        if streams.target:
+            for i in range(0, stride, LANES):
+                store(scratch + i, normed(streams, row, stream, i))
+            write_values(streams.target, row, stream * stride, scratch, stride)
     return 0
 
 
@@ -54,14 +54,14 @@ def mix_streams(streams: Streams, task: int, thread: int) -> int:
     if task == COUNT_TASKS:
         return row_tasks(streams.row_count) * parts
     (task, part), stride, share = divmod(task, parts), streams.stride, f32(1) / f32(streams.count)
-    panel, (first_row, end_row) = as_floats(scratch_of(streams.step, thread)), task_rows(streams.row_count, task)
+    start, end = part * MIXED_COLUMNS, min((part + 1) * MIXED_COLUMNS, stride)
+    scratch, (first_row, end_row) = as_floats(scratch_of(streams.step, thread)), task_rows(streams.row_count, task)
     for row in range(first_row, end_row):
         gates = floats_of(streams.gates, row)
-        for start in range(part * MIXED_COLUMNS, min((part + 1) * MIXED_COLUMNS, stride), PANEL):
-            for i in range(start, start + PANEL, LANES):
-                total = splat(0)
-                for stream in range(streams.count):
-                    total = total + gated(normed(streams, row, stream, i), load(gates + (stream * stride + i)))
-                store(panel + (i - start), total * share)
-            write_panel(streams.target, row, start // PANEL, panel)
+        for i in range(start, end, LANES):
+            total = splat(0)
+            for stream in range(streams.count):
+                total = total + gated(normed(streams, row, stream, i), load(gates + (stream * stride + i)))
+            store(scratch + i, total * share)
+        write_values(streams.target, row, start, scratch + start, end - start)
     return 0

@@ -1,8 +1,8 @@
 """Running a long phase in pieces, and putting a crop's vectors into the decoder's stream."""
 
-from logitry.backends.native.constants import COUNT_TASKS, PANEL, ROWS_PER_TASK
+from logitry.backends.native.constants import COUNT_TASKS, ROWS_PER_TASK
 from logitry.backends.native.kernels.language import call_kernel, kernel
-from logitry.backends.native.kernels.model.encoding import write_panel
+from logitry.backends.native.kernels.model.encoding import write_values
 from logitry.backends.native.records.vision import PhasePiece, Splice
 
 
@@ -24,6 +24,5 @@ def splice(record: Splice, task: int, thread: int) -> int:
         token = batch.crop_tokens + index
         row = batch.token_count - token.from_end
         (batch.tokens + row).crop_stop = token.crop_stop
-        for start in range(0, record.target.width, PANEL):
-            write_panel(record.target, row, start // PANEL, token.vectors + (record.first_column + start))
+        write_values(record.target, row, 0, token.vectors + record.first_column, record.target.width)
     return 0

@@ -13,6 +13,7 @@ from logitry.backends.native.constants import (
     SPLIT,
     SPLIT_SCORES,
     TO_HEADS,
+    TO_QUERY_PAIRS,
     head_bytes,
     padded,
 )
@@ -33,16 +34,16 @@ def add(plan: StackPlan, op: Attention, inputs: Inputs, target: ops.Rows, narrow
     if is_paired := _can_pair(plan, op):
         op = replace(op, kv_heads=op.heads // 2, head_width=PANEL)
     heads, encoding = heads_record(plan, op), plan.input_encoding(op.output)
-    columns = _paired_places(op) if is_paired else _places(op, op.heads, None)
-    is_padded = heads.head_stride > op.head_width
+    columns, is_padded = _places(op, op.heads, None), heads.head_stride > op.head_width
     # Blocks of weights cannot be spread out to match.
-    closes_gaps = is_paired or _is_dense(plan, op) or (is_padded and plan.is_in_blocks(op.output.weight))
-    mixed = plan.rows("mixed", op.heads * heads.head_stride, FLOAT32 if closes_gaps else encoding)
+    closes_gaps = _is_dense(plan, op) or (is_padded and plan.is_in_blocks(op.output.weight))
+    width = (op.kv_heads if is_paired else op.heads) * heads.head_stride
+    mixed = plan.rows("mixed", width, FLOAT32 if closes_gaps else encoding)
     (_project_pairs if is_paired else _project)(plan, op, inputs, heads)
     if op.alignment_heads:
         _add_alignment(plan, op, inputs)
     ungated = plan.rows("ungated", mixed.width) if op.gated or op.head_gate else mixed
-    attend(plan, op, heads, ungated, narrow)
+    attend(plan, op, heads, ungated, narrow).set(is_paired=is_paired)
     if op.gated or op.head_gate:
         _gate(plan, op, inputs, ungated, mixed)
     output = Matrix.of(op.output)
@@ -55,7 +56,9 @@ def add(plan: StackPlan, op: Attention, inputs: Inputs, target: ops.Rows, narrow
     plan.multiply(output, mixed, target=target)
 
 
-def attend(plan: StackPlan, op: Attention, heads: ops.Heads, target: ops.Rows, narrow: Narrowing | None = None) -> None:
+def attend(
+    plan: StackPlan, op: Attention, heads: ops.Heads, target: ops.Rows, narrow: Narrowing | None = None
+) -> ops.AttentionRecord:
     attention = ops.AttentionRecord(
         step=plan.step,
         set_count=plan.set_count,
@@ -79,6 +82,7 @@ def attend(plan: StackPlan, op: Attention, heads: ops.Heads, target: ops.Rows, n
     if narrow:
         narrow(attention)
     plan.phases += [("attend", attention), ("fold_splits", attention)]
+    return attention
 
 
 def matrix_of_heads(op: Attention, linears: list[Linear], rotated: int = 0) -> Matrix:
@@ -155,23 +159,12 @@ def _can_pair(plan: StackPlan, op: Attention) -> bool:
     return plan.stack.inputs.of_source and is_plain and 2 * op.head_width == PANEL and op.heads % 2 == 0
 
 
-def _paired_places(op: Attention) -> np.ndarray:
-    heads, within = np.divmod(np.arange(op.query.outputs), PANEL // 2)
-    return heads * PANEL + heads % 2 * (PANEL // 2) + within
-
-
 def _project_pairs(plan: StackPlan, op: Attention, source: Inputs, heads: ops.Heads) -> None:
     assert op.key and op.value
     stored = heads.copy().set(query_heads=0)
     plan.multiply(matrix_of_heads(op, [op.key, op.value]), source, epilogue=TO_HEADS, heads=stored)
     plan.mark_stored(op.store)
-    width = op.query.outputs
-    dense, taken = plan.rows("dense queries", width + 1), np.full(op.heads * PANEL, width)  # a zero's column
-    taken[_paired_places(op)] = np.arange(width)
-    plan.multiply(Matrix.of(op.query), source, target=dense)
-    spread = plan.reorder(dense, taken, plan.rows("whole projection", len(taken)))
-    record = ops.WholeProjection(row_count=plan.row_count, source=spread, heads=heads, head_count=op.heads)
-    plan.phases.append(("store_whole_projection", record))
+    plan.multiply(Matrix.of(op.query), source, epilogue=TO_QUERY_PAIRS, heads=heads)
 
 
 def _add_alignment(plan: StackPlan, op: Attention, source: Inputs) -> None:

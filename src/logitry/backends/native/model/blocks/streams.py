@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from logitry.backends.native.constants import PANEL, padded
+from logitry.backends.native.constants import padded
 from logitry.backends.native.memory import allocate
 from logitry.backends.native.model.packing import Matrix
 from logitry.backends.native.model.plan import Inputs, StackPlan
@@ -29,7 +29,7 @@ class ResidualStreams:
             sums=plan.rows("streams", count * stride),
             deviations=allocate((plan.most_tokens, count), np.float32),
         )
-        plan.reserve_scratch(4 * PANEL)
+        plan.reserve_scratch(4 * stride)
 
     @staticmethod
     def of(plan: StackPlan) -> "ResidualStreams":
