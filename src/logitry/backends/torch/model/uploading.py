@@ -98,9 +98,7 @@ def _in_planes(rows: Quantised[np.ndarray], coding: Coding) -> Quantised[np.ndar
 
 
 def _as_torch(array: np.ndarray) -> Tensor:
-    """torch takes neither a read-only array nor one in bfloat16 or FP8."""
-    if array.dtype == ml_dtypes.float8_e4m3fn:
-        return torch.from_numpy(array.astype(np.float32))
+    """torch takes neither a read-only array nor one in bfloat16."""
     if array.dtype == ml_dtypes.bfloat16:
         return torch.from_numpy(array.view(np.int16).copy("K")).view(torch.bfloat16)
     return torch.from_numpy(array.copy("K"))
