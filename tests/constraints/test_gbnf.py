@@ -86,7 +86,7 @@ def test_the_sentences_are_those_of_the_definition(compiled, trees, frame, with_
     if not with_lexemes:
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(lexemes, "_BUDGET", 0)
-            grammar = gbnf.lark(grammar, {})
+            grammar = gbnf.lark(gbnf.read(grammar, {}))
     try:
         found = admitted(compiled, grammar, TEXTS)
     except InvalidRequest as refusal:

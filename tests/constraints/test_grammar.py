@@ -1,8 +1,10 @@
+import itertools
 import json
 
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
+from llguidance import LLTokenizer
 
 from logitry import SamplingParams
 from logitry.constraints.compiler import ConstraintCompiler
@@ -78,8 +80,16 @@ def test_bad_grammars_are_named(compiled, grammar, saying):
         compiled(guided_grammar=grammar)
 
 
-@pytest.mark.parametrize("grammar", ['start: /b+/ "b"', 'start: /[a-z]{40}/ "-" /b+/ "b"'])
-def test_a_lark_grammar_that_forces_text_without_end_runs_to_max_tokens(micro_llm, grammar):
+@pytest.mark.parametrize(
+    "grammar",
+    [
+        'start: /b+/ "b"',
+        'start: /[a-z]{40}/ "-" /b+/ "b"',
+        'root ::= [xy] "b"+ more\nmore ::= more "c"',
+        'root ::= [xy] "b"+ more\nmore ::= [z-a] | [z-a] more more',
+    ],
+)
+def test_a_grammar_that_forces_text_without_end_runs_to_max_tokens(micro_llm, grammar):
     [output] = micro_llm.generate("a", SamplingParams(guided_grammar=grammar, max_tokens=50, seed=0))[0].outputs
     assert output.finish_reason == "length" and output.text.endswith("bbbb")
 
@@ -114,6 +124,26 @@ def test_a_loop_with_no_choice_is_found_however_it_is_written(loop):
 )
 def test_other_lark_grammars_force_their_text(compiled, rest):
     assert compiled(guided_grammar=f'start: "The answer is:" rest\n{rest}').start().forced_tokens()
+
+
+LOOPS = st.recursive(
+    st.sampled_from(['"a"', '"b"', '"ab"', "/[ab]/", "/b?/", "B"]),
+    lambda inner: st.builds(str.format, st.sampled_from(["({} {})", "({} | {})", "({})+", "({})*"]), inner, inner),
+    max_leaves=4,
+)
+
+
+@given(LOOPS, LOOPS)
+def test_a_grammar_that_is_called_safe_soon_offers_a_choice_wherever_it_is(first, second):
+    lark = f'start: FIRST SECOND "b"\nFIRST: "a" {first}\nSECOND: "b" {second}\nB: "b"'
+    assume(not may_force_without_end(lark))
+    start = guards.new_matcher(LLTokenizer("byte"), lark + '\n%llguidance {"no_forcing": true}', guards.Allowance())
+    for text in itertools.product(b"ab", repeat=4):
+        matcher, forced = start.deep_copy(), 0
+        matcher.try_consume_tokens(list(text))
+        while len(ways := [byte for byte in b"ab" if matcher.validate_tokens([byte])]) == 1:
+            matcher.consume_token(ways[0])
+            assert (forced := forced + 1) < 30
 
 
 def test_a_long_chain_of_rules_does_not_overflow_the_stack(compiled):

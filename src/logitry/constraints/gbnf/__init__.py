@@ -3,17 +3,15 @@
 `reader` parses it, `loops` and `lexemes` hand as much as they safely can to llguidance's lexer, and `writer` writes it.
 """
 
-from collections.abc import Mapping
-
+from logitry.constraints.gbnf.dead_ends import has_dead_end
 from logitry.constraints.gbnf.lexemes import with_lexemes
 from logitry.constraints.gbnf.loops import with_loops
-from logitry.constraints.gbnf.reader import begins_with_a_rule, read
+from logitry.constraints.gbnf.reader import Rules, begins_with_a_rule, read
 from logitry.constraints.gbnf.writer import written_rules
 
-__all__ = ["begins_with_a_rule", "lark"]
+__all__ = ["begins_with_a_rule", "has_dead_end", "lark", "read"]
 
 
-def lark(source: str, tokens: Mapping[bytes, int]) -> str:
-    """`tokens` has the ids of those that the grammar may name, as in <think>."""
-    rules = with_loops(read(source, tokens))
+def lark(rules: Rules) -> str:
+    rules = with_loops(rules)
     return written_rules(with_lexemes(rules), rules)

@@ -55,6 +55,7 @@ def begins_with_a_rule(source: str) -> bool:
 
 
 def read(source: str, tokens: Mapping[bytes, int]) -> Rules:
+    """`tokens` has the ids of those that the grammar may name, as in <think>."""
     if not begins_with_a_rule(source):
         raise InvalidRequest(f"{_NAME} is neither Lark, with a rule `start:`, nor GBNF, with a rule `root ::=`", _NAME)
     return _Reader(source, tokens).rules()

@@ -78,7 +78,9 @@ def translated(source: Source, names: TokenNames) -> Grammar:
         check_length(text, field)
         lark = text.removeprefix("\ufeff")
         if source.is_gbnf:
-            lark = gbnf.lark(lark, dict(names.ordinary + names.special))
+            rules = gbnf.read(lark, dict(names.ordinary + names.special))
+            # Where nothing can follow a loop, as in "b"+, its bytes would be forced without end.
+            lark, any_spelling = gbnf.lark(rules), any_spelling or gbnf.has_dead_end(rules)
             allowance = Allowance(_GBNF_FUEL, allowance.items + _GBNF_ITEMS_PER_TOKEN * names.size)
         else:
             any_spelling = any_spelling or may_force_without_end(without_schemas(lark))
