@@ -46,7 +46,7 @@ class _Version(argparse.Action):
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="logitry", description="An LLM inference engine.", allow_abbrev=False)
     parser.add_argument("--version", action=_Version, nargs=0, help="Print the version.")
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
     def command(name: str, usage: str, summary: str) -> argparse.ArgumentParser:
         usage = f"%(prog)s {usage} [flags]"

@@ -19,7 +19,8 @@ def separate_adapters(arguments: argparse.Namespace) -> None:
     if not entries:
         return
     arguments.lora_modules, arguments.adapter = entries, None
-    if "others" in arguments or ("input" in arguments and arguments.prompt is None):  # a server, or Batch lines
+    is_server, has_batch_lines = arguments.command == "serve", arguments.command == "batch" and arguments.prompt is None
+    if is_server or has_batch_lines:
         return
     names = [named_source(entry)[0] for entry in entries]
     chosen = [name for name in names if name in entries and names.count(name) > 1]
