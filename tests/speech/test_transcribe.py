@@ -124,24 +124,23 @@ def test_a_window_that_loops_is_drawn_again(llm):
 
 @pytest.mark.parametrize("fields", [pytest.param({}, marks=pytest.mark.slow), {"temperature": 0}])
 def test_a_loop_that_never_ends_is_cut_to_once(llm, fields):
-    looping = llm.tokenize(" 25" + " Ten 10" * 100)
-
-    def script(prompt, own, logits):
-        return saying(*[at(0)] * (prompt[-1] != IDS["notimestamps"]), *looping)(prompt, own, logits)
-
-    params = SamplingParams(logits_processors=[script], **fields)
-    assert llm.transcribe(bursts(1), params, language="en")[0].text == "25 Ten 10"
+    script = scripted(*llm.tokenize(" 25" + " Ten 10" * 100), **fields)
+    assert llm.transcribe(bursts(1), script, language="en")[0].text == "25 Ten 10"
 
 
-def test_what_follows_a_loop_is_heard_anew(llm):
-    looping, hearings = saying(at(0), *llm.tokenize(" Ten"), at(1), at(1), *llm.tokenize(" 10" * 100)), []
+@pytest.mark.parametrize("repeats", [40, 100])
+def test_a_long_window_that_loops_is_heard_in_two(llm, monkeypatch, repeats):
+    monkeypatch.setattr("logitry.api.hearing._LONGEST_UNDIVIDED", 2.5)
+    texts, hearings = [" 10" * repeats, " Ten" * 7, " 25" * 7], []
 
     def script(prompt, own, logits):
         hearings.extend([None] * (not own))
-        return (looping if len(hearings) == 1 else saying(at(0), *llm.tokenize(" 25"), at(1)))(prompt, own, logits)
+        return saying(*llm.tokenize(texts[len(hearings) - 1]))(prompt, own, logits)
 
-    params = SamplingParams(logits_processors=[script], temperature=0)
-    assert llm.transcribe(bursts(2), params, timestamps="segment", language="en")[0].text == "Ten 25"
+    [transcript] = llm.transcribe(bursts(3), SamplingParams(logits_processors=[script], temperature=0), language="en")
+    assert transcript.text.split() == ["Ten"] * 7 + ["25"] * 7
+    times = [time for segment in transcript.segments for time in (segment.start, segment.end)]
+    assert times == pytest.approx([0, 1.6, 2, 2.6], abs=0.07)
 
 
 def test_repeats_that_the_model_ends_itself_are_kept(llm):

@@ -1,5 +1,6 @@
 """Real weights, on CMU's recordings of playing cards and LibriVox's of a novel."""
 
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +9,7 @@ import transformers
 
 from logitry import LLM, SamplingParams
 from logitry.media.audio import read_audio
+from logitry.speech.loops import is_repetitive
 from tests.needs import lacking
 from tests.speech.tiny import RATE
 
@@ -51,3 +53,15 @@ def test_a_list_mends_a_command_and_tells_when_none_was_said(whisper):
 def test_beeps_have_no_words(whisper):
     time = np.arange(5 * RATE) / RATE
     assert whisper.transcribe((np.sin(6000 * time) * (time % 1 < 0.5) / 5, RATE))[0].text == ""
+
+
+def test_a_script_of_three_bytes_a_letter_is_no_loop(whisper):
+    hindi = (
+        " आज सुबह मैं अपने परिवार के साथ बाज़ार गया था। वहाँ बहुत भीड़ थी और सब्ज़ियों के दाम भी काफ़ी बढ़ गए थे।"
+        " हमने कुछ फल खरीदे और फिर पास की दुकान पर चाय पीने के लिए रुक गए। दुकानदार ने बताया कि इस साल बारिश कम"
+        " होने के कारण किसानों को बहुत नुकसान हुआ है। उसके बाद हम घर लौट आए और खाना बनाने लगे।"
+        " शाम को बच्चों ने अपना काम पूरा किया और दादी से एक पुरानी कहानी सुनी।"
+    )
+    tokens = whisper._loaded.tokenize(hindi, add_special_tokens=False)
+    assert len(hindi.encode()) > 2.4 * len(zlib.compress(hindi.encode()))
+    assert not is_repetitive(tokens) and is_repetitive(tokens[:100] * 2)

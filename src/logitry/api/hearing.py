@@ -14,7 +14,7 @@ from logitry.contract.params import with_fields
 from logitry.contract.transcripts import Segment, Word
 from logitry.engine.request import Request
 from logitry.speech.languages import WITHOUT_SPACES
-from logitry.speech.loops import without_loop
+from logitry.speech.loops import is_repetitive, without_loop
 from logitry.speech.spectrogram import log_mel, mel_power
 from logitry.speech.spelling.matcher import SpokenConstraint
 from logitry.speech.spelling.numbers import keeps_marks
@@ -32,6 +32,7 @@ _LOOP_COMPRESSION = 2.4
 _TEMPERATURES = (0.2, 0.4, 0.6, 0.8, 1.0)
 _SURE_OF_LANGUAGE = 0.5
 _LEAST_SOUND_LEFT = 0.5  # the seconds of it, after the last timestamp, that are worth another hearing
+_LONGEST_UNDIVIDED = 10  # seconds of a window that loops
 
 
 @dataclass
@@ -56,9 +57,10 @@ class _Attempt(NamedTuple):
 
 
 def hear(requests: SpeechRequests, window: Window, language: Language) -> Steps[Said]:
-    said, rest = Said(confidence=0.0 if requests.is_constrained else None), window
-    while reached := (yield from _Hearing(requests, rest, language).add_to(said)):
-        rest, language = rest.after(reached), Language(said.language)
+    said, unheard = Said(confidence=0.0 if requests.is_constrained else None), [window]
+    while unheard:
+        unheard[:1] = yield from _Hearing(requests, unheard[0], language).add_to(said)
+        language = Language(said.language)
     return said
 
 
@@ -70,15 +72,15 @@ class _Hearing:
         self._sounds = Sounds(power, len(window.samples))
         self._features = Features(log_mel(power, requests.frames.frames))
 
-    def add_to(self, said: Said) -> Steps[float]:
-        """Returns how far the model has come, if it has stopped before the sounds do, and otherwise 0."""
+    def add_to(self, said: Said) -> Steps[list[Window]]:
+        """Returns the parts of the window that are to be heard anew."""
         if not self._sounds.seconds():
-            return 0
+            return []
         yield from self._probe()
         if self._no_speech > _DOUBT_OF_SPEECH or self._requests.is_constrained:
             [free] = yield from _outputs(self._requests.unsteered(self._features, self._code, self._seconds))
             if self._is_invented(free):
-                return 0
+                return []
         attempt = yield from self._best_attempt()
         if self._requests.is_constrained:
             written = attempt.outputs[0].text
@@ -86,13 +88,15 @@ class _Hearing:
             yield from _add_runners_up(*attempt)
             said.confidence = _confidence(attempt.outputs[0], free) * keeps_marks(attempt.outputs[0].text, written)
         said.language, said.outputs, best = self._code, said.outputs or attempt.outputs, attempt.outputs[0]
+        if self._requests.may_divide and self._seconds > _LONGEST_UNDIVIDED and self._loops(best):
+            return self._window.divided()
         stretches = self._stretches(best)
         if reached := self._reached(stretches, best):
             stretches = [it._replace(end=min(it.end, max(reached, it.start))) for it in stretches if it.end is not None]
         segments = yield from self._segments(stretches, best, attempt.request.controls.temperature)
         said.text += "".join(" " * self._has_spaces + segment.text for segment in segments)
         said.segments += segments
-        return reached
+        return [self._window.after(reached)] if reached else []
 
     def _probe(self) -> Steps[None]:
         """The model's first token tells the language, or that nobody speaks."""
@@ -119,13 +123,19 @@ class _Hearing:
         """To a limit that the caller did not set: it loops, or its language takes very many tokens."""
         return output.finish_reason == "length" and self._requests.is_length_free
 
+    def _loops(self, output: CompletionOutput) -> bool:
+        """Whisper's own test is the compression alone, which a full window of ordinary Hindi fails."""
+        tokens = [token for token in output.token_ids if token < self._tokenizer.end]
+        is_compressible = _compression_ratio(output.text) > _LOOP_COMPRESSION
+        return self._has_run_on(output) or (is_compressible and is_repetitive(tokens))
+
     def _reached(self, stretches: list[Stretch], output: CompletionOutput) -> float:
         """The time from which the window is to be heard anew, or 0."""
         if not stretches or output.stop_reason is not None or self._requests.params.min_tokens:
             return 0
         # By ending with the start of a segment, the model says that more follows.
         last = [token for token in output.token_ids if token != self._tokenizer.end][-2:]
-        if self._is_whole and min(last) < self._tokenizer.timestamps.first and not self._has_run_on(output):
+        if self._is_whole and min(last) < self._tokenizer.timestamps.first:
             return 0
         reached = stretches[-1].end or stretches[-1].start
         if not reached or self._sounds.seconds(reached) <= _LEAST_SOUND_LEFT:
@@ -135,8 +145,7 @@ class _Hearing:
     def _best_attempt(self) -> Steps[_Attempt]:
         """Timestamps cost time and errors, but only they tell where the model has stopped."""
         attempt = yield from self._search(is_timed := self._requests.timestamps is not None)
-        best = attempt.outputs[0]
-        if is_timed or not (self._has_run_on(best) or (self._is_sparse(best) and not self._is_whole)):
+        if is_timed or self._is_whole or not self._is_sparse(attempt.outputs[0]):
             return attempt
         timed = yield from self._search(is_timed=True)
         return timed if timed.outputs[0].text else attempt
@@ -147,8 +156,7 @@ class _Hearing:
             request = requests.search(self._features, self._code, self._seconds, is_timed, temperature)
             tried.append(_Attempt(request, (yield from _outputs(request))))
             best = tried[-1].outputs[0]
-            loops = self._has_run_on(best) or _compression_ratio(best.text) > _LOOP_COMPRESSION
-            if not loops and (temperature is None or _mean_logprob(best) >= _POOR_LOGPROB):
+            if not self._loops(best) and (temperature is None or _mean_logprob(best) >= _POOR_LOGPROB):
                 return tried[-1]
         return min(tried, key=lambda it: (it.outputs[0].finish_reason == "length", -_mean_logprob(it.outputs[0])))
 

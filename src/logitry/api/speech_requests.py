@@ -73,6 +73,7 @@ class SpeechRequests:
         self.params = runtime.defaults.settle(params, self._defaults(params))
         self._is_free_text = not (self.is_constrained or params.required_strings or params.required_words)
         self.is_length_free = self._is_free_text and not self._given.keys() & {"max_tokens", "ignore_eos"}
+        self.may_divide = self.is_length_free and not (params.stop or params.stop_token_ids or params.min_tokens)
         self.may_retry = self._is_free_text and "temperature" not in self._given
         # To refuse now what would be refused later.
         self.search(silence(self.frames.frames, self.frames.bands), self.language or "en", 0, is_timed=False)

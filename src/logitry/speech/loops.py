@@ -1,4 +1,4 @@
-"""Where an output that ran on to its limit began to say the same again."""
+"""Whether an output says the same again and again, and where it began to."""
 
 from collections.abc import Sequence
 
@@ -8,6 +8,12 @@ from logitry.speech.times import Stretch, is_inside_character
 
 _RUN = 8  # tokens. Where a character takes three, shorter runs recur in any text
 _COST_OF_NEW = 2  # of a run, against 1 gained for one that came before: a loop may vary a little
+_MOST_REPEATED = 0.25  # of the runs
+
+
+def is_repetitive(tokens: list[int]) -> bool:
+    is_new = _new_runs(tokens)
+    return is_new.count(False) > _MOST_REPEATED * len(is_new)
 
 
 def without_loop(stretches: list[Stretch], pieces: Sequence[bytes]) -> list[Stretch]:
@@ -26,8 +32,12 @@ def without_loop(stretches: list[Stretch], pieces: Sequence[bytes]) -> list[Stre
 
 def _loop_start(tokens: list[int]) -> int:
     """The place from which nearly every run of tokens has come before, or else their number."""
+    gains = np.where(_new_runs(tokens), -_COST_OF_NEW, 1)[::-1].cumsum()[::-1]  # from each place to the end
+    return int(gains.argmax()) if gains.max(initial=0) >= _RUN else len(tokens)
+
+
+def _new_runs(tokens: list[int]) -> list[bool]:
+    """For each place, whether the run that starts there is the first of its kind."""
     firsts: dict[tuple[int, ...], int] = {}
     places = range(len(tokens) - _RUN + 1)
-    is_new = [firsts.setdefault(tuple(tokens[place : place + _RUN]), place) == place for place in places]
-    gains = np.where(is_new, -_COST_OF_NEW, 1)[::-1].cumsum()[::-1]  # from each place to the end
-    return int(gains.argmax()) if gains.max(initial=0) >= _RUN else len(tokens)
+    return [firsts.setdefault(tuple(tokens[place : place + _RUN]), place) == place for place in places]

@@ -43,6 +43,11 @@ class Window(NamedTuple):
         skipped = round(seconds * SAMPLE_RATE)
         return self._replace(offset=self.offset + skipped, samples=self.samples[skipped:])
 
+    def divided(self) -> list["Window"]:
+        """In two, at a pause in its middle third."""
+        length = _best_pause(self.samples[: len(self.samples) // HOP * 2 // 3 * HOP]) * HOP
+        return [Window(self.offset, self.samples[:length], is_last=False), self.after(length / SAMPLE_RATE)]
+
 
 def cut_into_windows(blocks: Iterable[np.ndarray], frames: int) -> Iterator[Window]:
     """Each sample is in exactly one. A recording that fits a window is not cut."""
