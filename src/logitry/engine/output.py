@@ -115,11 +115,8 @@ class Output:
 
     def continue_stream(self, other: "Output") -> None:
         """From an output that has followed this one, and has been streamed in its place."""
-        self._sent_tokens, self._sent_bytes, self._sent_thought = (
-            other._sent_tokens,
-            other._sent_bytes,
-            other._sent_thought,
-        )
+        self._sent_tokens, self._sent_bytes = other._sent_tokens, other._sent_bytes
+        self._sent_thought = other._sent_thought
         self._decoders, self._stream_cleaner = other._decoders, other._stream_cleaner
 
     def _sort(self, split: Split, may_stop: bool) -> None:

@@ -2,7 +2,7 @@
 
 import importlib
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache, partial
+from functools import partial
 from types import ModuleType
 from typing import Any, NamedTuple, NoReturn
 
@@ -14,7 +14,7 @@ from logitry.backends.capacity import Capacity, state_count
 from logitry.backends.protocol import PROGRESS, Alternatives, Changes, ModelSetup, Processing, PromptScores, StepLog
 from logitry.backends.torch.batch import DeviceBatch, DeviceLog
 from logitry.backends.torch.check.verdict import Mode, checked_mode
-from logitry.backends.torch.devices import free_bytes, free_cached_memory, usable_device, weights_dtype
+from logitry.backends.torch.devices import free_bytes, free_cached_memory, set_threads, usable_device, weights_dtype
 from logitry.backends.torch.memory import Memory, bucket, repeat_last
 from logitry.backends.torch.model.adapters import AdapterBank, TorchAdapter
 from logitry.backends.torch.model.crops import CropQueries
@@ -45,7 +45,6 @@ from logitry.models.adapters.terms import Adapter
 from logitry.models.borrowed import BorrowedModel
 from logitry.models.files.weights import DummyWeights
 from logitry.models.spec import DECODER
-from logitry.resources.machine import usable_cores
 
 
 class _Planned(NamedTuple):
@@ -56,7 +55,7 @@ class _Planned(NamedTuple):
 class TorchBackend:
     def __init__(self, setup: ModelSetup, options: EngineOptions, device_name: str, mode: Mode | None = None) -> None:
         """Only the check itself gives a `mode`."""
-        torch.set_num_threads(options.threads or min(torch.get_num_threads(), usable_cores()))
+        set_threads(options)
         device, rounds = usable_device(device_name), bool(options.quantization)
         self._memory, self._dtype = Memory(device), weights_dtype(options, device)
         mode = checked_mode(device, self._dtype) if mode is None else mode
@@ -166,15 +165,14 @@ class TorchBackend:
 
     def _shapes(self) -> tuple[int, int]:
         """What those of a decoding step depend on: its rows, and its context once an indexer has blocks to drop."""
-        context = Earlier(self._batch, self._decoding.queries).most if self._indexers else 0
+        context = self._decoding.queries.context
         return self._batch.size, context if any(context > indexer.most_seen for indexer in self._indexers) else 0
 
     def _read_ngrams(self, queries: Queries) -> Iterator[tuple[int, np.ndarray]]:
         """The queries' embeddings in each table. This waits for the last step's tokens, so no graph can hold it."""
         for store, table in self._ngram_tables.items():
-            positions = queries.inputs(self._batch, self.capacity.slots).positions
-            tokens = Earlier(self._batch, queries).last_tokens(positions, table.order, table.boundary)
-            yield store, table.embed(tokens.cpu().numpy())
+            earlier = Earlier(self._batch, queries, queries.inputs(self._batch, spare_slot=self.capacity.slots))
+            yield store, table.embed(earlier.recent_tokens(table.order, table.boundary).cpu().numpy())
 
     def _source_pass(self, name: str, changes: Changes) -> Callable[[], Tensor]:
         spans, stack = changes.spans[name], self._stacks[name]
@@ -203,10 +201,9 @@ class TorchBackend:
         scored: bool = False,
     ) -> None:
         inputs = queries.inputs(batch, spare_slot=self.capacity.slots)
-        states, recent_slots = self._states, cache(partial(queries.recent_slots, batch, inputs))
-        runs = states.runs(batch, is_opening=queries.name == "opening") if states else []
-        recurrence = Recurrence(recent_slots, states.stores if states else {}, runs, Earlier(batch, queries))
-        step = ForwardPass(DECODER, inputs, self._caches, attentions, recurrence, ngrams, aligns=scored)
+        earlier, states = Earlier(batch, queries, inputs), self._states
+        recurrence = states and Recurrence(states.stores, states.runs(batch, is_opening=queries.name == "opening"))
+        step = ForwardPass(DECODER, inputs, self._caches, attentions, earlier, recurrence, ngrams, aligns=scored)
         self._adapters.begin(lambda: batch.rows.adapter[queries.rows])
         outputs = self._decoder(step)
         hidden.copy_(outputs.index_select(0, queries.sources))

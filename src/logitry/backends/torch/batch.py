@@ -205,3 +205,9 @@ class DeviceBatch:
         """Where those positions of those rows are in `tokens` and `slots`."""
         beyond = positions - self.rows.prompt_length[rows]
         return torch.where(beyond < 0, self.rows.prompt_start[rows] + positions, self.rows.own_start[rows] + beyond)
+
+    def offsets_at(self, rows: Tensor, positions: Tensor) -> Tensor | None:
+        """Their rotary offsets, once there are any. A row's own tokens have those of its prompt's last."""
+        if self.rotary_offsets is None:
+            return None
+        return self.rotary_offsets[self.rows.prompt_start[rows] + positions.minimum(self.rows.prompt_length[rows] - 1)]

@@ -8,7 +8,7 @@ import torch
 
 from logitry.contract.errors import InvalidRequest
 from logitry.contract.options import EngineOptions
-from logitry.resources.machine import free_memory, held_back_memory
+from logitry.resources.machine import free_memory, held_back_memory, usable_cores
 
 # A call that waits for a whole GPU, from any thread, spoils a graph that is being captured. Both the start of a capture
 # and freeing cached memory are such calls, so the models of a process take turns at them.
@@ -23,6 +23,10 @@ def usable_device(name: str) -> torch.device:
     except (RuntimeError, AssertionError, ImportError) as error:  # by what this build of torch lacks
         raise InvalidRequest(f"device {name!r} cannot be used: {str(error).splitlines()[0][:200]}", "device") from None
     return probe.device
+
+
+def set_threads(options: EngineOptions) -> None:
+    torch.set_num_threads(options.threads or min(torch.get_num_threads(), usable_cores()))
 
 
 def runs_triton(device: torch.device) -> bool:

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from logitry.backends.pooler import TextBatch
 from logitry.backends.protocol import ModelSetup
-from logitry.backends.torch.devices import free_cached_memory, usable_device, weights_dtype
+from logitry.backends.torch.devices import free_cached_memory, set_threads, usable_device, weights_dtype
 from logitry.backends.torch.memory import Memory
 from logitry.backends.torch.model import portable
 from logitry.backends.torch.model.adapters import TorchAdapter
@@ -21,13 +21,12 @@ from logitry.contract.options import EngineOptions
 from logitry.models.adapters.terms import Adapter
 from logitry.models.files.weights import Weights
 from logitry.models.spec import ENCODER, Model, PoolingMode
-from logitry.resources.machine import usable_cores
 
 
 class TorchPooler:
     def __init__(self, model: Model, weights: Weights, max_model_len: int, options: EngineOptions, device: str) -> None:
         assert model.pooled
-        torch.set_num_threads(options.threads or min(torch.get_num_threads(), usable_cores()))
+        set_threads(options)
         self.width, self.step_tokens = model.pooled_width, options.max_num_batched_tokens
         self._memory, self._modes = Memory(usable_device(device)), model.pooled.modes
         [stack], dtype = model.stacks, weights_dtype(options, self._memory.device)

@@ -14,13 +14,8 @@ Result = TypeVar("Result")
 
 
 class Recurrence(NamedTuple):
-    recent_slots: Callable[[int], Tensor]  # [queries, count]: up to each query's own, and -1 before position 0
     stores: dict[int, DeltaStore]
     runs: list[Runs]  # in their order
-    earlier: Earlier | None = None
-
-
-_NONE = Recurrence(lambda count: Tensor(), {}, [])
 
 
 class ForwardPass:
@@ -30,13 +25,16 @@ class ForwardPass:
         inputs: QueryInputs,
         caches: Mapping[str, KvStores],
         attentions: dict[HeadLayout, Any],
-        recurrence: Recurrence = _NONE,
+        earlier: Earlier | None = None,
+        recurrence: Recurrence | None = None,
         ngrams: Mapping[int, Tensor] | None = None,
         aligns: bool = False,
     ) -> None:
+        """Only a decoder is given `earlier` and what follows it."""
+        self._earlier, self.recurrence = earlier, recurrence or Recurrence({}, [])
         self.ngrams = ngrams or {}  # the queries' embeddings, by the store of the op that takes them
         self.alignment_queries: list[Tensor] | None = [] if aligns else None  # which the layers append to
-        self.stack, self.inputs, self.caches, self.recurrence = stack, inputs, caches, recurrence
+        self.stack, self.inputs, self.caches = stack, inputs, caches
         self.stores = caches[stack].for_pass(inputs.slots)  # each with the places to which the queries write
         self._slot_maps, self._attentions = caches[stack].slot_maps, attentions
         self._attend: dict[tuple[HeadLayout, bool], Callable[..., Tensor]] = {}
@@ -44,8 +42,8 @@ class ForwardPass:
 
     @property
     def earlier(self) -> Earlier:
-        assert self.recurrence.earlier
-        return self.recurrence.earlier
+        assert self._earlier
+        return self._earlier
 
     def attend(self, layout: HeadLayout, queries: Tensor, store: int, scoring: Scoring) -> Tensor:
         """From [queries, heads, key_width] to [queries, heads, value_width]."""

@@ -15,8 +15,8 @@ class MappedTable:
         self._shards = list(map(weights.read_blocks if self._block_type else weights.read, table.shards))
 
     def embed(self, tokens: np.ndarray) -> np.ndarray:
-        """From int64 [queries, order], each query's own token first, to float32 [queries, heads * head_width]."""
-        shards, rows = np.divmod(self._rows(tokens), len(self._shards[0]))
+        """From int64 [queries, order], each query's own token last, to float32 [queries, heads * head_width]."""
+        shards, rows = np.divmod(self._rows(tokens[:, ::-1]), len(self._shards[0]))
         embeddings = np.empty((*rows.shape, self._table.head_width), np.float32)
         for shard in np.unique(shards):
             stored = self._shards[shard][rows[shards == shard]]
@@ -24,7 +24,7 @@ class MappedTable:
         return embeddings.reshape(len(tokens), -1)
 
     def _rows(self, tokens: np.ndarray) -> np.ndarray:
-        """[queries, heads]"""
+        """[queries, heads], from each query's own token and those before it, the latest first."""
         table, sizes = self._table, np.array(self._table.sizes)
         is_cut = np.logical_or.accumulate(tokens[:, 1:] == table.boundary, 1)
         tokens = np.hstack([tokens[:, :1], np.where(is_cut, table.boundary, tokens[:, 1:])])

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from logitry.backends.protocol import Changes
 from logitry.backends.torch.batch import DeviceBatch
-from logitry.backends.torch.memory import Memory, bucket
+from logitry.backends.torch.memory import Memory, bucket, power_of_two
 from logitry.backends.torch.model.crops import CropQueries
 from logitry.contract.arrays import ranges
 from logitry.models.spec import DECODER
@@ -51,6 +51,7 @@ class Queries:
         self._locality = np.where(positions < 0, positions, positions + np.arange(len(rows), 0, -1))
         reach = np.where(host.live > 0, host.prompt_length + host.generated + batch.steps - 1, 0)
         self.most_keys = np.where(positions == _LAST, reach[rows], positions + 1).clip(1)  # in any of the batch's steps
+        self.context = power_of_two(self.most_keys.max())  # rounded up, so that few graphs serve every length
         self._crops, self.ahead = crops, np.zeros(len(rows), np.int64)  # how many later positions a query may see
         if crops:
             of_spans = slice(batch.size, batch.size + len(crops.last_seen))
@@ -66,17 +67,15 @@ class Queries:
         wanted = torch.where(self._positions == _LAST, last[self.rows], self._positions)
         positions, idle = wanted.clamp(min=0), wanted < 0
         places = batch.places(self.rows, positions)
-        inputs = QueryInputs(batch.tokens[places], positions, torch.where(idle, spare_slot, batch.slots[places]), idle)
-        inputs = inputs._replace(crops=self._crops, last_seen=None if self._ahead is None else positions + self._ahead)
-        if batch.rotary_offsets is None:
-            return inputs
-        in_prompt = rows.prompt_start[self.rows] + positions.minimum(rows.prompt_length[self.rows] - 1)
-        return inputs._replace(rotary_offsets=batch.rotary_offsets[in_prompt])
-
-    def recent_slots(self, batch: DeviceBatch, inputs: QueryInputs, count: int) -> Tensor:
-        positions = inputs.positions[:, None] + torch.arange(1 - count, 1, device=self.rows.device)
-        slots = batch.slots[batch.places(self.rows[:, None], positions.clamp(min=0))]
-        return slots.where((positions >= 0) & ~inputs.idle[:, None], -1)
+        return QueryInputs(
+            tokens=batch.tokens[places],
+            positions=positions,
+            slots=torch.where(idle, spare_slot, batch.slots[places]),
+            idle=idle,
+            rotary_offsets=batch.offsets_at(self.rows, positions),
+            crops=self._crops,
+            last_seen=None if self._ahead is None else positions + self._ahead,
+        )
 
     def tile_sizes(self, owners: np.ndarray, most: int) -> np.ndarray:
         """Cut the queries into tiles, each of one owner and of close positions, which a sliding window needs.

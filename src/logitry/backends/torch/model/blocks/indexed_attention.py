@@ -25,11 +25,11 @@ class IndexedAttentionOp(AttentionOp):
     def _attend(self, x: Tensor, queries: Tensor, step: ForwardPass) -> Tensor:
         indexer, op, earlier = self._indexer, self._op, step.earlier
         keys = self._store_keys(x, step)
-        if earlier.most <= indexer.most_seen:
+        if earlier.context <= indexer.most_seen:
             return super()._attend(x, queries, step)
         normed = layers.norm(self._index_query(x).unflatten(1, (indexer.heads, -1)), self._query_norm)
         scorers, outputs = layers.rotate_and_store(normed, None, step.once(self._angles), None, x), []
-        gathered = earlier.most // indexer.block * indexer.channels + indexer.most_seen * op.kv_heads * op.head_width
+        gathered = earlier.context // indexer.block * indexer.channels + indexer.most_seen * op.kv_heads * op.head_width
         at_once = max(_MOST_GATHERED // gathered, 1)
         for part in (slice(first, first + at_once) for first in range(0, len(x), at_once)):
             own, seen = step.inputs.positions[part, None], self._pick(scorers[part], keys, step, part)
@@ -44,15 +44,15 @@ class IndexedAttentionOp(AttentionOp):
         (store, places), size, inputs = step.stores[self._indexer.store], self._indexer.block, step.inputs
         own = self._index_key(x)
         cache = store.keys[:, 0].index_copy_(0, places, own)
-        means = cache[step.recurrence.recent_slots(size)].float().mean(1, keepdim=True)
-        rotation = self._angles(step.earlier.placed_back(inputs, size - 1))
+        means = cache[step.earlier.recent_slots(size)].float().mean(1, keepdim=True)
+        rotation = self._angles(step.earlier.placed_back(size - 1))
         pooled = layers.rotate_and_store(layers.norm(means, self._key_norm), None, rotation, None, places)[:, 0]
         return cache.index_copy_(0, places, own.where((inputs.positions[:, None] + 1) % size > 0, pooled.to(x.dtype)))
 
     def _pick(self, scorers: Tensor, keys: Tensor, step: ForwardPass, part: slice) -> Tensor:
         """The positions of each query's blocks, and then of its unfinished one. Those past its own are padding."""
         size, earlier, own = self._indexer.block, step.earlier, step.inputs.positions[part, None]
-        blocks, whole = torch.arange(earlier.most // size, device=own.device), (own + 1) // size
+        blocks, whole = torch.arange(earlier.context // size, device=own.device), (own + 1) // size
         pooled = keys[earlier.slots(((blocks + 1) * size - 1).minimum(own), part)]
         scores = (scorers.float() @ pooled.float().mT).relu().sum(1).masked_fill(blocks >= whole, -1)
         best = scores.argsort(dim=1, descending=True, stable=True)[:, : self._indexer.picked]

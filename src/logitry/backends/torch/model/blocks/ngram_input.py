@@ -28,7 +28,7 @@ class NgramInputOp:
         kept = torch.cat([value, (gates * (squares + op.value_norm.epsilon).rsqrt()).to(x.dtype)], 1)
         store, places = step.stores[op.store]
         cache = store.keys[:, 0].index_copy_(0, places, kept)
-        slots = step.recurrence.recent_slots((op.taps - 1) * op.dilation + 1)[:, :: op.dilation]
+        slots = step.earlier.recent_slots((op.taps - 1) * op.dilation + 1)[:, :: op.dilation]
         values, factors = cache[slots].where(slots[..., None] >= 0, 0).split([width, op.streams], 2)
         convolved = torch.einsum("qtw,qts,tsw->qsw", values.float(), factors.float(), self._weights)
         return (gates[..., None] * value[:, None] + silu(convolved)).flatten(1).to(x.dtype)

@@ -20,7 +20,7 @@ class ShortConvolutionOp:
         input_gates, values, output_gates = self._project(x).chunk(3, 1)
         store, places = step.stores[self._op.store]
         cache = store.keys[:, 0].index_copy_(0, places, input_gates * values)
-        slots = step.recurrence.recent_slots(self._op.taps)
+        slots = step.earlier.recent_slots(self._op.taps)
         return self._output(self._convolve(cache, slots, self._weights, self._bias, output_gates))
 
 
