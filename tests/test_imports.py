@@ -4,6 +4,7 @@ import ast
 import collections
 import functools
 import graphlib
+import re
 from pathlib import Path
 
 import logitry
@@ -27,7 +28,9 @@ HOMES = {
     ),
     "triton": ("backends/torch",),
     "llguidance": ("constraints",),
-    "fastapi": ("server", "cluster"),
+    **dict.fromkeys(("fastapi", "starlette", "uvicorn", "prometheus_client"), ("server", "cluster")),
+    "huggingface_hub": ("models",),
+    "prompt_toolkit": ("cli",),
     "pyarrow": ("tables/parquet", "cluster"),
     "av": ("media/decoding",),
     "PIL": ("media/images", "media/tiling/tiler"),
@@ -35,6 +38,7 @@ HOMES = {
     "transformers": ("models/borrowed/code",),
     "logitry.backends.native": ("backends/native", "backends/__init__"),
     "logitry.backends.torch": ("backends/torch", "backends/__init__", "backends/footprint"),
+    "logitry.backends.torch.selection": ("backends/torch/selection", "backends/torch/backend"),
 }
 
 
@@ -54,6 +58,13 @@ def imports():
                 prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
                 found += [(importer, prefix + alias.name) for alias in node.names]
     return found
+
+
+def test_the_layers_are_all_the_packages_as_the_docs_list_them():
+    assert set(LAYERS) == {module.split("/")[0] for module in trees()}
+    page = (Path(__file__).parents[1] / "docs/architecture.md").read_text()
+    table = page.partition("## The packages")[2].partition("\n## ")[0]
+    assert re.findall(r"^\| `(\w+)` \|", table, re.MULTILINE) == [layer for layer in LAYERS if layer != "__init__"]
 
 
 def test_imports_run_down_the_layers():
@@ -88,4 +99,4 @@ def test_no_two_public_classes_share_a_name():
 def test_libraries_stay_at_home():
     for library, homes in HOMES.items():
         users = {importer for importer, name in imports() if f"{name}.".startswith(f"{library}.")}
-        assert {user for user in users if not user.startswith(homes)} == set(), library
+        assert users and {user for user in users if not user.startswith(homes)} == set(), library
