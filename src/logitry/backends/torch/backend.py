@@ -139,7 +139,7 @@ class TorchBackend:
             return
         batch, queries = self._batch, self._decoding.queries
         ngrams = {store: self._memory.static(f"n-grams {store}", rows) for store, rows in self._read_ngrams(queries)}
-        self._runner.run(self._shapes(), partial(self._decode, batch, *self._decoding, ngrams, self._hidden))
+        self._runner.run(self._graph_variant(), partial(self._decode, batch, *self._decoding, ngrams, self._hidden))
 
     def select(self, masks: Masks | None, processing: Processing | None = None) -> Callable[[], StepLog]:
         batch = self._batch
@@ -163,8 +163,8 @@ class TorchBackend:
         self.__dict__ = {"capacity": self.capacity, "vision": None}
         free_cached_memory()
 
-    def _shapes(self) -> tuple[int, int]:
-        """What those of a decoding step depend on: its rows, and its context once an indexer has blocks to drop."""
+    def _graph_variant(self) -> tuple[int, int]:
+        """What a decoding step's shapes depend on: its rows, and its context once an indexer has blocks to drop."""
         context = self._decoding.queries.context
         return self._batch.size, context if any(context > indexer.most_seen for indexer in self._indexers) else 0
 
@@ -201,8 +201,8 @@ class TorchBackend:
         scored: bool = False,
     ) -> None:
         inputs = queries.inputs(batch, spare_slot=self.capacity.slots)
-        earlier, states = Earlier(batch, queries, inputs), self._states
-        recurrence = states and Recurrence(states.stores, states.runs(batch, is_opening=queries.name == "opening"))
+        earlier, states, is_opening = Earlier(batch, queries, inputs), self._states, queries.name == "opening"
+        recurrence = Recurrence(states.stores, states.runs(batch, is_opening)) if states else None
         step = ForwardPass(DECODER, inputs, self._caches, attentions, earlier, recurrence, ngrams, aligns=scored)
         self._adapters.begin(lambda: batch.rows.adapter[queries.rows])
         outputs = self._decoder(step)
