@@ -78,7 +78,9 @@ def test_a_released_spelling_changes_nothing(tmp_path, name, released):
 
 
 def test_modelopts_files_are_refused_before_their_weights_are_needed(tmp_path):
-    (tmp_path / "config.json").write_text('{"model_type": "llama"}')
+    (tmp_path / "config.json").write_text('{"model_type": "gemma3"}')
+    (tmp_path / "hf_quant_config.json").write_text('{"quantization": {"kv_cache_quant_algo": "FP8"}}')
+    open_checkpoint(tmp_path)
     (tmp_path / "hf_quant_config.json").write_text('{"quantization": {"quant_algo": "NVFP4"}}')
     with pytest.raises(LogitryError, match="ModelOpt"):
         open_checkpoint(tmp_path)

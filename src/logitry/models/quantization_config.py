@@ -5,11 +5,13 @@ What it says of activations and of the KV cache is for kernels that round them t
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from logitry.contract import checks
 from logitry.contract.errors import InvalidRequest, LogitryError
 from logitry.models.config import Config
+from logitry.models.files.hub import MODELOPT_CONFIG, read_json
 from logitry.models.files.packed_matrices import Scheme
 from logitry.models.files.quantised import FP8, INTEGER_BITS, integer_type
 from logitry.models.files.weights import Weights
@@ -35,6 +37,13 @@ def read_scheme(values: Mapping[str, Any]) -> Scheme | None:
         return _METHODS[method](config)
     except InvalidRequest as error:
         raise LogitryError(f"config.json: {error}") from None
+
+
+def refuse_modelopt(folder: Path) -> None:
+    """Its checkpoints' config.json may say nothing of it. One that has only its KV cache quantised loads."""
+    settings = read_json(folder / MODELOPT_CONFIG).get("quantization")
+    if isinstance(settings, Mapping) and (kind := settings.get("quant_algo")):
+        raise LogitryError(f"the weights are ModelOpt's {kind!r:.100} ({MODELOPT_CONFIG}), which is not implemented")
 
 
 def as_expected(model: Model, scheme: Scheme) -> Model:

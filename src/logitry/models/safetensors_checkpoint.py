@@ -18,7 +18,6 @@ from logitry.models.borrowed import BorrowedModel
 from logitry.models.checkpoint import Checkpoint
 from logitry.models.config import Config
 from logitry.models.files.hub import (
-    MODELOPT_CONFIG,
     MODULES,
     fetch_module_weights,
     fetch_more,
@@ -101,8 +100,8 @@ def open_safetensors(
     place_of = adapter.place_of if adapter else lambda *_: (name, folder)
     values = adapter.config(read_config(name, folder)) if adapter else read_config(name, folder)
     config, scheme = Config(values, max_model_len), quantization_config.read_scheme(values)
-    if scheme is None and (folder / MODELOPT_CONFIG).exists():  # its config.json may say nothing of that
-        raise LogitryError(f"the weights were quantised by ModelOpt ({MODELOPT_CONFIG}), which is not implemented")
+    if scheme is None:
+        quantization_config.refuse_modelopt(folder)
     model: Model | BorrowedModel
     if model_impl != "transformers" and pooling.pools(config, place_of(MODULES)[1]):
         model, readout = pooling.describe(config, *place_of(MODULES))
