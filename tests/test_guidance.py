@@ -10,6 +10,7 @@ from tests.engine.speculation.liar import lying_llm
 from tests.engines import PLAIN_LOOP, SMALL, load
 from tests.models.tiny import FULL, SLIDING, save_case
 from tests.server.serving import CHAT, HELLO, MESSAGES, RESPONSES, serving
+from tests.tiers import slow
 
 TOKENS = np.random.default_rng(0).integers(20, 300, 80).tolist()
 PROMPT, NEGATIVE = TOKENS[:9], TOKENS[40:60]
@@ -106,7 +107,7 @@ def saved(kind, folder):
         ("sliding", "native"),
         ("recurrent", "native"),
         ("source", "native"),
-        pytest.param("recurrent", "torch", marks=pytest.mark.slow),
+        slow("recurrent", "torch"),
     ],
 )
 def test_no_scheduling_changes_an_answer(kind, backend, tmp_path):

@@ -22,6 +22,7 @@ from tests.models.tiny import FULL, SLIDING, save_case
 from tests.refusals import refused
 from tests.strategies import EVERYTHING, PROMPTS
 from tests.test_steering import PROMPT, SEARCHES, any_search, outputs, spelling
+from tests.tiers import slow
 
 NARROW = {"one beam": {"beam_width": 1}, "lone groups": {"beam_width": 2, "num_beam_groups": 2, "diversity_penalty": 1}}
 EVERY_SEARCH = [*SEARCHES.values(), *NARROW.values()]
@@ -30,7 +31,7 @@ PHRASES = st.lists(WORDS, min_size=1, max_size=2).map(" ".join)
 ENDINGS = st.sampled_from([{}, {"stop": ["ta", "t,"]}, {"guided_regex": "[aAt ,]{6,}"}, {"logit_bias": {EOS: 1}}])
 
 
-@pytest.fixture(scope="module", params=["native", pytest.param("torch", marks=pytest.mark.slow)])
+@pytest.fixture(scope="module", params=["native", slow("torch")])
 def llm(request, micro_model):
     with load(micro_model, backend=request.param) as llm:
         yield llm

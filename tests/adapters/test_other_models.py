@@ -18,6 +18,7 @@ from tests.models.tiny_encoders import save_modules, saved_encoder
 from tests.models.tiny_whisper import START, random_features, save_whisper
 from tests.pooling.oracles import in_given_order
 from tests.speech.tiny import bursts, save_tiny
+from tests.tiers import slow
 from tests.vision import cases
 
 BACKENDS = ("native", "torch")
@@ -32,7 +33,7 @@ def first_logprobs(llm, prompt, *adapters):
     return [result.outputs[0].logprobs[0][7].logprob for result in results]
 
 
-@pytest.mark.parametrize("kind", ["t5", pytest.param("whisper", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("kind", ["t5", slow("whisper")])
 def test_an_encoder_and_its_decoder(kind, tmp_path):
     if kind == "whisper":
         config, base = save_whisper(tmp_path / "base").config, tmp_path / "base"
@@ -78,7 +79,7 @@ def logits(llm, **adapter):
     return np.array(list(map(in_given_order, llm.classify(TEXTS, **adapter))))
 
 
-@pytest.mark.parametrize("family", ["bert", pytest.param("modernbert", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("family", ["bert", slow("modernbert")])
 def test_an_embedder(family, tmp_path):
     base = saved_encoder(tmp_path / "base", family)
     oracle = transformers.AutoModel.from_pretrained(base).eval()
@@ -112,7 +113,7 @@ def test_a_classifier_whose_head_was_trained(kind, labels, tmp_path):
             assert logits(llm) == pytest.approx(plain, abs=1e-4)
 
 
-@pytest.mark.parametrize("name", ["idefics3", pytest.param("gemma3", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("name", ["idefics3", slow("gemma3")])
 def test_a_vision_stack_and_its_cached_vectors(name, tmp_path):
     base, given = cases.save_case(name, tmp_path / "base"), cases.prompt(cases.text(5), cases.crop(name, 1), [30, 31])
     oracles = {None: load_oracle(base)}

@@ -15,6 +15,7 @@ from tests.backends import plain
 from tests.backends.cases import beams, ints, random_request, samples, steered_request
 from tests.backends.driver import Driver
 from tests.backends.subjects import FAMILIES, STATES, table_subject, tied, tied_table, transformers_subject
+from tests.tiers import slow, slow_but
 
 BACKENDS = {
     "native": {"backend": "native", "device": "cpu", "threads": 2},
@@ -22,10 +23,6 @@ BACKENDS = {
 }
 if torch.cuda.is_available():
     BACKENDS["cuda"] = {"backend": "torch", "device": "cuda"}
-
-
-def slow(size):
-    return pytest.param(size, marks=pytest.mark.slow)
 
 
 @pytest.fixture(params=BACKENDS)
@@ -80,7 +77,7 @@ def test_timestamps_pair_and_never_fall(drive):
     assert max(sum(token >= 70 for token in group.output) for group in groups) >= 5
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", slow_but(["llama", "gemma4_text", "gpt_oss"], FAMILIES))
 def test_logits_follow_each_rows_own_history(drive, family, tmp_path):
     driver = drive(transformers_subject(family, tmp_path))
     long, short = (driver.rng.integers(75, size=length).tolist() for length in (150, 9))

@@ -9,6 +9,7 @@ from logitry import LLM, SamplingParams
 from logitry.models import families
 from logitry.models.config import Config
 from tests.encoder_decoder.tiny import ENCODER_DECODERS, oracle, oracle_logprobs, random_source, saved, tiny_model
+from tests.tiers import slow
 
 SOURCES = [random_source(length) for length in (1, 7, 131, 30, 280)]
 OPENING = random_source(21, seed=1)[:-1]
@@ -43,6 +44,7 @@ def test_float32_equals_transformers(folder, backend):
     assert errors(folder, oracle(folder), backend=backend, dtype="float32", max_num_batched_tokens=200).max() < 2e-4
 
 
+@pytest.mark.slow
 def test_fewer_bits_stay_near_the_error_of_transformers_in_bfloat16(folder):
     models = oracle(folder), oracle(folder, "bfloat16")
     for options, most_times in ({"backend": "native"}, 2), ({"backend": "torch"}, 2), ({"quantization": "int8"}, 6):
@@ -62,7 +64,7 @@ def test_t5_may_have_activations_beyond_float16(tmp_path, options):
     assert ours.mean() < 0.01
 
 
-@pytest.mark.parametrize("quantization", [None, "int8"])
+@pytest.mark.parametrize("quantization", [None, slow("int8")])
 def test_same_bits_in_any_company_and_after_preemption(folder, quantization):
     searches = [{"beam_width": 3, "n": 3}, {"seed": 1, "n": 2}, {"temperature": 0, "decoder_prompt": OPENING}]
     params = [SamplingParams(max_tokens=20, ignore_eos=True, logprobs=1, **each) for each in searches * 5]

@@ -15,6 +15,7 @@ from logitry.models.spec import DECODER
 from tests.engine.no_model import NoModel, make_request, next_token
 from tests.engine.speculation.liar import lying
 from tests.engines import run
+from tests.tiers import slow
 
 PLAIN_LOOP = EngineOptions(num_scheduler_steps=1, overlap=False, enable_prefix_caching=False)
 
@@ -50,15 +51,19 @@ options = st.builds(
 step_numbers = st.integers(0, 40)
 
 
-@settings(max_examples=400)
-@given(
-    st.lists(st.tuples(requests(), step_numbers, st.none() | step_numbers), min_size=1, max_size=8),
-    options,
-    st.sampled_from([0, 5, 40, 1000]),
-    st.sampled_from([0, 0, 0, 5, 9, 100]),
-    st.booleans(),
-)
-def test_arrivals_cancellations_and_memory_pressure_change_no_answer(script, options, spare_slots, states, speculates):
+@pytest.mark.parametrize("examples", [80, slow(400)])
+def test_arrivals_cancellations_and_memory_pressure_change_no_answer(examples):
+    inputs = given(
+        st.lists(st.tuples(requests(), step_numbers, st.none() | step_numbers), min_size=1, max_size=8),
+        options,
+        st.sampled_from([0, 5, 40, 1000]),
+        st.sampled_from([0, 0, 0, 5, 9, 100]),
+        st.booleans(),
+    )
+    settings(max_examples=examples)(inputs(check_script))()
+
+
+def check_script(script, options, spare_slots, states, speculates):
     """NoModel fails if a slot or a state is handed out twice, or read before it is written."""
     made = [make_request(**fields) for fields, _, _ in script]
     slots = spare_slots + max(len(r.prompt) + r.params.max_tokens * (r.params.beam_width or 1) for r in made)

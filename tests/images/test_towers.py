@@ -13,6 +13,7 @@ from tests.engine.speculation.liar import lying_llm
 from tests.engines import load
 from tests.images.tiny import IMAGE_TOKEN, noise, user
 from tests.images.towers import TOWERS, oracle_inputs, save_tower
+from tests.tiers import slow, slow_but
 
 QUICK = ("qwen3_vl", "gemma4, clipped", "lfm2_vl")
 TURNS = [
@@ -31,9 +32,7 @@ class Case(NamedTuple):
     model: str
 
 
-@pytest.fixture(
-    scope="module", params=[it if it in QUICK else pytest.param(it, marks=pytest.mark.slow) for it in TOWERS]
-)
+@pytest.fixture(scope="module", params=slow_but(QUICK, TOWERS))
 def case(request, tmp_path_factory):
     return Case(request.param, save_tower(request.param, tmp_path_factory.mktemp("tower")))
 
@@ -85,7 +84,7 @@ def test_int8_stays_near_the_error_of_transformers_in_bfloat16(case):
     assert np.median(errors(case, prompt, output)) < 6 * np.median(errors(case, prompt, output, "bfloat16"))
 
 
-@pytest.mark.parametrize("options", [{}, {"dtype": "bfloat16", "quantization": "int8"}], ids=["float32", "int8"])
+@pytest.mark.parametrize("options", [{}, slow({"dtype": "bfloat16", "quantization": "int8"})], ids=["float32", "int8"])
 def test_the_same_bits_under_chunks_preemption_speculation_and_the_prefix_cache(case, options):
     long = SamplingParams(temperature=0, max_tokens=40, ignore_eos=True, logprobs=1, allowed_token_ids=[40, 41, 42])
     with load(case.model, enable_prefix_caching=False, speculation="off", **options) as llm:

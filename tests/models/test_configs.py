@@ -18,6 +18,7 @@ from tests.checkpoints import edit_config, load_oracle, oracle_total, save_tiny_
 from tests.engines import load, token_scores
 from tests.models.tiny import FULL, SLIDING, TINY, save_case
 from tests.refusals import refused
+from tests.tiers import slow_but
 
 TOKENS = np.random.default_rng(0).integers(0, 333, 60).tolist()
 
@@ -112,7 +113,9 @@ def test_yarn_equals_transformers(head_dim, given):
     assert ours.magnitude == pytest.approx(magnitude)
 
 
-@pytest.mark.parametrize("name", [name for name in TINY if "wrapper" not in TINY[name][1]])
+@pytest.mark.parametrize(
+    "name", slow_but(["gpt_oss", "qwen3_next"], [name for name in TINY if "wrapper" not in TINY[name][1]])
+)
 def test_a_value_of_the_wrong_kind_never_gets_past_as_another_error(tmp_path, name):
     path = Path(save_case(name, tmp_path), "config.json")
     config, refusals = json.loads(path.read_text()), 0

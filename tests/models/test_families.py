@@ -15,8 +15,9 @@ from tests.checkpoints import GPT2, SMOLLM, load_oracle, save_tiny_model, transp
 from tests.encoder_decoder.tiny import ENCODER_DECODERS
 from tests.models.tiny import TINY, save_case
 from tests.models.tiny_encoders import ENCODERS
+from tests.tiers import slow
 
-SMALL_AND_REAL = [pytest.param(name, marks=pytest.mark.slow) for name in (SMOLLM, GPT2)]
+SMALL_AND_REAL = [slow(name) for name in (SMOLLM, GPT2)]
 GREEDY = SamplingParams(temperature=0, max_tokens=8, ignore_eos=True, logprobs=20, prompt_logprobs=20)
 STORY = (
     "The lighthouse stood on a rock three miles from the shore. Every evening its keeper climbed the 112 steps, "
@@ -82,6 +83,7 @@ def test_float32_equals_transformers(case):
             assert (row > row[token] + 1e-3).sum() < entries[token].rank <= (row > row[token] - 1e-3).sum()
 
 
+@pytest.mark.slow
 def test_fewer_bits_stay_near_the_error_of_transformers_in_bfloat16(case):
     """A mixture's error is its median, since in any engine a rounding now and then picks another expert. The same
     goes for an indexer and its blocks.

@@ -18,6 +18,7 @@ from tests.engine.speculation.liar import lying_llm
 from tests.engines import PLAIN_LOOP, load
 from tests.models.test_recurrent import PROMPT, TIGHT, total, workload  # noqa: F401
 from tests.models.tiny import TINY, save_case
+from tests.tiers import slow
 
 
 def save_mixture(folder, **changes):
@@ -25,7 +26,7 @@ def save_mixture(folder, **changes):
     return save_tiny_model(folder, family, **{"vocab_size": 500, **config, **changes})
 
 
-@pytest.fixture(scope="module", params=["qwen4_exp", pytest.param("lfm3", marks=pytest.mark.slow)])
+@pytest.fixture(scope="module", params=["qwen4_exp", slow("lfm3")])
 def model(request, tmp_path_factory):
     return save_case(request.param, tmp_path_factory.mktemp("newest"))
 
@@ -63,7 +64,7 @@ def test_both_backends_break_ties_alike(tmp_path):
 
 @pytest.mark.parametrize(
     "weights",
-    [pytest.param({}, marks=pytest.mark.slow), {"dtype": "bfloat16", "quantization": "int8", "kv_cache_dtype": "int8"}],
+    [slow({}), {"dtype": "bfloat16", "quantization": "int8", "kv_cache_dtype": "int8"}],
     ids=str,
 )
 def test_the_same_bits_under_chunks_preemption_speculation_and_the_prefix_cache(model, workload, weights):  # noqa: F811

@@ -16,6 +16,7 @@ from tests.checkpoints import edit_config, load_oracle, oracle_beams, oracle_tot
 from tests.engines import PLAIN_LOOP, load
 from tests.models.tiny import save_case
 from tests.strategies import GUIDED_OR_NOT, PROMPTS
+from tests.tiers import slow
 
 PROMPT = np.random.default_rng(0).integers(3, 333, 150).tolist()
 SCORED = SamplingParams(temperature=0, max_tokens=6, ignore_eos=True, logprobs=0)
@@ -27,7 +28,7 @@ def delta(tmp_path_factory):
     return save_case("qwen3_5", tmp_path_factory.mktemp("delta"))
 
 
-@pytest.fixture(scope="module", params=["qwen3_5", "lfm2, biases", pytest.param("nemotron_h", marks=pytest.mark.slow)])
+@pytest.fixture(scope="module", params=["qwen3_5", "lfm2, biases", slow("nemotron_h")])
 def model(request, tmp_path_factory):
     return save_case(request.param, tmp_path_factory.mktemp("hybrid"))
 
@@ -37,7 +38,7 @@ def total(model, **options):
         return llm.generate(PROMPT, SCORED)[0].outputs[0].cumulative_logprob
 
 
-@pytest.mark.parametrize("backend", ["native", "torch"])
+@pytest.mark.parametrize("backend", ["native", slow("torch")])
 def test_forks_equal_transformers_through_chunks_preemption_and_the_prefix_cache(model, backend):
     prompts, oracle = [PROMPT[:1], PROMPT[:40], PROMPT[:45], PROMPT[:70]], load_oracle(model)
     search = SamplingParams(beam_width=3, n=3, max_tokens=20, min_tokens=20, no_repeat_ngram_size=2)
@@ -70,7 +71,7 @@ def workload():
     return [*requests, *((PROMPT[:length], ended_late) for length in range(1, 5))]
 
 
-@pytest.mark.parametrize("weights", [{}, {"dtype": "bfloat16", "quantization": "int8"}], ids=str)
+@pytest.mark.parametrize("weights", [{}, slow({"dtype": "bfloat16", "quantization": "int8"})], ids=str)
 def test_every_control_has_the_same_bits_however_it_is_scheduled(model, workload, weights):
     def bits(results):
         return [(result.outputs, result.prompt_logprobs) for result in results]

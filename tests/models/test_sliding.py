@@ -12,6 +12,7 @@ from logitry.models.spec import Store
 from tests.checkpoints import save_tiny_model
 from tests.engine.speculation.liar import OpenThrottle, lying_llm
 from tests.models.tiny import FULL, SLIDING
+from tests.tiers import slow
 
 WINDOW, CHUNK = 24, 100
 OPTIONS = {"device": "cpu", "dtype": "float32", "threads": 1, "kv_cache_tokens": 1400, "max_num_batched_tokens": CHUNK}
@@ -46,7 +47,7 @@ def conversation(llm):
 
 
 @pytest.mark.parametrize(
-    "options", [{"backend": "native"}, {"backend": "torch"}, {"model_impl": "transformers"}], ids=str
+    "options", [{"backend": "native"}, slow({"backend": "torch"}), slow({"model_impl": "transformers"})], ids=str
 )
 def test_forgetting_changes_nothing_and_the_next_turn_resumes(folder, options):
     keeps_all = patch.object(Store, "of_tokens", lambda numbers, *_: Store("full", numbers))

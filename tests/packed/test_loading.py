@@ -14,6 +14,7 @@ from logitry.models.opening import open_checkpoint
 from logitry.models.spec import Tensor, find_all
 from tests.checkpoints import edit_config
 from tests.packed.checkpoints import STORED, copied, expected_scores, scores, scores_with_native_inputs
+from tests.tiers import slow, slow_but
 
 CASES = sorted(path.name for path in STORED.iterdir())
 QUICK = "gptq_reordered_experts", "awq_deltas", "fp8_experts"
@@ -39,7 +40,7 @@ def test_the_weights_are_those_that_the_library_restores(case, tmp_path):
     assert expected and expected <= stored
 
 
-@pytest.mark.parametrize("case", [pytest.param(case, marks=[pytest.mark.slow] * (case not in QUICK)) for case in CASES])
+@pytest.mark.parametrize("case", slow_but(QUICK, CASES))
 def test_the_native_backend_keeps_them_packed_with_the_same_bits_in_any_batch(case, tmp_path, monkeypatch):
     monkeypatch.setattr(Q8_0, "pack", None)  # to which they would be widened
     found = scores(folder := copied(case, tmp_path), backend="native", dtype="float32")
@@ -94,7 +95,7 @@ def test_fbgemm_has_a_scale_for_each_output_as_compressed_tensors_has(tmp_path):
     assert_exact(folder, "compressed_fp8_channel")
 
 
-@pytest.mark.parametrize("backend", ["torch", pytest.param("native", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("backend", ["torch", slow("native")])
 @pytest.mark.parametrize("part", ["self_attn.k_proj", "experts.0.down_proj", "experts.1.up_proj"])
 def test_any_matrix_may_be_left_in_floats(part, backend, tmp_path):
     folder = copied(case := "gptq_reordered_experts", tmp_path)

@@ -16,6 +16,7 @@ from logitry.service.options import ServeOptions
 from tests.checkpoints import EOS
 from tests.conventions import MARKERS, real_template, recite
 from tests.server.serving import CHAT
+from tests.tiers import slow_but
 
 _LISTED = """{{ tools | tojson }}{% for m in messages %}<|im_start|>{{ m.content or '' }}{% if m.tool_calls %}OPENING[
 {%- for call in m.tool_calls %}{{ call.function | tojson }}{{ ', ' if not loop.last }}{% endfor %}]{% endif %}<|im_end|>
@@ -158,7 +159,7 @@ def test_the_grammar_allows_what_the_template_writes_if_it_fits_the_schema(load,
     assert reply(served, "Plain.", tool_choice="required") is None
 
 
-@each_convention
+@pytest.mark.parametrize("name", slow_but(["qwen3", "gptoss", "gemma4_v10", "llama3_1", "olmo3_instruct"], CALLS))
 def test_a_random_models_forced_calls_fit_the_schema(load, name):
     served = load(name)
     body = {"messages": [ASK], "tools": TOOLS, "tool_choice": "required", "parallel_tool_calls": False}

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from logitry.service.bodies import wire
 from tests.server.serving import CHAT, ENDLESS, MESSAGES, PATIENCE, RESPONSES, serving, unread, wait_until
+from tests.tiers import slow
 
 # Here a regex that names "forever" takes that long in its worker, and so does a bad word on its thread.
 PRELUDE = """
@@ -59,15 +60,15 @@ def test_the_servers_timeout_holds_on_every_route(long_model):
         assert server.answer(RESPONSES, **ENDLESS)["status"] == "incomplete"
 
 
-@pytest.mark.parametrize("slow", SLOW, ids=["in a worker", "on a thread"])
-def test_preparation_holds_up_nobody_and_stops_with_its_client_or_its_time(server, slow):
-    response = server.post(timeout=0.3, **slow)
+@pytest.mark.parametrize("endless", [SLOW[0], slow(SLOW[1])], ids=["in a worker", "on a thread"])
+def test_preparation_holds_up_nobody_and_stops_with_its_client_or_its_time(server, endless):
+    response = server.post(timeout=0.3, **endless)
     assert (response.status_code, response.json()["error"]["param"]) == (408, "timeout")
     with contextlib.ExitStack() as stack:
         for _ in range(40):
-            stack.enter_context(unread(server, **slow))
+            stack.enter_context(unread(server, **endless))
         wait_until(lambda: server.metric("requests_preparing") == 40)
-        assert server.answer(guided_regex=f"{next(iter(slow))}")["choices"]
+        assert server.answer(guided_regex=f"{next(iter(endless))}")["choices"]
     process = psutil.Process(server.process.pid)
     wait_until(lambda: not server.metric("requests_preparing") and process.cpu_percent(0.3) < 10)
     wait_until(lambda: len(process.children()) <= 2)
@@ -104,11 +105,14 @@ def test_the_oldest_unfinished_upload_gives_way(server):
             assert second.recv(100).startswith(b"HTTP/1.1 200")
 
 
-@pytest.mark.parametrize("said", [b"", b"POST /v1/comp", b"GET /health HTTP/1.1\r\nHost: localhost\r\n\r\nGE"])
-def test_a_connection_with_no_request_is_closed(server, said):
-    with socket.create_connection(("127.0.0.1", server.port), PATIENCE) as connection:
-        connection.sendall(said)
-        assert connection.makefile("rb").read().count(b"200 OK") == said.count(b"health")
+def test_a_connection_with_no_request_is_closed(server):
+    beginnings = [b"", b"POST /v1/comp", b"GET /health HTTP/1.1\r\nHost: localhost\r\n\r\nGE"]
+    with contextlib.ExitStack() as stack:
+        connections = []  # which wait together
+        for said in beginnings:
+            connections.append(stack.enter_context(socket.create_connection(("127.0.0.1", server.port), PATIENCE)))
+            connections[-1].sendall(said)
+        assert [connection.makefile("rb").read().count(b"200 OK") for connection in connections] == [0, 0, 1]
 
 
 def test_the_drain_has_a_deadline(long_model):

@@ -13,6 +13,7 @@ from logitry.api.transcription import Transcription
 from logitry.engine.caches.slots import SlotAllocator
 from tests.refusals import refused
 from tests.speech.tiny import END, FIRST_TIMESTAMP, IDS, RATE, bursts, save_tiny, saying
+from tests.tiers import slow
 
 SHORT = SamplingParams(beam_width=2, max_tokens=6)
 
@@ -122,7 +123,7 @@ def test_a_window_that_loops_is_drawn_again(llm):
     assert transcript.text == "25" and transcript.segments[0].temperature > 0
 
 
-@pytest.mark.parametrize("fields", [pytest.param({}, marks=pytest.mark.slow), {"temperature": 0}])
+@pytest.mark.parametrize("fields", [slow({}), {"temperature": 0}])
 def test_a_loop_that_never_ends_is_cut_to_once(llm, fields):
     script = scripted(*llm.tokenize(" 25" + " Ten 10" * 100), **fields)
     assert llm.transcribe(bursts(1), script, language="en")[0].text == "25 Ten 10"
@@ -148,7 +149,7 @@ def test_repeats_that_the_model_ends_itself_are_kept(llm):
     assert llm.transcribe(bursts(2), script, language="en")[0].text.split() == ["Ten"] * 30
 
 
-@pytest.mark.parametrize("backend", ["native", pytest.param("torch", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("backend", ["native", slow("torch")])
 def test_guidance_sets_the_recording_against_silence(tmp_path, backend):
     model, (samples, _), seen = save_tiny(tmp_path), bursts(2), []
     spy = [lambda prompt, own, logits: seen.append((prompt + own, np.array(logits))) or logits]

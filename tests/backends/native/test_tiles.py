@@ -27,6 +27,7 @@ from logitry.backends.native.constants import (
 )
 from logitry.backends.native.formats import BlockFormat, formats_for
 from logitry.models.files.quantised import GROUPED, Quantised
+from tests.tiers import slow
 
 HOST = host_target()
 AVX2 = "+avx,+avx2,+fma,+f16c,+ssse3"
@@ -42,9 +43,8 @@ ARM = {"neon": "+neon", "sdot": "+neon,+dotprod", "i8mm and bfdot": "+neon,+dotp
 OLDER = ARM if HOST.is_arm else X86
 # Between them they take every path through the shared code, so the other processors are spared the rest.
 UNLIKE = ["float32", "bfloat16", "bfloat12", "F16", "int8", "int16", "Q4_K", "Q6_K", "Q2_K", "IQ4_NL", "FP8"]
-RARE = ["INT2", "INT2_32", "INT3", "INT3_32", "INT8_32"]
-CASES = [pytest.param("host", name, marks=[pytest.mark.slow] * (name in RARE)) for name in formats_for(HOST)]
-CASES += [pytest.param(older, name, marks=pytest.mark.slow) for older in OLDER for name in UNLIKE]
+CASES = [("host", name) if name in UNLIKE else slow("host", name) for name in formats_for(HOST)]
+CASES += [slow(older, name) for older in OLDER for name in UNLIKE]
 DEPTH = 8 * PANEL
 
 

@@ -79,6 +79,7 @@ def without_the_carried_state(original):
     return lambda net, store, runs, *rest: original(net, store, runs._replace(reads=runs.reads * 0 - 1), *rest)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "spoil", "cause"),
     [
@@ -151,6 +152,7 @@ def test_the_checks_process_may_die_or_hang(monkeypatch, caplog, passed, ending,
     assert cause in caplog.text
 
 
+@pytest.mark.slow
 def test_the_real_kernels_fail_in_a_real_process_where_there_is_no_gpu(monkeypatch, caplog):
     monkeypatch.setenv("TRITON_INTERPRET", "0")
     assert not load_and_generate().captured_rows
