@@ -96,11 +96,16 @@ class Server:
         assert (done, rest) == ("data: [DONE]", "")
         return [strict_json(event.removeprefix("data: ")) for event in events]
 
-    def metric(self, name):
+    def samples(self, name):
+        """A metric's values, by the values of their labels."""
         families = text_string_to_metric_families(self.http.get("/metrics").text)
-        values = [each.value for family in families for each in family.samples if each.name == f"logitry_{name}"]
-        assert values, name
-        return sum(values)
+        found = (each for family in families for each in family.samples if each.name == f"logitry_{name}")
+        return {tuple(value for _, value in sorted(each.labels.items())): each.value for each in found}
+
+    def metric(self, name):
+        samples = self.samples(name)
+        assert samples, name
+        return sum(samples.values())
 
     def is_idle(self):
         return not any(self.metric(name) for name in ("requests_running", "requests_waiting", "kv_tokens_used"))
