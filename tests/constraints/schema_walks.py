@@ -6,7 +6,7 @@ import jsonschema
 from llguidance import LLTokenizer
 
 from logitry import SamplingParams
-from logitry.constraints.grammars.guards import new_matcher
+from logitry.constraints.guards import new_matcher
 from logitry.constraints.schema import SCHEMA_ALLOWANCE, SchemaSource, schema_grammar
 
 _BYTES = LLTokenizer("byte")

@@ -7,8 +7,9 @@ from hypothesis import strategies as st
 from llguidance import LLTokenizer
 
 from logitry import SamplingParams
+from logitry.constraints import guards
 from logitry.constraints.compiler import ConstraintCompiler
-from logitry.constraints.grammars import grammar, guards
+from logitry.constraints.grammars import grammar
 from logitry.constraints.grammars.forcing import may_force_without_end
 from logitry.constraints.schema import embedded
 from logitry.models import open_checkpoint

@@ -15,10 +15,10 @@ from typing import NamedTuple
 import numpy as np
 from llguidance import LLExecutor, LLMatcher, LLTokenizer, TokenizerWrapper
 
-from logitry.constraints.grammars.guards import brief, new_matcher
 from logitry.constraints.grammars.tokens import MOST_FORCED_BYTES, GrammarTokens
 from logitry.constraints.grammars.translation import Grammar, Source, TokenNames, refusal, translated
 from logitry.constraints.grammars.workers import WORKERS
+from logitry.constraints.guards import brief, new_matcher
 from logitry.constraints.protocol import Found
 from logitry.constraints.regexes.places import Place
 from logitry.constraints.schema import SchemaSource

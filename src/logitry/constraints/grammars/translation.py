@@ -9,7 +9,7 @@ from llguidance import LLTokenizer, TokenizerWrapper
 
 from logitry.constraints import gbnf
 from logitry.constraints.grammars.forcing import may_force_without_end
-from logitry.constraints.grammars.guards import Allowance, brief, check_length, new_matcher
+from logitry.constraints.guards import Allowance, brief, check_length, new_matcher
 from logitry.constraints.regexes import regex
 from logitry.constraints.regexes.places import Places
 from logitry.constraints.schema import SCHEMA_ALLOWANCE, SchemaSource, expand_schemas, schema_grammar, without_schemas

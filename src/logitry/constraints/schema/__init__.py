@@ -8,7 +8,7 @@ import json
 import re
 from typing import Any, NamedTuple
 
-from logitry.constraints.grammars.guards import Allowance, check_length
+from logitry.constraints.guards import Allowance, check_length
 from logitry.constraints.regexes import regex
 from logitry.constraints.schema.arguments import ArgumentsWriter, Syntax
 from logitry.constraints.schema.closing import Closing
