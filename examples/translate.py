@@ -5,6 +5,8 @@ from pathlib import Path
 
 from logitry import LLM, LogitryError, SamplingParams
 
+if len(sys.argv) != 2:
+    sys.exit(__doc__)
 lines = Path(sys.argv[1]).read_text(encoding="utf-8-sig").splitlines()
 prompts = [f"translate English to German: {line}" for line in lines if line.strip()]
 try:
