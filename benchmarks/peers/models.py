@@ -40,12 +40,12 @@ def llama_cpp_source() -> Path:
 def _conversion(model: str, form: str, target: Path) -> list[str | Path]:
     python = Path(sys.executable) if model in NEWEST else CONVERTERS.python()  # whose transformers is older
     if form == "safetensors":
-        return [python, Path(__file__).parents[1] / "compare/random_checkpoint.py", model, prepare(SMALL), target]
+        return [python, Path(__file__).with_name("random_checkpoint.py"), model, prepare(SMALL), target]
     if form == "resaved":  # without the attention masks in GPT-2's file, on which llama.cpp's converter fails
         return [python, "-c", _RESAVE, prepare(model), target]
     source, (kind, weights) = prepare(model, "resaved" if model == GPT2 else "safetensors"), form.split("-")
     if kind == "gguf" and weights in ("f16", "bf16") and model in NEWEST:
-        script = Path(__file__).parents[1] / "compare/bare_gguf.py"
+        script = Path(__file__).with_name("bare_gguf.py")
         return [python, script, llama_cpp_source(), source, weights, target / "model.gguf"]
     if kind == "gguf" and weights in ("f16", "bf16", "q8_0"):
         converter = llama_cpp_source() / "convert_hf_to_gguf.py"

@@ -16,11 +16,12 @@ def serve(load: Callable[..., Answer]) -> None:
     A reply has the `seconds` that its job took, unless the engine gives its own.
     """
     # Engines print, from C as well, so the replies keep the real standard output to themselves.
-    with os.fdopen(os.dup(1), "w", buffering=1) as replies:
-        os.dup2(2, 1)
-        answer = load(**json.loads(input()))
-        print("{}", file=replies)
-        for line in sys.stdin:
-            job, start = json.loads(line), time.perf_counter()
-            reply = answer(**job)
-            print(json.dumps({"seconds": time.perf_counter() - start} | reply), file=replies)
+    # It stays open until the exit, so that a traceback is written before the other end sees it close.
+    replies = os.fdopen(os.dup(1), "w", buffering=1)
+    os.dup2(2, 1)
+    answer = load(**json.loads(input()))
+    print("{}", file=replies)
+    for line in sys.stdin:
+        job, start = json.loads(line), time.perf_counter()
+        reply = answer(**job)
+        print(json.dumps({"seconds": time.perf_counter() - start} | reply), file=replies)
