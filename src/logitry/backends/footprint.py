@@ -40,9 +40,10 @@ def footprint(model: Model | BorrowedModel, options: EngineOptions) -> Footprint
 
 def weight_bytes(model: Model, item: int, options: EngineOptions, backend: str) -> int:
     """`item` is the size of a float."""
-    blocks, tensors = _in_blocks(model), {tensor.name: tensor for tensor in _held(model)}
+    held = _held(model)
+    blocks = _in_blocks(held)
     packed = sum(_held_bytes(kind, shape, backend) for kind, shape in blocks.values())
-    floats = {name: math.prod(tensor.stored_shape) for name, tensor in tensors.items() if name not in blocks}
+    floats = {tensor.name: math.prod(tensor.stored_shape) for tensor in held if tensor.name not in blocks}
     if not options.quantization:
         return packed + sum(floats.values()) * item
     # The tables stay as they are, and a tied head becomes a matrix of its own.
@@ -58,11 +59,11 @@ def _held(model: Model) -> list[Tensor]:
     return [tensor for tensor in find_all(Tensor, model) if tensor.name not in mapped]
 
 
-def _in_blocks(model: Model) -> dict[str, tuple[str, tuple[int, ...]]]:
+def _in_blocks(tensors: list[Tensor]) -> dict[str, tuple[str, tuple[int, ...]]]:
     """The type and shape of each quantised tensor."""
     return {
         each.name: (kind, each.stored_shape)
-        for each in _held(model)
+        for each in tensors
         if (kind := each.stored_type) and kind not in FLOAT_TYPES
     }
 
@@ -77,7 +78,7 @@ def _held_bytes(stored_type: str, shape: tuple[int, ...], backend: str) -> int:
 def widening_notes(model: Model | BorrowedModel, options: EngineOptions) -> list[str]:
     if not isinstance(model, Model):
         return []
-    if not (widened := [(kind, shape) for kind, shape in _in_blocks(model).values() if kind not in CODINGS]):
+    if not (widened := [(kind, shape) for kind, shape in _in_blocks(_held(model)).values() if kind not in CODINGS]):
         return []
     stored = sum(stored_bytes(kind, shape) for kind, shape in widened)
     held = sum(stored_bytes("Q8_0", shape) for _, shape in widened)

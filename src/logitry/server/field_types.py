@@ -12,7 +12,8 @@ from logitry.service.dialects import audio
 from logitry.service.tools.declared import Mode
 
 _CONTROLS = {field.name: field for field in dataclasses.fields(SamplingParams)}
-_Objects, _Ids = list[Json], list[int]
+_Objects = list[Json]
+_Ids = list[int]
 _Prompts = str | _Ids | list[str | _Ids]
 _WITH_NO_EFFECT = {
     *("user", "metadata", "store", "service_tier", "safety_identifier", "prompt_cache_options"),
@@ -72,7 +73,7 @@ _ON_ONE_ROUTE: dict[tuple[str, str], Any] = {
 
 def schema_of(route: str, name: str, is_required: bool) -> Json:
     """With no default, since those are each model's own."""
-    kind = _ON_ONE_ROUTE.get((route, name)) or _USUAL.get(name)
+    kind: Any = _ON_ONE_ROUTE.get((route, name)) or _USUAL.get(name)
     if kind is None and name in _WITH_NO_EFFECT:
         return {"description": "Accepted, with no effect."}
     kind = kind or _CONTROLS[name].type

@@ -3,7 +3,6 @@
 import hashlib
 import io
 import pickle
-from functools import partial
 from typing import Any
 
 from logitry.resources.lru import ByteLimitedCache
@@ -25,7 +24,7 @@ class HistoryStore:
         if file.tell() + sum(len(text) for _, text in pickler.long_texts) > limits.MAX_STORED_HISTORY_BYTES:
             return False
         for name, data in [*pickler.long_texts, (key, file.getvalue())]:
-            self._entries.get(name, partial(memoryview, data))
+            self._entries.get(name, memoryview(data).toreadonly)
         return True
 
     def find(self, key: str) -> Any:

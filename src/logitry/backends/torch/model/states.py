@@ -1,5 +1,7 @@
 """The rows' recurrent states on the device: their memory, and which of it a step's runs read and write."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 
@@ -17,7 +19,7 @@ _BUFFERS = "state reads", "state writes"
 class DeviceStates:
     """One more state than `count` is a spare, for idle rows to write to. Its id is 0, so the others' are 1 more."""
 
-    def __init__(self, ops: list[Recurrent], count: int, memory: Memory) -> None:
+    def __init__(self, ops: Sequence[Recurrent], count: int, memory: Memory) -> None:
         self._spare, self._memory, device = count, memory, memory.device
         try:
             self.stores = {op.store: _store(op, count + 1, device) for op in ops}
