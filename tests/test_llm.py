@@ -155,13 +155,9 @@ def test_ctrl_c_cancels_and_leaves_the_engine_usable(llm, micro_llm):
         wait_until(lambda: llm.stats()["generation_tokens_total"])
         signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
 
-    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
-    try:
-        threading.Thread(target=press).start()
-        with pytest.raises(KeyboardInterrupt):
-            llm.generate("Hello", ENDLESS)
-    finally:
-        signal.signal(signal.SIGINT, inherited)
+    threading.Thread(target=press).start()
+    with pytest.raises(KeyboardInterrupt):
+        llm.generate("Hello", ENDLESS)
     assert_cut_short(llm)
     assert outputs(llm.generate("Hello", SEEDED)) == outputs(micro_llm.generate("Hello", SEEDED))
 
