@@ -123,6 +123,8 @@ def test_the_budget_closes_the_thinking_and_then_the_answer_is_steered(load, bac
     assert all(len(output.token_ids) == 40 for output in outputs())
     best = outputs(logit_bias={llm.tokenize(" the")[0]: 100}, stop="e t")[0]
     assert (best.reasoning, best.text, best.stop_reason) == (" the" * 4 + "\n", " th", "e t")
+    # The line break takes the place of the likeliest token, and must not hand that place to the end of the output.
+    assert outputs(logit_bias={llm.tokenize(" the")[0]: 100, EOS: 50})[0].text.startswith(" the")
 
 
 @pytest.mark.parametrize(("template", "spelt"), [("gptoss", False), ("olmo3_think", True)])

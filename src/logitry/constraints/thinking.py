@@ -49,7 +49,7 @@ class ThinkingMatcher:
         if stage.phase is Phase.THINKING and not is_spent:
             Anything().fill(masks, row)
             if self._budget == 1 and not stage.held and self._markers.last_of_thought:
-                words[:] = 0
+                words[:], masks.satisfied[row] = 0, False  # or the end would take the chance of all that is ruled out
                 allow(words, self._markers.last_of_thought)
             if self._constraint is not None:
                 masks.satisfied[row] = False
