@@ -9,6 +9,7 @@ from tests.checkpoints import save_tiny_model
 from tests.engine.speculation.liar import lying_llm
 from tests.engines import PLAIN_LOOP
 from tests.strategies import EVERYTHING, PROMPTS
+from tests.tiers import slow
 
 RANKS = {"narrow": 3, "wide": 18}
 MODES = {
@@ -48,7 +49,9 @@ def adapters(model, tmp_path_factory):
     return {name: write_adapter(model, tmp_path_factory.mktemp(name), rank) for name, rank in RANKS.items()}
 
 
-@pytest.fixture(scope="module", params=[{"dtype": "float32"}, {"dtype": "bfloat16"}, {"quantization": "int8"}], ids=str)
+@pytest.fixture(
+    scope="module", params=[slow({"dtype": "float32"}), {"dtype": "bfloat16"}, slow({"quantization": "int8"})], ids=str
+)
 def baseline(request, model, adapters, workload):
     """Engine options, and each request's answer when it runs alone in the plainest loop."""
     options = {"backend": "native", "kv_cache_tokens": 16384, **request.param}

@@ -164,6 +164,7 @@ def test_groups_are_kept_apart_in_the_last_step_too(llm):
     assert len({output.token_ids[0] for output in found}) == 4
 
 
+@pytest.mark.slow
 def test_sampled_beams_are_draws_without_replacement(llm):
     fields = {"allowed_token_ids": [EOS, 50, 60], "max_tokens": 2, "logit_bias": {50: 0.6}, "temperature": 0.7}
 

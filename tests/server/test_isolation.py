@@ -55,6 +55,7 @@ def test_a_timeout_ends_a_request_with_what_it_has(server, fields):
 
 def test_the_servers_timeout_holds_on_every_route(long_model):
     with serving(long_model, "--request-timeout", 0.3) as server:
+        server.post(MESSAGES, max_tokens=1)  # or a busy machine spends the timeout on compiling the template
         assert server.chunks(timeout=999, **ENDLESS)[-1]["choices"][0]["finish_reason"] == "length"
         assert server.answer(MESSAGES, **ENDLESS)["stop_reason"] == "max_tokens"
         assert server.answer(RESPONSES, **ENDLESS)["status"] == "incomplete"

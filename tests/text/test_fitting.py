@@ -14,6 +14,7 @@ from logitry.text.tokenizers.tokenizer import Tokenizer
 from tests.checkpoints import EOS
 from tests.conventions import MARKERS, real_template
 from tests.refusals import refused
+from tests.tiers import slow_but
 
 TEMPLATES = sorted(
     file.stem for file in metadata.files("trl") if file.suffix == ".jinja" and not file.stem.endswith("_training")
@@ -71,7 +72,7 @@ def assert_all_is_shown(chat, shape):
     assert "'type': 'text'" not in prompt and ("Sets a lamp." in prompt or not has_tools), shape
 
 
-@pytest.mark.parametrize("name", TEMPLATES)
+@pytest.mark.parametrize("name", slow_but(TEMPLATES[::5], TEMPLATES))
 def test_what_clients_send_fits_every_template(template, name):
     for shape in ("S", "SDPP", "SAUSAAUD", "SUBTTPAUXTS"):
         assert_all_is_shown(template(real_template(name)), shape)
