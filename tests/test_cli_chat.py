@@ -135,7 +135,7 @@ def test_thinking_can_be_switched_off(run, marked_model):
 
 def test_generate_shows_thinking_on_standard_error(run, marked_model):
     flags = ["Hi", "--chat", *SAYS_THE, "--chat-template", real_template("qwen3_6")]
-    printed = run("generate", *flags, "--thinking-token-budget", "2", model=marked_model)
+    printed = run("generate", *flags, "--thinking-token-budget", "3", model=marked_model)
     assert (printed.err, set(printed.out.split())) == ("the the\n\n", {"the"})
     printed = run("generate", *flags, model=marked_model)
     assert printed.out == "\n" and "8 tokens ran out during the thinking" in printed.err
