@@ -21,7 +21,7 @@ serve: .venv/has-base
 
 # Before the tests, whose workers would otherwise each compile them.
 kernels: .venv/has-tests
-	$(BIN)/python -c 'from logitry.backends.native.compiler.library import load_library; load_library()'
+	$(BIN)/python -c 'from logitry.backends.native.library import load_library; load_library()'
 
 test: kernels
 	$(PYTEST) -m 'not slow' $(ARGS)

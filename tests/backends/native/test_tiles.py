@@ -11,7 +11,6 @@ import pytest
 from llvmlite import ir
 from scipy.linalg import hadamard
 
-from logitry.backends.native.compiler.library import load_library
 from logitry.backends.native.compiler.llvm import I8, I32, Emitter, vector
 from logitry.backends.native.compiler.target import Target, host_target
 from logitry.backends.native.constants import (
@@ -26,6 +25,7 @@ from logitry.backends.native.constants import (
     TILE_ROWS,
 )
 from logitry.backends.native.formats import BlockFormat, formats_for
+from logitry.backends.native.library import load_library
 from logitry.models.files.quantised import GROUPED, Quantised
 from tests.tiers import slow
 

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from logitry.backends.native.compiler.library import load_library
+from logitry.backends.native.library import load_library
 from logitry.backends.native.model.adapters import NativeAdapter, load_adapter
 from logitry.backends.native.model.stack import NativeStack
 from logitry.backends.native.model.states import states_record

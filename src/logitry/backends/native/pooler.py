@@ -4,8 +4,8 @@ from functools import cached_property
 
 import numpy as np
 
-from logitry.backends.native.compiler.library import load_library
 from logitry.backends.native.constants import padded
+from logitry.backends.native.library import load_library
 from logitry.backends.native.memory import allocate
 from logitry.backends.native.model.adapters import NativeAdapter, Sites, load_adapter
 from logitry.backends.native.model.plan import StackPlan, adding_to

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from logitry.backends.native.compiler.library import Library
 from logitry.backends.native.constants import PANEL, TASK_ROWS, padded
+from logitry.backends.native.library import Library
 from logitry.backends.native.memory import allocate
 from logitry.backends.native.model.stack import NativeStack
 from logitry.backends.native.records.selection import NOT_PROCESSED, Chunk, Log, Scores, Selector

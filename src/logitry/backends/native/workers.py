@@ -9,8 +9,8 @@ from typing import ClassVar
 
 import numpy as np
 
-from logitry.backends.native.compiler.library import Library
 from logitry.backends.native.constants import LINE_WORDS, RING_PHASES
+from logitry.backends.native.library import Library
 from logitry.backends.native.memory import Record, allocate
 from logitry.backends.native.records.queue import Queue
 from logitry.resources.machine import usable_cores

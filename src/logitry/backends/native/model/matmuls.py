@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from logitry.backends.native.compiler.library import Library
 from logitry.backends.native.constants import PANEL
 from logitry.backends.native.formats import WeightFormat
+from logitry.backends.native.library import Library
 from logitry.backends.native.memory import allocate
 from logitry.backends.native.model.packing import Matrix
 from logitry.backends.native.records.ops import Matmul, Operand, Rows

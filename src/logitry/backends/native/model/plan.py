@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from logitry.backends.native.compiler.library import Library
 from logitry.backends.native.constants import (
     ADDED,
     BLOCK_INT8,
@@ -19,6 +18,7 @@ from logitry.backends.native.constants import (
     padded,
 )
 from logitry.backends.native.formats import BlockFormat, WeightFormat
+from logitry.backends.native.library import Library
 from logitry.backends.native.memory import allocate
 from logitry.backends.native.model.kv_cache import KvCache
 from logitry.backends.native.model.matmuls import Inputs as Inputs

@@ -4,8 +4,8 @@ from collections.abc import Collection, Mapping
 
 import numpy as np
 
-from logitry.backends.native.compiler.library import Library
 from logitry.backends.native.constants import FLOAT32, PANEL
+from logitry.backends.native.library import Library
 from logitry.backends.native.memory import allocate
 from logitry.backends.native.model.adapters import NativeAdapter, Sites
 from logitry.backends.native.model.alignment import AlignmentHeads

@@ -8,8 +8,8 @@ from dataclasses import replace
 import numpy as np
 
 from logitry.backends.capacity import Capacity, longest_crop
-from logitry.backends.native.compiler.library import Library
 from logitry.backends.native.constants import PANEL, QUERY_ROWS, padded
+from logitry.backends.native.library import Library
 from logitry.backends.native.memory import allocate
 from logitry.backends.native.model.adapters import NativeAdapter, Sites, load_adapter
 from logitry.backends.native.model.blocks import add_block, mlp

@@ -115,7 +115,7 @@ def _kernels() -> list[tuple[str, str]]:
     """Each name and its module, read from the sources, since importing them would compile them."""
     return [
         (name.decode(), ".".join(path.relative_to(SOURCE_ROOT).with_suffix("").parts))
-        for path in Path(__file__).parents[1].glob("kernels/**/*.py")
+        for path in Path(__file__).parent.glob("kernels/**/*.py")
         for name in re.findall(rb"@kernel\s+def (\w+)", path.read_bytes())
     ]
 
