@@ -21,7 +21,7 @@ from logitry.backends.native.kernels.model.encoding import floats_of, load_store
 from logitry.backends.native.kernels.model.gating import gated
 from logitry.backends.native.kernels.model.rows import inverse_deviation, row_tasks, scratch_of, task_rows
 from logitry.backends.native.kernels.model.slots import listed_slot, stored_offset
-from logitry.backends.native.kernels.model.streams import normed, stream_of
+from logitry.backends.native.kernels.model.streams import norm_of, stream_of
 from logitry.backends.native.kernels.vectors import fma, keep_lanes, lane_sum, load, splat, store
 from logitry.backends.native.memory import Bytes, Floats, Longs
 from logitry.backends.native.records.batch import TokenRecord
@@ -120,8 +120,9 @@ def gate_ngrams(gating: NgramGating, task: int, thread: int) -> int:
             store(kept + i, load(value + i) if i < stride else splat(0))
         for stream in range(count):
             key, products = keys + stream * stride, splat(0)
+            query, (deviation, factors) = stream_of(streams, row, stream), norm_of(streams, row, stream)
             for i in range(0, stride, LANES):
-                products = fma(load(key + i), normed(streams, row, stream, i), products)
+                products = fma(load(key + i), load(query + i) * deviation * load(factors + i), products)
             agreement = lane_sum(products) * inverse_deviation(key, stride, width, 0, epsilon)
             root = math.sqrt(max(abs(agreement), f32(1e-6)))
             gate = f32(1) / (f32(1) + math.exp(-root if agreement > 0 else root if agreement < 0 else f32(0)))
