@@ -13,6 +13,7 @@ from .peers.models import NEWEST, prepare
 
 _WORKLOADS = [Workload("single", 1, 16, 32), Workload("batch", 8, 16, 16), Workload("prefill", 1, 512, 1)]
 _NOT_IN_LLAMA_CPP = {"qwen4-shape"}
+_BEAM_ROUNDS = 9  # the difference is a few percent, which three rounds cannot tell from the noise
 
 
 def main() -> None:
@@ -33,7 +34,7 @@ def main() -> None:
         programs = dict(each.split("=", 1) for each in arguments.batched_bench)
         run_suite(model, suite.joined_by(programs), arguments.rounds, seconds=0)
         with TimedLLM(str(prepare(model))) as llm:
-            cost = beam_cost(llm, arguments.rounds, searches=1)
+            cost = beam_cost(llm, _BEAM_ROUNDS, searches=1)
         report.save(f"{model}-beams", f"Width 5 costs {cost:+.1%} per step against 5 greedy rows.\n", cost._asdict())
 
 
