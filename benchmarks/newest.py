@@ -13,7 +13,7 @@ from .peers.models import NEWEST, prepare
 
 _WORKLOADS = [Workload("single", 1, 16, 32), Workload("batch", 8, 16, 16), Workload("prefill", 1, 512, 1)]
 _NOT_IN_LLAMA_CPP = {"qwen4-shape"}
-_BEAM_ROUNDS = 9  # the difference is a few percent, which three rounds cannot tell from the noise
+_BEAM_ROUNDS = 31  # the difference is a few percent, which fewer cannot tell from the noise
 
 
 def main() -> None:

@@ -21,7 +21,7 @@ def test_every_command_in_the_docs_exists():
 
 
 def test_the_docs_list_every_benchmark():
-    listed = set(re.findall(r"`(\w+)`", (ROOT / "docs/performance.md").read_text().partition("## Every benchmark")[2]))
+    listed = set(re.findall(r"`(\w+)`", (ROOT / "benchmarks/README.md").read_text()))
     assert not {part for name in COMMANDS for part in name.split(".")[1:]} - listed - {"__main__"}
 
 
