@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from logitry import LLM, LogitryError, SamplingParams
-from logitry.backends.native.compiler import library
+from logitry.backends.native import library
 from logitry.backends.native.compiler.target import host_target
 from logitry.backends.native.constants import SPLIT
 from logitry.backends.native.memory import allocate
