@@ -85,7 +85,7 @@ def without_the_carried_state(original):
     [
         ("activate", failing(RuntimeError("CUDA error: an illegal memory access\nwas met")), "illegal memory access"),
         ("rotate_and_store", with_swapped_heads, "in a small gpt_oss"),
-        ("delta_rule", without_the_carried_state, "in a small qwen3_5"),
+        ("delta_rule", without_the_carried_state, "in a small qwen4"),
         ("convolve", lambda original: lambda *given: original(*given) * np.nan, "in a small lfm2"),
         ("select", lambda original: lambda batch, logits: original(batch, logits.roll(1, 1)), "the candidates"),
     ],
