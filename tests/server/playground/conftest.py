@@ -6,6 +6,9 @@ from tests.server.playground.pages import ELSEWHERE, visit
 from tests.server.serving import serving
 from tests.speech.tiny import save_tiny
 
+# The page draws a seed for each run, and a test must see the same answers every time.
+SEEDED = "{ let state = 1; Math.random = () => (state = (state * 48271) % 2147483647) / 2147483647; }"
+
 
 @pytest.fixture(scope="package")
 def translator(tmp_path_factory):
@@ -31,6 +34,7 @@ def blank(browser):
     """A page of a new user's browser. No script may fail in it, nor anything be loaded from outside."""
     faults, own = [], ("http://127.0.0.1:", "blob:http://127.0.0.1:", "data:", ELSEWHERE)
     with browser.new_context(permissions=["clipboard-read", "clipboard-write", "microphone"]) as context:
+        context.add_init_script(SEEDED)
         context.on("weberror", lambda fault: faults.append(fault.error))
         context.on("console", lambda message: "Content Security Policy" in message.text and faults.append(message.text))
         context.on("request", lambda request: request.url.startswith(own) or faults.append(request.url))
