@@ -41,6 +41,10 @@ def pytest_collection():
         gc.enable()
 
 
+def pytest_unconfigure():
+    gc.unfreeze()  # or Triton reports its objects as leaks
+
+
 @pytest.fixture(scope="session", autouse=True)
 def grammar_workers():
     """Otherwise each engine that compiles a grammar starts a process for it."""
