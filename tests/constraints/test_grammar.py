@@ -1,5 +1,6 @@
 import itertools
 import json
+import re
 
 import pytest
 from hypothesis import assume, given
@@ -93,6 +94,28 @@ def test_bad_grammars_are_named(compiled, grammar, saying):
 def test_a_grammar_that_forces_text_without_end_runs_to_max_tokens(micro_llm, grammar):
     [output] = micro_llm.generate("a", SamplingParams(guided_grammar=grammar, max_tokens=50, seed=0))[0].outputs
     assert output.finish_reason == "length" and output.text.endswith("bbbb")
+
+
+@pytest.mark.parametrize("choice", ["", "[xy]"])
+@pytest.mark.parametrize(("repeats", "spellings"), [(1000, 1), (10**6, 2)])
+def test_a_long_forced_stretch_is_not_worked_out_at_each_step(
+    compiled, look, micro_tokenizer, choice, repeats, spellings
+):
+    matcher, pieces = compiled(guided_regex=f"{choice}(?: t){{{repeats}}}").start(), micro_tokenizer.vocabulary.pieces
+    if choice:
+        matcher.advance(pieces.index(b"x"))
+    for _ in range(3):
+        is_forced = bool(matcher.forced_tokens())
+        allowed, _, _, failure = look(matcher)
+        assert (len(allowed), is_forced, failure) == (spellings, spellings == 1, None)
+        (matcher := matcher.copy()).advance(pieces.index(b" t"))
+
+
+@pytest.mark.parametrize("search", [{"n": 3, "temperature": 1, "seed": 0}, {"beam_width": 3}])
+def test_outputs_go_on_through_a_long_forced_stretch(micro_llm, search):
+    schema = {"type": "array", "prefixItems": [{"type": "boolean"}], "items": {"const": "b" * 50}, "minItems": 1000}
+    for output in micro_llm.generate("a", SamplingParams(guided_json=schema, max_tokens=20, **search))[0].outputs:
+        assert output.finish_reason == "length" and re.fullmatch(r'\[(true|false), "b+', output.text)
 
 
 def test_a_rule_that_forces_text_without_end_hits_a_limit(micro_llm):

@@ -1,15 +1,21 @@
-"""Whether a Lark grammar might force bytes without end, as `/b+/ "b"` does under the greedy lexer.
+"""Where a grammar must do without forcing, since llguidance works out a forced stretch whole, on the engine's thread.
 
-llguidance would work out such a stretch for ever, on the engine's thread, and none of its limits stops a loop inside
-one terminal. A loop can force its bytes only if its body leaves no choice. So a grammar is safe if the body of each
-such loop is *varied*: it has two texts that differ at some place. What is not understood here counts as unsafe.
+A long stretch is found when it is met. An endless one, as in `/b+/ "b"` under the greedy lexer, must be foreseen: no
+limit stops a loop inside one terminal. A loop can force its bytes only if its body leaves no choice. So a grammar is
+safe if the body of each such loop is *varied*: it has two texts that differ at some place. What is not understood here
+counts as unsafe.
 """
 
 import json
 import re
 
+from llguidance import LLMatcher
+
 from logitry.constraints.regexes import characters, regex
 from logitry.constraints.regexes.patterns import Either, Look, Part, Pattern, Repeat, Step, walk
+
+NO_FORCING = '\n%llguidance {"no_forcing": true}'
+_LONGEST_STRETCH = 40_000  # bytes. A longer one can wear out a lexer at every step
 
 _STRING = r'" (?: \\. | [^"\\\n] )* "'
 _TOKEN = re.compile(
@@ -33,6 +39,11 @@ _READ_OTHERWISE = re.compile(r"&&|--|~~|\[\^?\]?[^\]]*\[|\{[\d,]*\s|\(\?[a-zA-Z]
 _VARIED, _UNVARIED = "[ab]", "a?"  # stand for a terminal within another
 
 _Tokens = list[re.Match[str]]
+
+
+def forces_a_long_stretch(matcher: LLMatcher) -> bool:
+    """From where it stands. This works the stretch out even under NO_FORCING."""
+    return not matcher.is_stopped() and len(matcher.compute_ff_bytes()) > _LONGEST_STRETCH
 
 
 def may_force_without_end(lark: str) -> bool:

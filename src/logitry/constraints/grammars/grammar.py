@@ -15,6 +15,7 @@ from typing import NamedTuple
 import numpy as np
 from llguidance import LLExecutor, LLMatcher, LLTokenizer, TokenizerWrapper
 
+from logitry.constraints.grammars.forcing import NO_FORCING, forces_a_long_stretch
 from logitry.constraints.grammars.tokens import MOST_FORCED_BYTES, GrammarTokens
 from logitry.constraints.grammars.translation import Grammar, Source, TokenNames, refusal, translated
 from logitry.constraints.grammars.workers import WORKERS
@@ -33,6 +34,7 @@ from logitry.text.tokenizers.tokenizer import Tokenizer
 
 _CACHE_BYTES = 32 << 20  # for grammars, and again for masks
 _MOST_MASK_THREADS = 16
+_UNFORCED = -1  # the lane of the rows that have met a long forced stretch
 _FORCED_IN_VAIN = re.compile(r"forced bytes: got '(.+?)';")
 
 _History = tuple["_History", int] | None  # the earlier tokens, and the last
@@ -94,10 +96,9 @@ class GrammarConstraint:
 
     def __init__(self, compiler: GrammarCompiler, grammar: Grammar, source: Source, digest: bytes) -> None:
         self.compiler, self.grammar, self.digest = compiler, grammar, digest
-        self.field, self.any_spelling = source.field, source.any_spelling
-        self.tenant = current_tenant()
+        self.field, self.tenant = source.field, current_tenant()
         self.may_end_line = isinstance(source.text, SchemaSource) and source.text.may_end_line
-        self._origins, self._dealt = {0: self._compiled()}, 0
+        self._origins, self._dealt = {0: self._compiled(0)}, 0
         if self._origins[0].is_error():
             raise refusal(self.field, self._origins[0].get_error())
         self._check_start()
@@ -112,8 +113,9 @@ class GrammarConstraint:
         if failure:
             raise InvalidRequest(failure, self.field)
 
-    def _compiled(self) -> LLMatcher:
-        return new_matcher(self.compiler.ll_tokenizer, self.grammar.lark, self.grammar.allowance)
+    def _compiled(self, lane: int) -> LLMatcher:
+        lark = self.grammar.lark + NO_FORCING * (lane == _UNFORCED)
+        return new_matcher(self.compiler.ll_tokenizer, lark, self.grammar.allowance)
 
     def start(self) -> "GrammarMatcher":
         places = self.grammar.places
@@ -128,14 +130,14 @@ class GrammarConstraint:
 
         def attempt() -> LLMatcher:
             if lane not in self._origins:
-                self._origins[lane] = self._compiled()
+                self._origins[lane] = self._compiled(lane)
             matcher = self._origins[lane].deep_copy()
             matcher.consume_tokens(tokens)
             then(matcher)
             return matcher
 
         if _lexer_gave_out(matcher := attempt()) and self.grammar.is_quick:
-            self._origins[lane] = self._compiled()
+            self._origins[lane] = self._compiled(lane)
             return attempt()
         return matcher
 
@@ -167,6 +169,10 @@ class GrammarMatcher:
     ) -> None:
         self._constraint, self._matcher, self._history, self._place = constraint, matcher, history, place
         self._lane: int | None = None  # until it is dealt one, it uses the first
+
+    @property
+    def _forces(self) -> bool:
+        return not self._constraint.grammar.any_spelling and self._lane != _UNFORCED
 
     def copy(self) -> "GrammarMatcher":
         copy = GrammarMatcher(self._constraint, self._matcher.deep_copy(), self._history, self._place)
@@ -218,8 +224,15 @@ class GrammarMatcher:
     def complete(self, wide: np.ndarray, masks: Masks, row: int) -> str | None:
         """From the mask as llguidance has written it."""
         constraint, tokens, words = self._constraint, self._constraint.compiler.tokens, masks.bits[row]
+
+        def compute_again(matcher: LLMatcher) -> None:
+            matcher.unsafe_compute_mask_ptr(wide.ctypes.data, wide.nbytes)
+
         if self._matcher.is_error():
-            self._recover(lambda matcher: matcher.unsafe_compute_mask_ptr(wide.ctypes.data, wide.nbytes))
+            self._recover(compute_again)
+        if self._forces and forces_a_long_stretch(self._matcher):
+            self._lane = _UNFORCED
+            self._replay(compute_again)
         if tokens.spare_bytes:
             words[:] = wide[: tokens.words]
         matcher = self._matcher
@@ -235,7 +248,7 @@ class GrammarMatcher:
         if not satisfied and tokens.spare_bytes and not words.any():
             return self._no_token(tokens.lacking(wide))
         # The spelling of a forced text depends on the token before it, which is no part of the key.
-        if self._place and (constraint.any_spelling or not (matcher.compute_ff_bytes() or matcher.is_error())):
+        if self._place and not (self._forces and (matcher.compute_ff_bytes() or matcher.is_error())):
             mask = _Mask(words.copy(), satisfied, exhausted)
             constraint.compiler.masks.get((constraint.digest, self._place), lambda: mask)
         return None
@@ -260,8 +273,10 @@ class GrammarMatcher:
     def forced_tokens(self) -> list[int]:
         # Asked again after each token, as the masks would be: a spelling can change with the token before it.
         forced: list[int] = []
+        if not self._forces or forces_a_long_stretch(self._matcher):
+            return forced
         with acting_for(self._constraint.tenant):
-            if not self._constraint.any_spelling and (upcoming := self._matcher.compute_ff_tokens()):
+            if upcoming := self._matcher.compute_ff_tokens():
                 ahead = self._matcher.deep_copy()
                 while upcoming and len(forced) < MOST_FORCED_BYTES and ahead.consume_token(upcoming[0]):
                     forced.append(upcoming[0])

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from llguidance import LLTokenizer, TokenizerWrapper
 
 from logitry.constraints import gbnf
-from logitry.constraints.grammars.forcing import may_force_without_end
+from logitry.constraints.grammars.forcing import NO_FORCING, forces_a_long_stretch, may_force_without_end
 from logitry.constraints.guards import Allowance, brief, check_length, new_matcher
 from logitry.constraints.regexes import regex
 from logitry.constraints.regexes.places import Places
@@ -19,7 +19,6 @@ from logitry.contract.errors import InvalidRequest
 _LARK_START = re.compile(r"^[ \t]*(%llguidance\b|\??start[ \t]*:)", re.MULTILINE)
 _LIMIT_HIT = re.compile(r".*(fuel|too (many|big|large)|max is|symbols\.len)", re.IGNORECASE)
 _QUICK_SECONDS = 0.25
-_NO_FORCING = '\n%llguidance {"no_forcing": true}'
 
 # A mask from the cache skips work, so a pattern whose masks are shared must not be able to run out of fuel.
 # Its automaton is small, which bounds that work in the first place.
@@ -32,6 +31,7 @@ class Grammar(NamedTuple):
     lark: str
     allowance: Allowance
     places: Places | None
+    any_spelling: bool  # as was asked, or because forcing would cost too much
     is_quick: bool  # to compile, so that the engine can afford to do it again
     catalogs: tuple[str, ...]  # the name that each marker stands for
 
@@ -87,18 +87,19 @@ def translated(source: Source, names: TokenNames) -> Grammar:
             if (expanded := expand_schemas(lark)) != lark:
                 lark, allowance = expanded, SCHEMA_ALLOWANCE
     lark, catalogs = with_markers(lark, names.first_marker, field) if names.first_marker else (lark, ())
-    if any_spelling:
-        lark += _NO_FORCING
     if source.opens_with_space:
-        lark, places = f'start: " " %lark {{\n{lark}\n}}' + _NO_FORCING * any_spelling, None
+        lark, places = f'start: " " %lark {{\n{lark}\n}}', None
+    lark += NO_FORCING * any_spelling
     # llguidance's own limits miss some of its work, so the caller repeats only what has been seen to end here.
     tokenizer, started = _stand_in(names if "<" in lark else TokenNames()), time.process_time()
     matcher = new_matcher(tokenizer, lark, allowance)
     if matcher.is_error():
         raise refusal(field, matcher.get_error())
     is_quick = time.process_time() - started < _QUICK_SECONDS
+    if not any_spelling and forces_a_long_stretch(matcher):
+        return translated(source._replace(any_spelling=True), names)
     matcher.compute_bitmask()
-    return Grammar(lark, allowance, places, is_quick, catalogs)
+    return Grammar(lark, allowance, places, any_spelling, is_quick, catalogs)
 
 
 def refusal(field: str, problem: str) -> InvalidRequest:
